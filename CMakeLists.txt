@@ -1,0 +1,14 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS VERSION BATON_VERSION)
+project(baton VERSION ${BATON_VERSION} LANGUAGES C CXX)
+
+include(cmake/options.cmake)
+include(cmake/dependencies.cmake)
+
+foreach(folder common proto kernels engine kvtransfer text worker
+               prefill_worker decode_worker router cli)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,80 @@
+// How a row of logits becomes a token. For the token at position p:
+//
+//  1. Logprobs are log-softmax of the logits as given.
+//  2. A token that occurs in positions [0, p) has a positive logit divided, a
+//     negative one multiplied, by repetition_penalty. One that occurs n > 0
+//     times in [prompt_length, p) then loses presence_penalty +
+//     n * frequency_penalty. Biases are added last.
+//  3. At temperature 0 the largest logit wins. Otherwise, with
+//     z = (logit - largest) / temperature, three filters apply in turn:
+//     top_k keeps z at or above the k-th largest; top_p keeps the fewest of
+//     the largest remaining z whose probability, among those remaining, is at
+//     least top_p, and any that tie with the last; min_p keeps
+//     exp(z) >= min_p. The largest z + GumbelNoise wins.
+//
+// Ties go to the lowest token id.
+#ifndef BATON_KERNELS_SAMPLING_H_
+#define BATON_KERNELS_SAMPLING_H_
+
+#include <cmath>
+#include <cstdint>
+
+#include "kernels/portable.h"
+
+namespace baton::kernels {
+
+inline constexpr int32_t kMaxTopLogprobs = 20;
+
+// In place of a token when a logit is NaN or infinite, or all are banned.
+inline constexpr int32_t kNoToken = -1;
+
+struct SampleParams {
+  uint64_t seed = 0;
+  float temperature = 0;
+  int32_t top_k = 0;  // 0 is off.
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  int32_t prompt_length = 0;
+  int32_t top_logprobs = 0;  // At most kMaxTopLogprobs and the vocabulary.
+  // This row's range of SampleArgs::biases, in which no token occurs twice.
+  int32_t first_bias = 0;
+  int32_t num_biases = 0;
+};
+
+struct LogitBias {
+  int32_t token;
+  float bias;  // Minus infinity bans the token.
+};
+
+struct SampleResult {
+  int32_t token;
+  float logprob;
+  // The first top_logprobs entries are set, most likely first.
+  int32_t top_tokens[kMaxTopLogprobs];
+  float top_logprobs[kMaxTopLogprobs];
+};
+
+// The part of the noise's counter that a whole row shares.
+BATON_PORTABLE uint64_t NoiseKey(uint64_t seed, int32_t position) {
+  return Mix64(Mix64(seed + kGoldenGamma) +
+               static_cast<uint64_t>(position) * kGoldenGamma);
+}
+
+// Standard Gumbel noise. It is a pure function of seed, position and token, so
+// a request draws the same tokens on whichever worker and in whichever batch.
+BATON_PORTABLE float GumbelNoise(uint64_t key, int32_t token) {
+  const uint64_t bits =
+      Mix64(key + (static_cast<uint64_t>(token) + 1) * kGoldenGamma);
+  // Large noise comes from small u, where floats are dense. That keeps the
+  // tail, which decides how often unlikely tokens win, accurate.
+  const float u =
+      fminf((static_cast<float>(bits >> 16) + 0.5f) * 0x1p-48f, 0x1.fffffep-1f);
+  return -logf(-log1pf(-u));
+}
+
+}  // namespace baton::kernels
+
+#endif  // BATON_KERNELS_SAMPLING_H_
