@@ -151,10 +151,11 @@ class Ops {
   virtual void MatMul(Rows x, const Matrix& weights, const float* bias,
                       Rows out) = 0;
 
-  // With [gate | up] = x * weights^T, rounded to the type of `x`:
-  // out = silu(gate) * up. `scratch` has room for [gate | up].
-  virtual void GatedMatMul(Rows x, const Matrix& weights, Rows scratch,
-                           Rows out) = 0;
+  // With [gate | up] = x * weights^T + bias, rounded to the type of `x`:
+  // out = silu(gate) * up. `bias` may be null. `scratch` has room for
+  // [gate | up].
+  virtual void GatedMatMul(Rows x, const Matrix& weights, const float* bias,
+                           Rows scratch, Rows out) = 0;
 
   // Norms and rotates queries and keys. Queries are rewritten in place; keys
   // and values go to the cache.
