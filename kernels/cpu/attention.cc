@@ -1,0 +1,349 @@
+// Causal attention over the paged cache, with an online softmax.
+//
+// Keys are taken in segments that start at fixed positions, left to right. A
+// score adds its terms in the order of the head's elements, and an output adds
+// its terms in the order of positions, stopping at its own. Queries that share
+// a segment share only the loading of it, so grouping never changes a bit.
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "kernels/cpu/kernels.h"
+
+// clang-format off
+#include "kernels/cpu/simd_targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
+#include <hwy/foreach_target.h>
+#include "kernels/cpu/simd-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kSegment = 64;
+// Pages hold a multiple of this many positions, so such a run is contiguous.
+constexpr int kRun = 16;
+
+// A tile's sums stay in registers.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kHas32Registers ? 4 : 2;
+constexpr int kTileCols = kTileVectors * kLanes;
+
+// The most queries that share a load of the cache.
+constexpr int kTaskQueries = 96;
+
+// Loading a key costs about as much as using it for this many queries.
+constexpr int kLoadCost = 8;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+struct View {
+  float* data;
+  int stride;
+
+  float* operator[](int row) const { return data + row * stride; }
+  View From(int row, int col) const { return {(*this)[row] + col, stride}; }
+};
+
+// c[rows][kTileCols] = (add ? c : 0) + a[rows][depth] * b[depth][kTileCols],
+// term by term. `rows` is at most kRows.
+template <int kRows = kTileRows>
+void MultiplyTile(View a, View b, int rows, int depth, bool add, View c) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return MultiplyTile<kRows - 1>(a, b, rows, depth, add, c);
+  }
+  constexpr int kSums = kRows * kTileVectors;
+  Floats sums[kSums];
+#pragma GCC unroll 32
+  for (int i = 0; i < kSums; ++i) {
+    sums[i] = add ? Read(c[i / kTileVectors] + i % kTileVectors * kLanes)
+                  : hn::Zero(kF32);
+  }
+  for (int k = 0; k < depth; ++k) {
+#pragma GCC unroll 32
+    for (int i = 0; i < kSums; ++i) {
+      sums[i] = hn::MulAdd(hn::Set(kF32, a[i / kTileVectors][k]),
+                           Read(b[k] + i % kTileVectors * kLanes), sums[i]);
+    }
+  }
+#pragma GCC unroll 32
+  for (int i = 0; i < kSums; ++i) {
+    Write(sums[i], c[i / kTileVectors] + i % kTileVectors * kLanes);
+  }
+}
+
+HWY_INLINE void Transpose(Floats (&square)[kLanes]) {
+#pragma GCC unroll 4
+  for (int done = 1; done < kLanes; done *= 2) {
+    Floats next[kLanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes / 2; ++i) {
+      next[i] = hn::ConcatEven(kF32, square[2 * i + 1], square[2 * i]);
+      next[i + kLanes / 2] =
+          hn::ConcatOdd(kF32, square[2 * i + 1], square[2 * i]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+  }
+}
+
+// Sets to[element][key] for kLanes keys.
+template <typename T>
+void TransposeKeys(const T* keys, int head_dim, View to) {
+  int i = 0;
+  for (; i + kLanes <= head_dim; i += kLanes) {
+    Floats square[kLanes];
+#pragma GCC unroll 16
+    for (int key = 0; key < kLanes; ++key) {
+      square[key] = Read(keys + key * head_dim + i);
+    }
+    Transpose(square);
+#pragma GCC unroll 16
+    for (int j = 0; j < kLanes; ++j) Write(square[j], to[i + j]);
+  }
+  if (i == head_dim) return;
+  T rest[kLanes * kLanes] = {};
+  for (int key = 0; key < kLanes; ++key) {
+    std::copy_n(keys + key * head_dim + i, head_dim - i, rest + key * kLanes);
+  }
+  TransposeKeys(rest, kLanes, to.From(i, 0));
+}
+
+struct Problem {
+  const Batch& batch;
+  const Rows& q;
+  const KvCache& cache;
+  float scale;
+  const Rows& out;
+  int group;  // Query heads for each key head.
+  int width;  // Of a head, padded to whole tiles.
+};
+
+// Consecutive queries of one sequence and key head. A sequence's queries are
+// numbered row by row, and within a row by their place in the group.
+struct Task {
+  int first_row;  // Of the sequence.
+  int head;
+  int first_query;
+  int queries;
+};
+
+template <typename T>
+class TaskRunner {
+ public:
+  static size_t ScratchFloats(int width) {
+    return (2 * kTaskQueries + 2 * kSegment) * width + kTileRows * kSegment +
+           kTaskQueries * kLanes;
+  }
+
+  TaskRunner(const Problem& problem, const Task& task, float* scratch)
+      : problem_(problem),
+        task_(task),
+        head_dim_(problem.cache.head_dim),
+        width_(problem.width),
+        seat_(problem.batch.row_seats[task.first_row]),
+        queries_{scratch, width_},
+        outputs_{queries_[kTaskQueries], width_},
+        values_{outputs_[kTaskQueries], width_},
+        keys_{values_[kSegment], kSegment},
+        scores_{keys_[width_], kSegment},
+        totals_{scores_[kTileRows], kLanes} {}
+
+  void Run() {
+    LoadQueries();
+    const int length = lengths_[task_.queries - 1];
+    for (int start = 0; start < length; start += kSegment) {
+      LoadSegment(start, length);
+      // Queries are in order of position: skip those that end earlier.
+      const int first =
+          std::upper_bound(lengths_, lengths_ + task_.queries, start) -
+          lengths_;
+      for (int query = first; query < task_.queries; query += kTileRows) {
+        Attend(query, std::min(kTileRows, task_.queries - query), start);
+      }
+    }
+    StoreOutputs();
+  }
+
+ private:
+  int BatchRow(int query) const {
+    return task_.first_row + (task_.first_query + query) / problem_.group;
+  }
+
+  T* HeadIn(const Rows& rows, int query) const {
+    const int head = task_.head * problem_.group +
+                     (task_.first_query + query) % problem_.group;
+    return RowOf<T>(rows, BatchRow(query)) + head * head_dim_;
+  }
+
+  const T* Key(int position) const {
+    return KeyOf<T>(problem_.cache, problem_.batch.table, seat_, task_.head,
+                    position);
+  }
+
+  void LoadQueries() {
+    const Floats scale = hn::Set(kF32, problem_.scale);
+    for (int query = 0; query < task_.queries; ++query) {
+      const T* from = HeadIn(problem_.q, query);
+      for (int i = 0; i < width_; i += kLanes) {
+        Write(hn::Mul(Read(from, i, head_dim_), scale), queries_[query] + i);
+        Write(hn::Zero(kF32), outputs_[query] + i);
+      }
+      Write(hn::Zero(kF32), totals_[query]);
+      largest_[query] = std::numeric_limits<float>::lowest();
+      lengths_[query] = problem_.batch.row_positions[BatchRow(query)] + 1;
+    }
+  }
+
+  // Keys past `length` are left as garbage, whose scores Weigh discards.
+  void LoadSegment(int start, int length) {
+    const int64_t value_offset = ValueOffset(problem_.cache);
+    const int count = std::min(kSegment, length - start);
+    for (int run = 0; run < count; run += kRun) {
+      const T* keys = Key(start + run);
+      for (int key = 0; key < kRun; key += kLanes) {
+        TransposeKeys(keys + key * head_dim_, head_dim_,
+                      keys_.From(0, run + key));
+      }
+      for (int key = 0; key < std::min(kRun, count - run); ++key) {
+        const T* value = keys + value_offset + key * head_dim_;
+        for (int i = 0; i < width_; i += kLanes) {
+          Write(Read(value, i, head_dim_), values_[run + key] + i);
+        }
+      }
+    }
+  }
+
+  // Folds the segment at `start` into `count` queries from `first` on.
+  void Attend(int first, int count, int start) {
+    int visible[kTileRows];
+    for (int r = 0; r < count; ++r) {
+      visible[r] = std::min(kSegment, lengths_[first + r] - start);
+    }
+    for (int key = 0; key < visible[count - 1]; key += kTileCols) {
+      MultiplyTile(queries_.From(first, 0), keys_.From(0, key), count,
+                   head_dim_, /*add=*/false, scores_.From(0, key));
+    }
+    for (int r = 0; r < count; ++r) Weigh(first + r, visible[r], scores_[r]);
+    // A weight of zero would not hide a later value that is infinite, so each
+    // query drops out at its own position.
+    for (int r = 0, key = 0; r < count; key = visible[r++]) {
+      if (visible[r] == key) continue;
+      for (int i = 0; i < width_; i += kTileCols) {
+        MultiplyTile(scores_.From(r, key), values_.From(key, i), count - r,
+                     visible[r] - key, /*add=*/true,
+                     outputs_.From(first + r, i));
+      }
+    }
+  }
+
+  // Turns a query's scores into weights relative to its largest score so far,
+  // and rescales what it has summed if that changes.
+  void Weigh(int query, int visible, float* scores) {
+    std::fill(scores + visible, scores + kSegment, -kInfinity);
+    Floats most = hn::Set(kF32, largest_[query]);
+    for (int i = 0; i < kSegment; i += kLanes) {
+      most = hn::Max(most, Read(scores + i));
+    }
+    const float largest = MaxOf(most);
+    Floats total = Read(totals_[query]);
+    if (largest > largest_[query]) {
+      const Floats shrink =
+          ExpOfNonPositive(hn::Set(kF32, largest_[query] - largest));
+      total = hn::Mul(total, shrink);
+      for (int i = 0; i < width_; i += kLanes) {
+        Write(hn::Mul(Read(outputs_[query] + i), shrink), outputs_[query] + i);
+      }
+      largest_[query] = largest;
+    }
+    for (int i = 0; i < visible; i += kLanes) {
+      const Floats weights =
+          ExpOfNonPositive(hn::Sub(Read(scores + i), hn::Set(kF32, largest)));
+      total = hn::Add(total, weights);
+      Write(weights, scores + i);
+    }
+    Write(total, totals_[query]);
+  }
+
+  void StoreOutputs() {
+    for (int query = 0; query < task_.queries; ++query) {
+      const Floats total = hn::Set(kF32, SumOf(Read(totals_[query])));
+      T* to = HeadIn(problem_.out, query);
+      for (int i = 0; i < head_dim_; i += kLanes) {
+        Write(hn::Div(Read(outputs_[query] + i), total), to, i, head_dim_);
+      }
+    }
+  }
+
+  const Problem& problem_;
+  const Task task_;
+  const int head_dim_;
+  const int width_;
+  const int32_t seat_;
+  const View queries_;  // [query][element], scaled.
+  const View outputs_;  // [query][element], not yet divided by the total.
+  const View values_;   // [key of the segment][element]
+  const View keys_;     // [element][key of the segment]
+  const View scores_;   // [query of the tile][key of the segment]
+  const View totals_;   // [query][lane], sums of weights.
+  float largest_[kTaskQueries] = {};
+  int lengths_[kTaskQueries] = {};  // The positions that each query sees.
+};
+
+template <typename T>
+void RunTasks(Context& context, const Problem& problem) {
+  const Batch& batch = problem.batch;
+  std::vector<Task> tasks;
+  int64_t cost = 0;
+  for (int head = 0; head < problem.cache.kv_heads; ++head) {
+    for (int seq = 0; seq < batch.num_seqs; ++seq) {
+      const int first_row = batch.row_starts[seq];
+      const int end_row = batch.row_starts[seq + 1];
+      // Last queries first, so that the shortest tasks come at the end.
+      for (int end = (end_row - first_row) * problem.group; end > 0;
+           end -= kTaskQueries) {
+        const int queries = std::min(kTaskQueries, end);
+        tasks.push_back({first_row, head, end - queries, queries});
+        cost += int64_t{2} * problem.width * (queries + kLoadCost) *
+                (batch.row_positions[end_row - 1] + 1);
+      }
+    }
+  }
+  if (tasks.empty()) return;
+  const size_t floats = TaskRunner<T>::ScratchFloats(problem.width);
+  float* scratch = context.scratch.Floats(floats * context.pool.threads());
+  context.pool.For(
+      tasks.size(), cost / tasks.size(), [&](int64_t task, int thread) {
+        TaskRunner<T>(problem, tasks[task], scratch + thread * floats).Run();
+      });
+}
+
+}  // namespace
+
+void Attention(Context& context, const Batch& batch, Rows q,
+               const KvCache& cache, float scale, Rows out) {
+  const int group = q.cols / (cache.kv_heads * cache.head_dim);
+  const int width = RoundUp(cache.head_dim, kTileCols);
+  (cache.dtype == DType::kFloat32
+       ? RunTasks<float>
+       : RunTasks<uint16_t>)(context,
+                             {batch, q, cache, scale, out, group, width});
+}
+
+}  // namespace baton::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace baton::kernels::cpu {
+
+HWY_EXPORT(Attention);
+
+void Attention(Context& context, const Batch& batch, Rows q,
+               const KvCache& cache, float scale, Rows out) {
+  HWY_DYNAMIC_DISPATCH(Attention)(context, batch, q, cache, scale, out);
+}
+
+}  // namespace baton::kernels::cpu
+#endif  // HWY_ONCE

@@ -1,0 +1,236 @@
+// The CPU as a Device: every call becomes work on a Stream.
+#include "kernels/device.h"
+
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "kernels/cpu/host_limits.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/stream.h"
+#include "kernels/portable.h"
+
+namespace baton::kernels {
+namespace cpu {
+namespace {
+
+class CpuEvent final : public Event {
+ public:
+  explicit CpuEvent(Stream& stream) : stream_(stream), mark_(stream.Mark()) {}
+
+  State Wait(std::chrono::microseconds timeout) override {
+    return stream_.Wait(mark_, timeout);
+  }
+
+ private:
+  Stream& stream_;
+  uint64_t mark_;
+};
+
+using Recording = std::vector<Stream::Work>;
+
+class CpuGraph final : public Graph {
+ public:
+  CpuGraph(Stream& stream, std::shared_ptr<const Recording> recording)
+      : stream_(stream), recording_(std::move(recording)) {}
+
+  void Launch() override {
+    stream_.Push([recording = recording_] {
+      for (const Stream::Work& work : *recording) work();
+    });
+  }
+
+ private:
+  Stream& stream_;
+  // Shared with queued launches, which may outlive the graph.
+  std::shared_ptr<const Recording> recording_;
+};
+
+const CpuMatrix& Own(const Matrix& matrix) {
+  return static_cast<const CpuMatrix&>(matrix);
+}
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads) : context_(threads) {
+    const std::string simd = SimdName();
+    const int started = context_.pool.threads();
+    info_ = {.kind = DeviceKind::kCpu,
+             .name = "cpu (" + simd + ", " + std::to_string(started) +
+                     (started == 1 ? " thread)" : " threads)"),
+             .numerics = "cpu/" + simd};
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  MemoryInfo memory() const override { return UsableMemory(); }
+  std::string error() const override { return stream_.error(); }
+  void BindThread() override {}
+
+  Buffer Allocate(size_t bytes) override {
+    // The system might promise it, and kill the process once it is used.
+    return bytes > total_memory_ ? nullptr : AllocateLazily(bytes);
+  }
+  Buffer AllocateHost(size_t bytes) override { return Allocate(bytes); }
+
+  std::unique_ptr<Matrix> LoadMatrix(std::span<const HostMatrix> parts,
+                                     DType dtype) override {
+    std::string error;
+    std::unique_ptr<Matrix> matrix = CpuMatrix::Load(parts, dtype, error);
+    if (matrix == nullptr) stream_.Fail(error);
+    return matrix;
+  }
+
+  std::string Unsupported(const Workload& workload) const override {
+    if (workload.dtype == DType::kFloat16) {
+      return "the CPU computes in float32 or bfloat16, not float16";
+    }
+    if (workload.head_dim <= 0 || workload.head_dim % 2 != 0) {
+      return "the head size must be even and positive, not " +
+             std::to_string(workload.head_dim);
+    }
+    if (workload.kv_heads <= 0 || workload.q_heads <= 0 ||
+        workload.q_heads % workload.kv_heads != 0) {
+      return std::to_string(workload.q_heads) +
+             " query heads cannot be shared equally among " +
+             std::to_string(workload.kv_heads) + " key heads";
+    }
+    return "";
+  }
+
+  bool Prepare(const Workload& workload) override {
+    const std::string cause = Unsupported(workload);
+    if (!cause.empty()) stream_.Fail(cause);
+    return error().empty();
+  }
+
+  void Upload(const void* from, void* to, size_t bytes) override {
+    if (bytes == 0 || !OutsideCapture("Upload")) return;
+    const auto* first = static_cast<const std::byte*>(from);
+    stream_.Push([copy = std::vector(first, first + bytes), to] {
+      std::memcpy(to, copy.data(), copy.size());
+    });
+  }
+
+  void Download(const void* from, void* to, size_t bytes) override {
+    if (bytes == 0 || !OutsideCapture("Download")) return;
+    stream_.Push([=] { std::memcpy(to, from, bytes); });
+  }
+
+  std::unique_ptr<Event> Record() override {
+    OutsideCapture("Record");
+    return std::make_unique<CpuEvent>(stream_);
+  }
+
+  std::unique_ptr<Graph> Capture(const std::function<void()>& body) override {
+    if (!OutsideCapture("Capture")) return nullptr;
+    recording_ = std::make_shared<Recording>();
+    body();
+    auto graph =
+        std::make_unique<CpuGraph>(stream_, std::exchange(recording_, nullptr));
+    return error().empty() ? std::move(graph) : nullptr;
+  }
+
+  bool ChecksumPages(const void* pool, size_t page_bytes,
+                     std::span<const int32_t> pages,
+                     std::span<uint64_t> sums) override {
+    for (size_t i = 0; i < pages.size(); ++i) {
+      const std::byte* page =
+          static_cast<const std::byte*>(pool) + pages[i] * page_bytes;
+      uint64_t sum = 0;
+      for (size_t index = 0; index < page_bytes / sizeof(sum); ++index) {
+        uint64_t word;
+        std::memcpy(&word, page + index * sizeof(word), sizeof(word));
+        sum += ChecksumTerm(word, index);
+      }
+      sums[i] = sum;
+    }
+    return error().empty();
+  }
+
+  void Scatter(const Patch* patches, int32_t count, int32_t* target) override {
+    Queue([=] {
+      for (const Patch& patch : std::span(patches, count)) {
+        target[patch.index] = patch.value;
+      }
+    });
+  }
+
+  void BeginStep(const Batch& batch) override {
+    Queue([=] { cpu::BeginStep(batch); });
+  }
+
+  void Embed(const Batch& batch, const Matrix& embeddings, Rows out) override {
+    Queue([=, &embeddings] { cpu::Embed(batch, Own(embeddings), out); });
+  }
+
+  void AddRmsNorm(Rows delta, Rows residual, const float* weight, float eps,
+                  Rows out) override {
+    Queue([=, this] {
+      cpu::AddRmsNorm(context_, delta, residual, weight, eps, out);
+    });
+  }
+
+  void MatMul(Rows x, const Matrix& weights, const float* bias,
+              Rows out) override {
+    Queue([=, this, &weights] {
+      cpu::MatMul(context_, x, Own(weights), bias, out);
+    });
+  }
+
+  void GatedMatMul(Rows x, const Matrix& weights, const float* bias,
+                   Rows /*scratch*/, Rows out) override {
+    Queue([=, this, &weights] {
+      cpu::GatedMatMul(context_, x, Own(weights), bias, out);
+    });
+  }
+
+  void RopeAndStore(const Batch& batch, const RopeArgs& args,
+                    const KvCache& cache) override {
+    Queue([=, this] { cpu::RopeAndStore(context_, batch, args, cache); });
+  }
+
+  void Attention(const Batch& batch, Rows q, const KvCache& cache, float scale,
+                 Rows out) override {
+    Queue([=, this] { cpu::Attention(context_, batch, q, cache, scale, out); });
+  }
+
+  void GatherRows(Rows from, const int32_t* indices, Rows out) override {
+    Queue([=] { cpu::GatherRows(from, indices, out); });
+  }
+
+  void Sample(const Batch& batch, const SampleArgs& args) override {
+    Queue([=, this] { cpu::Sample(context_, batch, args); });
+  }
+
+ private:
+  void Queue(Stream::Work work) {
+    if (recording_ != nullptr) {
+      recording_->push_back(std::move(work));
+    } else {
+      stream_.Push(std::move(work));
+    }
+  }
+
+  // A graph holds only ops. Anything else would not replay on a GPU either.
+  bool OutsideCapture(const char* call) {
+    if (recording_ == nullptr) return true;
+    stream_.Fail(std::string(call) + " was called while capturing a graph");
+    return false;
+  }
+
+  DeviceInfo info_;
+  const size_t total_memory_ = UsableMemory().total;
+  std::shared_ptr<Recording> recording_;  // Set during Capture.
+  Context context_;                       // For the stream's thread alone.
+  Stream stream_;                         // Last, so that it stops first.
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Device> OpenCpuDevice(int threads) {
+  return std::make_unique<cpu::CpuDevice>(threads > 0 ? threads
+                                                      : cpu::UsableCores());
+}
+
+}  // namespace baton::kernels

@@ -1,0 +1,68 @@
+// The ops that only look things up and copy them.
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+#include "kernels/cpu/kernels.h"
+
+namespace baton::kernels::cpu {
+namespace {
+
+std::byte* BytesOf(const Rows& rows, int64_t row) {
+  return static_cast<std::byte*>(rows.data) +
+         row * rows.stride * SizeOf(rows.dtype);
+}
+
+// Padding rows may hold anything, but stray denormals would slow later ops.
+void Clear(const Rows& rows, int32_t row) {
+  std::memset(BytesOf(rows, row), 0, rows.cols * SizeOf(rows.dtype));
+}
+
+}  // namespace
+
+void BeginStep(const Batch& batch) {
+  int32_t row = 0;
+  for (int32_t seq = 0; seq < batch.num_seqs; ++seq) {
+    for (; row < batch.row_starts[seq + 1]; ++row) {
+      const int32_t seat = batch.seats[seq];
+      batch.row_seats[row] = seat;
+      batch.row_positions[row] = batch.table.lengths[seat]++;
+    }
+  }
+  for (; row < batch.num_rows; ++row) {
+    batch.row_seats[row] = -1;
+    batch.row_positions[row] = 0;
+  }
+}
+
+void Embed(const Batch& batch, const CpuMatrix& embeddings, Rows out) {
+  for (int32_t row = 0; row < batch.num_rows; ++row) {
+    const int32_t seat = batch.row_seats[row];
+    if (seat < 0) {
+      Clear(out, row);
+      continue;
+    }
+    const int32_t token = batch.table.tokens[seat * batch.table.tokens_stride +
+                                             batch.row_positions[row]];
+    if (token < 0 || token >= embeddings.rows()) {
+      throw std::out_of_range("token " + std::to_string(token) +
+                              " is outside the vocabulary of " +
+                              std::to_string(embeddings.rows()));
+    }
+    Convert(embeddings.Row(token), embeddings.dtype(), BytesOf(out, row),
+            out.dtype, out.cols);
+  }
+}
+
+void GatherRows(Rows from, const int32_t* indices, Rows out) {
+  for (int32_t row = 0; row < out.rows; ++row) {
+    if (indices[row] < 0) {
+      Clear(out, row);
+    } else {
+      Convert(BytesOf(from, indices[row]), from.dtype, BytesOf(out, row),
+              out.dtype, out.cols);
+    }
+  }
+}
+
+}  // namespace baton::kernels::cpu

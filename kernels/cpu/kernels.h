@@ -1,0 +1,74 @@
+// The ops of ops.h as blocking functions, which the stream's thread calls.
+// They throw on an impossible argument or when memory runs out.
+#ifndef BATON_KERNELS_CPU_KERNELS_H_
+#define BATON_KERNELS_CPU_KERNELS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/memory.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/ops.h"
+
+namespace baton::kernels::cpu {
+
+struct Context {
+  explicit Context(int threads) : pool(threads) {}
+
+  ThreadPool pool;
+  Scratch scratch;
+};
+
+// The instruction set that the kernels use on this machine, such as "AVX2".
+const char* SimdName();
+
+void BeginStep(const Batch& batch);
+void Embed(const Batch& batch, const CpuMatrix& embeddings, Rows out);
+void GatherRows(Rows from, const int32_t* indices, Rows out);
+void AddRmsNorm(Context& context, Rows delta, Rows residual,
+                const float* weight, float eps, Rows out);
+void MatMul(Context& context, Rows x, const CpuMatrix& weights,
+            const float* bias, Rows out);
+void GatedMatMul(Context& context, Rows x, const CpuMatrix& weights,
+                 const float* bias, Rows out);
+void RopeAndStore(Context& context, const Batch& batch, const RopeArgs& args,
+                  const KvCache& cache);
+void Attention(Context& context, const Batch& batch, Rows q,
+               const KvCache& cache, float scale, Rows out);
+void Sample(Context& context, const Batch& batch, const SampleArgs& args);
+
+constexpr int64_t DivideUp(int64_t value, int64_t by) {
+  return (value + by - 1) / by;
+}
+
+constexpr int64_t RoundUp(int64_t value, int64_t to) {
+  return DivideUp(value, to) * to;
+}
+
+// `T` is float, or uint16_t for bfloat16.
+template <typename T>
+T* RowOf(const Rows& rows, int64_t row) {
+  return static_cast<T*>(rows.data) + row * rows.stride;
+}
+
+// The key of one head at one position. Later positions in the page follow it,
+// and its value lies ValueOffset() elements on.
+template <typename T>
+T* KeyOf(const KvCache& cache, const SequenceTable& table, int32_t seat,
+         int64_t head, int32_t position) {
+  const int32_t page =
+      table.pages[seat * table.pages_stride + position / cache.page_size];
+  void* region =
+      static_cast<std::byte*>(cache.data) + page * cache.page_stride_bytes;
+  return static_cast<T*>(region) +
+         (head * cache.page_size + position % cache.page_size) * cache.head_dim;
+}
+
+inline int64_t ValueOffset(const KvCache& cache) {
+  return int64_t{cache.kv_heads} * cache.page_size * cache.head_dim;
+}
+
+}  // namespace baton::kernels::cpu
+
+#endif  // BATON_KERNELS_CPU_KERNELS_H_

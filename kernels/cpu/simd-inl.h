@@ -1,0 +1,122 @@
+// Vector helpers. Highway includes this once for each instruction set.
+//
+// No kernel has a scalar tail: the last, partial vector of an array is padded
+// with zeros and goes through the same instructions as the others.
+#if defined(BATON_KERNELS_CPU_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef BATON_KERNELS_CPU_SIMD_INL_H_
+#undef BATON_KERNELS_CPU_SIMD_INL_H_
+#else
+#define BATON_KERNELS_CPU_SIMD_INL_H_
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+HWY_BEFORE_NAMESPACE();
+namespace baton::kernels::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using Floats = hn::Vec<FloatTag>;
+inline constexpr FloatTag kF32;
+inline constexpr hn::RebindToUnsigned<FloatTag> kU32;
+inline constexpr hn::RebindToSigned<FloatTag> kI32;
+inline constexpr hn::Rebind<uint16_t, FloatTag> kU16;
+
+inline constexpr int kLanes = hn::MaxLanes(kF32);
+inline constexpr int kVectorBytes = kLanes * sizeof(float);
+inline constexpr int kCacheLineBytes = 64;
+inline constexpr bool kHas32Registers = kLanes == 16 || HWY_ARCH_ARM_A64;
+
+// A vector of raw bits, from any address.
+HWY_INLINE Floats ReadBits(const void* from) {
+  const hn::Repartition<uint8_t, FloatTag> bytes;
+  return hn::BitCast(kF32, hn::LoadU(bytes, static_cast<const uint8_t*>(from)));
+}
+
+// Given raw bits that hold two bfloat16 in each lane, widens the even-numbered
+// or the odd-numbered ones.
+HWY_INLINE Floats WidenEven(Floats pairs) {
+  return hn::BitCast(kF32, hn::ShiftLeft<16>(hn::BitCast(kU32, pairs)));
+}
+
+HWY_INLINE Floats WidenOdd(Floats pairs) {
+  return hn::BitCast(
+      kF32, hn::And(hn::BitCast(kU32, pairs), hn::Set(kU32, 0xffff0000)));
+}
+
+// As FloatToBFloat16, but the result is still a float.
+HWY_INLINE Floats RoundToBFloat16(Floats values) {
+  const auto bits = hn::BitCast(kU32, values);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kU32, 1));
+  const auto rounded = hn::Add(hn::Add(bits, hn::Set(kU32, 0x7fff)), odd);
+  return hn::IfThenElse(hn::IsNaN(values),
+                        hn::BitCast(kF32, hn::Set(kU32, 0x7fc00000)),
+                        WidenOdd(hn::BitCast(kF32, rounded)));
+}
+
+HWY_INLINE Floats Read(const float* from) { return hn::LoadU(kF32, from); }
+
+HWY_INLINE Floats Read(const uint16_t* from) {
+  return WidenEven(
+      hn::BitCast(kF32, hn::PromoteTo(kU32, hn::LoadU(kU16, from))));
+}
+
+HWY_INLINE void Write(Floats values, float* to) {
+  hn::StoreU(values, kF32, to);
+}
+
+HWY_INLINE void Write(Floats values, uint16_t* to) {
+  const auto bits =
+      hn::ShiftRight<16>(hn::BitCast(kU32, RoundToBFloat16(values)));
+  hn::StoreU(hn::DemoteTo(kU16, hn::BitCast(kI32, bits)), kU16, to);
+}
+
+// The vector at `index` in an array of `size`, with zeros past the array's end.
+template <typename T>
+HWY_INLINE Floats Read(const T* array, int index, int size) {
+  if (HWY_LIKELY(size - index >= kLanes)) return Read(array + index);
+  T padded[kLanes] = {};
+  if (index < size) {
+    std::memcpy(padded, array + index, (size - index) * sizeof(T));
+  }
+  return Read(padded);
+}
+
+// Drops the lanes that fall past the array's end. `index` is below `size`.
+template <typename T>
+HWY_INLINE void Write(Floats values, T* array, int index, int size) {
+  if (HWY_LIKELY(size - index >= kLanes)) return Write(values, array + index);
+  T padded[kLanes];
+  Write(values, padded);
+  std::memcpy(array + index, padded, (size - index) * sizeof(T));
+}
+
+HWY_INLINE float SumOf(Floats values) {
+  return hn::GetLane(hn::SumOfLanes(kF32, values));
+}
+
+HWY_INLINE float MaxOf(Floats values) {
+  return hn::GetLane(hn::MaxOfLanes(kF32, values));
+}
+
+// exp(x) for x <= 0. Highway's Exp alone would turn NaN into 0, hiding a broken
+// model, and return denormals, on which some processors crawl.
+HWY_INLINE Floats ExpOfNonPositive(Floats x) {
+  const Floats least = hn::Set(kF32, -64.0f);
+  const auto in_range = hn::Ge(x, least);
+  return hn::IfThenElse(in_range,
+                        hn::Exp(kF32, hn::IfThenElseZero(in_range, x)),
+                        hn::IfThenZeroElse(hn::Lt(x, least), x));
+}
+
+}  // namespace baton::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // BATON_KERNELS_CPU_SIMD_INL_H_
