@@ -1,0 +1,101 @@
+#include "cli/children.h"
+
+#include <fmt/core.h>
+
+#include <string_view>
+
+namespace baton::cli {
+namespace {
+
+constexpr double kGpuMemoryFraction = 0.9;
+constexpr double kCpuMemoryFraction = 0.25;
+
+// One word, so that a value that starts with a dash stays a value.
+template <typename T>
+void AddFlag(CommandLine& command, std::string_view flag, const T& value) {
+  command.push_back(fmt::format("{}={}", flag, value));
+}
+
+ChildSpec DescribeWorker(const ServerOptions& options,
+                         const Deployment& deployment, Role role,
+                         size_t index) {
+  const bool prefill = role == Role::kPrefill;
+  const bool on_gpu = deployment.machine.gpus > 0;
+  const Seat seat =
+      (prefill ? deployment.seating.prefill : deployment.seating.decode)[index];
+  ChildSpec child{
+      .name = fmt::format("{}-{}", prefill ? "prefill" : "decode", index),
+      .role = role,
+      .command = {prefill ? deployment.prefill_program
+                          : deployment.decode_program}};
+  CommandLine& command = child.command;
+  AddFlag(command, "--id", child.name);
+  AddFlag(command, "--model", deployment.model_folder);
+  AddFlag(command, "--host", kWorkerHost);
+  AddFlag(
+      command, "--port",
+      (prefill ? deployment.prefill_ports : deployment.decode_ports)[index]);
+
+  EngineOptions engine = options.engine;
+  engine.device = on_gpu ? "cuda" : "cpu";
+  for (std::string& word : EngineArguments(engine)) {
+    command.push_back(std::move(word));
+  }
+  if (on_gpu) AddFlag(command, "--gpu", seat.gpu);
+  double fraction = options.memory_fraction;
+  if (fraction == 0)
+    fraction = on_gpu ? kGpuMemoryFraction : kCpuMemoryFraction;
+  AddFlag(command, "--memory-fraction", fraction / seat.sharers);
+
+  AddFlag(command, "--drain-timeout", options.drain_timeout);
+  if (options.transfer_timeout > 0) {
+    AddFlag(command, "--transfer-timeout", options.transfer_timeout);
+  }
+  if (!prefill && options.local_prefill_tokens >= 0) {
+    AddFlag(command, "--local-prefill-tokens", options.local_prefill_tokens);
+  }
+  return child;
+}
+
+ChildSpec DescribeRouter(const ServerOptions& options,
+                         const Deployment& deployment) {
+  CommandLine command = {deployment.router_program};
+  AddFlag(command, "--model", deployment.model_folder);
+  AddFlag(command, "--served-model-name", ServedName(options));
+  if (!options.chat_template.empty()) {
+    AddFlag(command, "--chat-template", options.chat_template);
+  }
+  AddFlag(command, "--host", options.host);
+  AddFlag(command, "--http-port", deployment.http_port);
+  AddFlag(command, "--grpc-port", deployment.grpc_port);
+  for (const int port : deployment.prefill_ports) {
+    AddFlag(command, "--prefill", fmt::format("{}:{}", kWorkerHost, port));
+  }
+  for (const int port : deployment.decode_ports) {
+    AddFlag(command, "--decode", fmt::format("{}:{}", kWorkerHost, port));
+  }
+  AddFlag(command, "--drain-timeout", options.drain_timeout);
+  return {.name = "router", .role = Role::kRouter, .command = command};
+}
+
+}  // namespace
+
+std::string ServedName(const ServerOptions& options) {
+  return options.served_model_name.empty() ? options.model
+                                           : options.served_model_name;
+}
+
+std::vector<ChildSpec> DescribeChildren(const ServerOptions& options,
+                                        const Deployment& deployment) {
+  std::vector<ChildSpec> children;
+  for (size_t i = 0; i < deployment.prefill_ports.size(); ++i) {
+    children.push_back(DescribeWorker(options, deployment, Role::kPrefill, i));
+  }
+  for (size_t i = 0; i < deployment.decode_ports.size(); ++i) {
+    children.push_back(DescribeWorker(options, deployment, Role::kDecode, i));
+  }
+  children.push_back(DescribeRouter(options, deployment));
+  return children;
+}
+
+}  // namespace baton::cli

@@ -1,0 +1,39 @@
+// The command lines of the processes that `baton up` runs.
+#ifndef BATON_CLI_CHILDREN_H_
+#define BATON_CLI_CHILDREN_H_
+
+#include <string>
+#include <vector>
+
+#include "cli/devices.h"
+#include "cli/server_options.h"
+#include "cli/supervisor.h"
+
+namespace baton::cli {
+
+// Workers take no calls from other machines, whatever --host is.
+inline constexpr const char* kWorkerHost = "127.0.0.1";
+
+// What `up` has decided beyond its flags.
+struct Deployment {
+  std::string router_program;
+  std::string prefill_program;
+  std::string decode_program;
+  std::string model_folder;
+  Machine machine;
+  Seating seating;
+  int http_port = 0;
+  int grpc_port = 0;
+  std::vector<int> prefill_ports;  // One for each seat.
+  std::vector<int> decode_ports;
+};
+
+std::string ServedName(const ServerOptions& options);
+
+// The prefill workers, the decode workers, then the router.
+std::vector<ChildSpec> DescribeChildren(const ServerOptions& options,
+                                        const Deployment& deployment);
+
+}  // namespace baton::cli
+
+#endif  // BATON_CLI_CHILDREN_H_

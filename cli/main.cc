@@ -1,0 +1,49 @@
+// The `baton` command.
+#include <string>
+
+#include "cli/chat.h"
+#include "cli/plan.h"
+#include "cli/router_client.h"
+#include "cli/server_options.h"
+#include "cli/status.h"
+#include "cli/terminal.h"
+#include "cli/up.h"
+#include "common/flags.h"
+
+namespace baton::cli {
+namespace {
+
+int Main(int argc, char** argv) {
+  ServerOptions server;
+  ChatOptions chat_options;
+  std::string router = kDefaultRouter;
+  bool json = false;
+
+  Flags flags("baton", "Serves language models with prefill and decode apart");
+  Flags up = flags.Subcommand("up", "Run a router and its workers");
+  Flags status = flags.Subcommand("status", "Show a router's workers");
+  Flags chat = flags.Subcommand("chat", "Talk to the served model");
+  Flags plan = flags.Subcommand("plan", "Show the cache that `up` would use");
+  for (Flags* command : {&up, &plan}) AddServerFlags(*command, server);
+  for (Flags* command : {&status, &chat}) {
+    command->Add("--router", router, "The router's gRPC address");
+  }
+  for (Flags* command : {&status, &plan}) {
+    command->AddSwitch("--json", json, "Print JSON");
+  }
+  AddChatFlags(chat, chat_options);
+  if (const std::optional<int> code = flags.Parse(argc, argv)) return *code;
+
+  const absl::Status result = up.chosen()       ? RunUp(server)
+                              : status.chosen() ? RunStatus(router, json)
+                              : chat.chosen()   ? RunChat(router, chat_options)
+                                                : RunPlan(server, json);
+  if (result.ok()) return 0;
+  PrintError(result);
+  return 1;
+}
+
+}  // namespace
+}  // namespace baton::cli
+
+int main(int argc, char** argv) { return baton::cli::Main(argc, argv); }

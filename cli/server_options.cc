@@ -1,0 +1,149 @@
+#include "cli/server_options.h"
+
+#include <chrono>
+#include <cstdlib>
+
+#include "absl/strings/numbers.h"
+#include "cli/hub/model.h"
+#include "cli/process.h"
+#include "common/log.h"
+#include "common/status.h"
+
+namespace baton::cli {
+namespace {
+
+using kernels::DeviceKind;
+
+constexpr int kMaxWorkers = 256;
+constexpr double kMaxSeconds = 86'400;
+// A driver that is not kept loaded takes seconds for each GPU.
+constexpr std::chrono::seconds kCountGpusTimeout{120};
+
+void AddUnimplementedFlags(Flags& flags, ServerOptions& options) {
+  flags.Add("--draft", options.draft, "Speculative decoding; only none");
+  flags.Add("--draft-tokens", options.draft_tokens, 0, 1024,
+            "Most drafts in a step; only 0");
+  flags.AddChoice("--draft-budget", options.draft_budget, {"dynamic", "fixed"},
+                  "How drafts are rationed; only dynamic");
+  flags.AddChoice("--transport", options.transport, {"ucx", "nccl"},
+                  "How KV pages travel; only ucx");
+  flags.Add("--prefill-tp", options.prefill_tp, 1, 1024,
+            "GPUs for each prefill worker; only 1");
+  flags.Add("--decode-tp", options.decode_tp, 1, 1024,
+            "GPUs for each decode worker; only 1");
+  flags.Add("--api-key", options.api_key, "Not implemented, and refused");
+}
+
+template <typename T>
+absl::Status Only(const char* flag, const T& value, const T& implemented) {
+  if (value == implemented) return absl::OkStatus();
+  return Unimplemented("{0} {1} is not implemented; only {0} {2} is", flag,
+                       value, implemented);
+}
+
+// A worker does the counting, so that this program links no CUDA.
+absl::StatusOr<int> CountGpus() {
+  BATON_ASSIGN_OR_RETURN(const std::string program,
+                         SiblingProgram("baton-decode"));
+  const absl::StatusOr<std::string> text =
+      OutputOf({program, "--count-gpus"}, kCountGpusTimeout);
+  BATON_RETURN_IF_ERROR(Annotate(text.status(), "cannot count the GPUs"));
+  int count = 0;
+  if (!absl::SimpleAtoi(*text, &count) || count < 0) {
+    return Internal("{} --count-gpus printed '{}'", program, *text);
+  }
+  return count;
+}
+
+}  // namespace
+
+void AddServerFlags(Flags& flags, ServerOptions& options) {
+  flags.AddRequired("--model", options.model,
+                    "A Hugging Face folder or model id");
+  flags.Add("--revision", options.revision,
+            "A model id's branch, tag or commit [main]");
+  flags.Add("--served-model-name", options.served_model_name,
+            "The model's name in the API [--model]");
+  flags.Add("--chat-template", options.chat_template,
+            "A Jinja file to use instead of the model's template");
+  flags.Add("--host", options.host, "The address that the router listens on");
+  flags.Add("--http-port", options.http_port, 0, 65535, "0 picks a free one");
+  flags.Add("--grpc-port", options.grpc_port, 0, 65535, "0 picks a free one");
+  flags.Add("--prefill", options.prefill.workers, 0, kMaxWorkers,
+            "Prefill workers; 0 makes a combined server");
+  flags.Add("--decode", options.decode.workers, 1, kMaxWorkers,
+            "Decode workers");
+  flags.AddList("--prefill-gpus", options.prefill.gpus,
+                "GPUs for prefill, counted within CUDA_VISIBLE_DEVICES");
+  flags.AddList("--decode-gpus", options.decode.gpus,
+                "GPUs for decode, counted within CUDA_VISIBLE_DEVICES");
+  AddEngineFlags(flags, options.engine);
+  flags.Add("--memory-fraction", options.memory_fraction, 0.001, 1.0,
+            "The share of a device's memory that its workers divide [0.9 of a "
+            "GPU's, 0.25 of the host's]");
+  flags.Add("--local-prefill-tokens", options.local_prefill_tokens, 0, 1 << 30,
+            "Decode prefills by itself when fewer prompt tokens are uncached");
+  flags.Add("--transfer-timeout", options.transfer_timeout, 0.001, kMaxSeconds,
+            "Seconds that a KV transfer may stall");
+  flags.Add("--drain-timeout", options.drain_timeout, 0.0, kMaxSeconds,
+            "Seconds that requests get to finish after a stop signal");
+  AddUnimplementedFlags(flags, options);
+}
+
+absl::Status RefuseUnimplemented(const ServerOptions& options) {
+  const ServerOptions only;
+  for (const absl::Status& status : {
+           Only("--draft", options.draft, only.draft),
+           Only("--draft-tokens", options.draft_tokens, only.draft_tokens),
+           Only("--draft-budget", options.draft_budget, only.draft_budget),
+           Only("--transport", options.transport, only.transport),
+           Only("--prefill-tp", options.prefill_tp, only.prefill_tp),
+           Only("--decode-tp", options.decode_tp, only.decode_tp),
+       }) {
+    BATON_RETURN_IF_ERROR(status);
+  }
+  const char* key = std::getenv("BATON_API_KEY");
+  if (!options.api_key.empty() || (key != nullptr && *key != '\0')) {
+    return Unimplemented(
+        "{} is set, but authentication is not implemented: the server would "
+        "be open to anyone who can reach it",
+        options.api_key.empty() ? "BATON_API_KEY" : "--api-key");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Machine> ChooseMachine(const EngineOptions& options) {
+  if (options.device == "cpu") return Machine{};
+  BATON_ASSIGN_OR_RETURN(const int gpus, CountGpus());
+  BATON_ASSIGN_OR_RETURN(const DeviceKind device, ChooseDevice(options, gpus));
+  if (device == DeviceKind::kCpu) {
+    LogInfo("using the CPU: {}",
+            gpus == 0 ? "there is no usable GPU"
+                      : "GPUs do not compute in --dtype " + options.dtype);
+    return Machine{};
+  }
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return Machine{.gpus = gpus,
+                 .visible_devices = visible != nullptr ? visible : ""};
+}
+
+absl::StatusOr<PlannedModel> PlanModel(const ServerOptions& options,
+                                       const Machine& machine,
+                                       bool configs_only) {
+  const auto make_plan = [&](const std::string& folder) {
+    return MakePlan(folder, options.engine,
+                    machine.gpus > 0 ? DeviceKind::kCuda : DeviceKind::kCpu);
+  };
+  const ModelRequest request{.model = options.model,
+                             .revision = options.revision,
+                             .configs_only = configs_only,
+                             .check_configs = [&](const std::string& folder) {
+                               return make_plan(folder).status();
+                             }};
+  PlannedModel model;
+  BATON_ASSIGN_OR_RETURN(model.folder, ResolveModel(request));
+  BATON_ASSIGN_OR_RETURN(model.plan, make_plan(model.folder));
+  return model;
+}
+
+}  // namespace baton::cli

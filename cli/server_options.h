@@ -1,0 +1,65 @@
+// The flags of `baton up`, which `baton plan` takes too.
+#ifndef BATON_CLI_SERVER_OPTIONS_H_
+#define BATON_CLI_SERVER_OPTIONS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "cli/devices.h"
+#include "common/flags.h"
+#include "engine/options.h"
+#include "engine/plan.h"
+
+namespace baton::cli {
+
+// A value outside its flag's range leaves the choice to the worker.
+struct ServerOptions {
+  std::string model;
+  std::string revision;
+  std::string served_model_name;
+  std::string chat_template;
+
+  std::string host = "127.0.0.1";
+  int http_port = 8000;
+  int grpc_port = 50051;
+
+  RoleRequest prefill;
+  RoleRequest decode;
+  EngineOptions engine;
+  double memory_fraction = 0;  // For all the workers on a device together.
+  int local_prefill_tokens = -1;
+  double transfer_timeout = 0;
+  double drain_timeout = 30;
+
+  // Only these values are implemented.
+  std::string draft = "none";
+  int draft_tokens = 0;
+  std::string draft_budget = "dynamic";
+  std::string transport = "ucx";
+  int prefill_tp = 1;
+  int decode_tp = 1;
+  std::string api_key;
+};
+
+void AddServerFlags(Flags& flags, ServerOptions& options);
+
+// Fails, naming the flag, if the options ask for what is not implemented.
+absl::Status RefuseUnimplemented(const ServerOptions& options);
+
+// The GPUs that the workers will use: none if --device and --dtype, or this
+// machine, leave them the CPU.
+absl::StatusOr<Machine> ChooseMachine(const EngineOptions& options);
+
+struct PlannedModel {
+  std::string folder;
+  Plan plan;
+};
+
+// Finds or downloads the model, and checks its configs against the flags.
+absl::StatusOr<PlannedModel> PlanModel(const ServerOptions& options,
+                                       const Machine& machine,
+                                       bool configs_only);
+
+}  // namespace baton::cli
+
+#endif  // BATON_CLI_SERVER_OPTIONS_H_

@@ -1,0 +1,142 @@
+#include "cli/status.h"
+
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "baton/v1/admin.pb.h"
+#include "cli/terminal.h"
+#include "common/json.h"
+#include "common/status.h"
+
+namespace baton::cli {
+namespace {
+
+using Link = v1::GetStatusResponse::Link;
+using Worker = v1::GetStatusResponse::Worker;
+
+// WORKER_STATE_READY becomes "ready". A value from a newer router has no name.
+std::string ShortName(const std::string& enum_name) {
+  const std::string name =
+      absl::AsciiStrToLower(enum_name.substr(enum_name.rfind('_') + 1));
+  return name.empty() || name == "unspecified" ? "unknown" : name;
+}
+
+std::string RoleOf(const v1::WorkerStatus& status) {
+  return ShortName(v1::WorkerRole_Name(status.role()));
+}
+
+std::string StateOf(const v1::WorkerStatus& status) {
+  return ShortName(v1::WorkerState_Name(status.state()));
+}
+
+std::string StateOf(const Link& link) {
+  return ShortName(Link::State_Name(link.state()));
+}
+
+// Protobuf's own JSON would quote 64-bit numbers.
+OrderedJson WorkerJson(const Worker& worker) {
+  using Field = google::protobuf::FieldDescriptor;
+  const v1::WorkerStatus& status = worker.status();
+  OrderedJson json = {
+      {"id", status.id()},         {"role", RoleOf(status)},
+      {"state", StateOf(status)},  {"address", worker.address()},
+      {"device", status.device()}, {"problem", worker.problem()}};
+  // Every signed integer is a gauge or a counter, those added later included.
+  const auto& fields = *v1::WorkerStatus::GetDescriptor();
+  const auto& reflection = *v1::WorkerStatus::GetReflection();
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const Field* field = fields.field(i);
+    if (field->is_repeated()) continue;
+    if (field->cpp_type() == Field::CPPTYPE_INT32) {
+      json[field->name()] = reflection.GetInt32(status, field);
+    } else if (field->cpp_type() == Field::CPPTYPE_INT64) {
+      json[field->name()] = reflection.GetInt64(status, field);
+    }
+  }
+  return json;
+}
+
+std::vector<std::string> WorkerRow(const Worker& worker) {
+  const v1::WorkerStatus& status = worker.status();
+  return {status.id().empty() ? worker.address() : status.id(),
+          StateOf(status),
+          status.pid() == 0 ? "-" : std::to_string(status.pid()),
+          std::to_string(status.requests()),
+          fmt::format("{}/{}/{}", status.pages_pinned(), status.pages_cached(),
+                      status.pages_total()),
+          std::to_string(status.prompt_tokens_computed()),
+          std::to_string(status.tokens_generated()),
+          FormatBytes(status.kv_bytes_sent()),
+          FormatBytes(status.kv_bytes_received()),
+          status.device()};
+}
+
+}  // namespace
+
+std::string StatusTable(const v1::GetStatusResponse& report) {
+  std::vector<std::vector<std::string>> rows = {
+      {"WORKER", "STATE", "PID", "REQUESTS", "PINNED/CACHED/PAGES", "PREFILLED",
+       "GENERATED", "KV SENT", "KV RECEIVED", "DEVICE"}};
+  std::string notes;
+  const auto note = [&notes](const std::string& line) {
+    notes += OneLine(line) + '\n';
+  };
+  for (const Worker& worker : report.workers()) {
+    rows.push_back(WorkerRow(worker));
+    if (!worker.problem().empty()) {
+      note(fmt::format("{}: {}", rows.back()[0], worker.problem()));
+    }
+  }
+  int ready_links = 0;
+  for (const Link& link : report.links()) {
+    if (link.state() == Link::STATE_READY) {
+      ++ready_links;
+      continue;
+    }
+    note(fmt::format("link {} -> {}: {}{}{}", link.prefill_id(),
+                     link.decode_id(), StateOf(link),
+                     link.problem().empty() ? "" : ": ", link.problem()));
+  }
+  for (const std::string& warning : report.warnings()) {
+    note("warning: " + warning);
+  }
+  return fmt::format("{}: {}{}\n\n{}{}{}", OneLine(report.model()),
+                     report.healthy() ? "healthy" : "not healthy",
+                     report.links().empty()
+                         ? ""
+                         : fmt::format(", {} of {} links ready", ready_links,
+                                       report.links_size()),
+                     FormatTable(rows), notes.empty() ? "" : "\n", notes);
+}
+
+std::string StatusJson(const v1::GetStatusResponse& report) {
+  OrderedJson json = {{"healthy", report.healthy()},
+                      {"model", report.model()},
+                      {"workers", OrderedJson::array()},
+                      {"links", OrderedJson::array()},
+                      {"warnings", OrderedJson::array()}};
+  for (const Worker& worker : report.workers()) {
+    json["workers"].push_back(WorkerJson(worker));
+  }
+  for (const Link& link : report.links()) {
+    json["links"].push_back({{"prefill_id", link.prefill_id()},
+                             {"decode_id", link.decode_id()},
+                             {"state", StateOf(link)},
+                             {"problem", link.problem()}});
+  }
+  for (const std::string& warning : report.warnings()) {
+    json["warnings"].push_back(warning);
+  }
+  return json.dump(2, ' ', /*ensure_ascii=*/true,
+                   OrderedJson::error_handler_t::replace) +
+         '\n';
+}
+
+absl::Status RunStatus(const std::string& router, bool json) {
+  BATON_ASSIGN_OR_RETURN(const v1::GetStatusResponse report,
+                         RouterClient(router).GetStatus());
+  return Print(json ? StatusJson(report) : StatusTable(report));
+}
+
+}  // namespace baton::cli
