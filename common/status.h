@@ -61,11 +61,11 @@ inline absl::Status Annotate(const absl::Status& status,
        ? void()                 \
        : ::baton::CheckFailed(__FILE__, __LINE__, #condition))
 
-#define BATON_RETURN_IF_ERROR(expression)                     \
-  do {                                                        \
-    if (absl::Status status_ = (expression); !status_.ok()) { \
-      return status_;                                         \
-    }                                                         \
+#define BATON_RETURN_IF_ERROR(expression)                               \
+  do {                                                                  \
+    if (absl::Status baton_status = (expression); !baton_status.ok()) { \
+      return baton_status;                                              \
+    }                                                                   \
   } while (false)
 
 #define BATON_CONCAT_INNER(a, b) a##b

@@ -1,0 +1,13 @@
+# What needs only a model's files, and no device. The CLI links this alone.
+baton_library(baton_engine_plan
+  SOURCES options.cc plan.cc cache/layout.cc
+          model/checkpoint.cc model/config.cc model/config_reader.cc
+          model/decoder_weights.cc model/generation_config.cc model/llama.cc
+          model/qwen.cc model/rope.cc model/safetensors.cc
+  DEPS baton_common baton_ops)
+
+baton_library(baton_engine
+  SOURCES engine.cc loaded_model.cc mailbox.cc request.cc scheduler.cc
+          sequence.cc step_runner.cc cache/page_pool.cc cache/prefix_key.cc
+          model/decoder.cc model/device_arena.cc
+  DEPS baton_engine_plan OpenSSL::Crypto)

@@ -1,0 +1,59 @@
+// Rule 1: the one description of what a cache page holds. Allocation,
+// attention, the handshake and `baton plan` read it; nothing else decides
+// which layer has what.
+//
+// A page holds every region for its tokens, back to back, so that a page, or a
+// run of neighbouring pages, moves in one operation.
+#ifndef BATON_ENGINE_CACHE_LAYOUT_H_
+#define BATON_ENGINE_CACHE_LAYOUT_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/model/config.h"
+#include "kernels/ops.h"
+
+namespace baton {
+
+enum class RegionKind : uint8_t { kKv };
+enum class RegionOwner : uint8_t { kTarget };
+
+// As `baton plan` spells them.
+std::string_view NameOf(RegionKind kind);
+std::string_view NameOf(RegionOwner owner);
+
+struct CacheRegion {
+  RegionKind kind = RegionKind::kKv;
+  RegionOwner owner = RegionOwner::kTarget;
+  int32_t layer = 0;
+  kernels::DType dtype = kernels::DType::kFloat32;
+  int32_t heads = 0;
+  int32_t head_dim = 0;
+  int64_t bytes_per_token = 0;  // Keys and values together.
+  int64_t offset = 0;           // In bytes, from the start of a page.
+
+  std::string Name() const;    // "target.kv.3"
+  std::string Format() const;  // "bfloat16[2,8,128]"
+};
+
+struct CacheLayout {
+  int32_t page_size = 0;  // In tokens.
+  int64_t page_bytes = 0;
+  std::vector<CacheRegion> regions;
+
+  int32_t PagesFor(int64_t slots) const {
+    return static_cast<int32_t>((slots + page_size - 1) / page_size);
+  }
+
+  // What attention needs to reach a layer's keys and values in `pool`.
+  kernels::KvCache KvOf(RegionOwner owner, int32_t layer, void* pool) const;
+};
+
+CacheLayout MakeCacheLayout(const ModelConfig& config, kernels::DType dtype,
+                            int32_t page_size);
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_CACHE_LAYOUT_H_

@@ -1,0 +1,107 @@
+#include "engine/cache/page_pool.h"
+
+#include <numeric>
+
+#include "common/status.h"
+
+namespace baton {
+
+bool PageList::Reserve(PagePool& pool, std::span<const PrefixKey> prefix,
+                       int32_t count, int32_t spare) {
+  BATON_CHECK(ids_.empty() && prefix.size() <= static_cast<size_t>(count));
+  pool_ = &pool;
+  // Only a page that someone else has pinned comes for nothing.
+  int32_t cost = count;
+  for (const PrefixKey& key : prefix) {
+    if (pool_->pages_[pool_->index_.at(key)].pins > 0) --cost;
+  }
+  if (cost + spare > pool_->available()) return false;
+
+  for (const PrefixKey& key : prefix) {
+    ids_.push_back(pool_->index_.at(key));
+    pool_->Pin(ids_.back());
+  }
+  published_ = prefix.size();
+  BATON_CHECK(Grow(count));
+  return true;
+}
+
+bool PageList::Grow(int32_t count) {
+  if (count - size() > pool_->available()) return false;
+  while (size() < count) ids_.push_back(pool_->TakeFresh());
+  return true;
+}
+
+void PageList::Publish(std::span<const PrefixKey> keys) {
+  BATON_CHECK(keys.size() <= ids_.size());
+  for (; published_ < keys.size(); ++published_) {
+    const int32_t id = ids_[published_];
+    // If another request got there first, this copy stays private.
+    if (pool_->index_.emplace(keys[published_], id).second) {
+      pool_->pages_[id].key = keys[published_];
+    }
+  }
+}
+
+void PageList::Clear() {
+  // Last page first: a prefix is then evicted from its end, and free pages are
+  // taken again in ascending runs, which transfer in one operation.
+  for (; !ids_.empty(); ids_.pop_back()) pool_->Unpin(ids_.back());
+  published_ = 0;
+}
+
+PagePool::PagePool(int32_t pages) : pages_(pages), free_(pages) {
+  std::iota(free_.rbegin(), free_.rend(), 0);
+}
+
+int32_t PagePool::CountCached(std::span<const PrefixKey> keys) const {
+  size_t count = 0;
+  while (count < keys.size() && index_.contains(keys[count])) ++count;
+  return static_cast<int32_t>(count);
+}
+
+PageCounts PagePool::counts() const {
+  const PageCounts counts{.total = static_cast<int32_t>(pages_.size()),
+                          .free = static_cast<int32_t>(free_.size()),
+                          .cached = static_cast<int32_t>(evictable_.size()),
+                          .pinned = pinned_};
+  BATON_CHECK(counts.free + counts.cached + counts.pinned == counts.total);
+  return counts;
+}
+
+int32_t PagePool::TakeFresh() {
+  int32_t id;
+  if (free_.empty()) {
+    id = evictable_.front();
+    evictable_.pop_front();
+    index_.erase(*pages_[id].key);
+    pages_[id].key.reset();
+  } else {
+    id = free_.back();
+    free_.pop_back();
+  }
+  pages_[id].pins = 1;
+  ++pinned_;
+  return id;
+}
+
+void PagePool::Pin(int32_t id) {
+  Page& page = pages_[id];
+  if (page.pins++ > 0) return;
+  evictable_.erase(page.place);
+  ++pinned_;
+}
+
+void PagePool::Unpin(int32_t id) {
+  Page& page = pages_[id];
+  BATON_CHECK(page.pins > 0);
+  if (--page.pins > 0) return;
+  --pinned_;
+  if (page.key) {
+    page.place = evictable_.insert(evictable_.end(), id);
+  } else {
+    free_.push_back(id);
+  }
+}
+
+}  // namespace baton

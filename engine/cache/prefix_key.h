@@ -1,0 +1,24 @@
+// Names a full page by everything that decides its contents.
+#ifndef BATON_ENGINE_CACHE_PREFIX_KEY_H_
+#define BATON_ENGINE_CACHE_PREFIX_KEY_H_
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace baton {
+
+// SHA-256 of the previous page's key and this page's tokens. It is a
+// cryptographic hash because clients choose the tokens, and a collision would
+// answer one from another's cache.
+using PrefixKey = std::array<uint8_t, 32>;
+
+// Appends to `keys` those of the full pages of `tokens` that it lacks.
+void ExtendPrefixKeys(std::string_view salt, std::span<const int32_t> tokens,
+                      int32_t page_size, std::vector<PrefixKey>& keys);
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_CACHE_PREFIX_KEY_H_

@@ -1,0 +1,136 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/status.h"
+
+namespace baton {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// How soon a new request joins the device's queue while a step is running.
+constexpr std::chrono::microseconds kPollInterval(500);
+// Far beyond any real step, even a large model's on a CPU.
+constexpr std::chrono::minutes kStepDeadline(10);
+
+}  // namespace
+
+template <typename Change>
+void Engine::Poke(const Change& change) {
+  const absl::MutexLock lock(&mutex_);
+  change(scheduler_);
+  changed_ = true;
+}
+
+Ticket::~Ticket() {
+  engine_.Poke([&](Scheduler& scheduler) { scheduler.Remove(*sequence_); });
+}
+
+std::optional<Update> Ticket::Wait(std::chrono::milliseconds timeout) {
+  return sequence_->mailbox.Take(timeout);
+}
+
+void Ticket::FinishImport(Token first, int32_t cached_tokens) {
+  engine_.Poke([&](Scheduler& scheduler) {
+    scheduler.FinishImport(*sequence_, std::move(first), cached_tokens);
+  });
+}
+
+void Ticket::AbandonImport(int32_t pages_filled) {
+  engine_.Poke([&](Scheduler& scheduler) {
+    scheduler.AbandonImport(sequence_, pages_filled);
+  });
+}
+
+Engine::Engine(LoadedModel& model, kernels::Device& device,
+               int32_t local_prefill_tokens)
+    : plan_(model.plan()),
+      runner_(model.runner()),
+      scheduler_({.layout = plan_.layout,
+                  .pool_pages = plan_.pool_pages,
+                  .chunk_tokens = plan_.chunk_tokens,
+                  .max_running = plan_.max_running,
+                  .local_prefill_tokens = local_prefill_tokens}),
+      loop_([this, &device] {
+        device.BindThread();
+        const absl::Status status = RunSteps();
+        const absl::MutexLock lock(&mutex_);
+        health_ = status;
+        scheduler_.FailAll(status);
+      }) {}
+
+Engine::~Engine() {
+  const absl::MutexLock lock(&mutex_);
+  health_.Update(Unavailable("the worker is stopping"));
+  changed_ = true;
+}
+
+absl::StatusOr<std::unique_ptr<Ticket>> Engine::Submit(Request request,
+                                                       HandOff hand_off) {
+  // Only the first token is this worker's to make, whatever the peer goes on
+  // to.
+  if (hand_off == HandOff::kExport) request.max_tokens = 1;
+  BATON_RETURN_IF_ERROR(
+      ValidateRequest(request, plan_.config.vocab_size, plan_.max_context));
+  request.sampling.top_logprobs =
+      std::min(request.sampling.top_logprobs, plan_.config.vocab_size);
+  auto sequence = std::make_shared<Sequence>(std::move(request), hand_off,
+                                             plan_.layout.page_size);
+
+  const absl::MutexLock lock(&mutex_);
+  BATON_RETURN_IF_ERROR(health_);
+  BATON_RETURN_IF_ERROR(scheduler_.Add(sequence));
+  changed_ = true;
+  return std::unique_ptr<Ticket>(new Ticket(*this, std::move(sequence)));
+}
+
+SchedulerStats Engine::stats() const {
+  const absl::MutexLock lock(&mutex_);
+  return scheduler_.stats();
+}
+
+absl::Status Engine::health() const {
+  const absl::MutexLock lock(&mutex_);
+  return health_;
+}
+
+// Step n + 1 is launched before step n's results are read, so the device never
+// waits for the host.
+absl::Status Engine::RunSteps() {
+  Clock::time_point last_progress;
+  for (;;) {
+    BATON_RETURN_IF_ERROR(health());
+    const bool idle = runner_.steps_in_flight() == 0;
+    if (runner_.steps_in_flight() < StepRunner::kMaxStepsInFlight) {
+      if (const std::optional<Step> step = NextStep(idle)) {
+        if (idle) last_progress = Clock::now();
+        runner_.Launch(*step);
+        continue;
+      }
+    }
+    if (idle) continue;
+
+    BATON_ASSIGN_OR_RETURN(const std::optional<StepRunner::Results> results,
+                           runner_.Collect(kPollInterval));
+    if (results) {
+      Poke([&](Scheduler& scheduler) { scheduler.Complete(*results); });
+      last_progress = Clock::now();
+    } else if (Clock::now() - last_progress > kStepDeadline) {
+      return DeadlineExceeded("a step has not finished in {} minutes",
+                              kStepDeadline.count());
+    }
+  }
+}
+
+std::optional<Step> Engine::NextStep(bool idle) {
+  const absl::MutexLock lock(&mutex_);
+  if (idle) mutex_.Await(absl::Condition(&changed_));
+  if (!changed_) return std::nullopt;
+  std::optional<Step> step = scheduler_.Schedule();
+  changed_ = step.has_value();
+  return step;
+}
+
+}  // namespace baton

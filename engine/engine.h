@@ -1,0 +1,87 @@
+// The step loop, and the thread-safe door to it.
+#ifndef BATON_ENGINE_ENGINE_H_
+#define BATON_ENGINE_ENGINE_H_
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <thread>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "engine/loaded_model.h"
+#include "engine/request.h"
+#include "engine/scheduler.h"
+
+namespace baton {
+
+class Engine;
+
+// A submitted request, for one thread to follow. Destroying it cancels the
+// request and releases its pages.
+class Ticket {
+ public:
+  Ticket(const Ticket&) = delete;
+  Ticket& operator=(const Ticket&) = delete;
+  ~Ticket();
+
+  // Empty if nothing happened within `timeout`.
+  std::optional<Update> Wait(std::chrono::milliseconds timeout);
+
+  // After an update with a reservation, one of these lets the request go on;
+  // Scheduler describes them. Neither they nor the destructor may run while
+  // anything can still write to the reserved pages.
+  void FinishImport(Token first, int32_t cached_tokens);
+  void AbandonImport(int32_t pages_filled);
+
+ private:
+  friend class Engine;
+  Ticket(Engine& engine, Scheduler::SequencePtr sequence)
+      : engine_(engine), sequence_(std::move(sequence)) {}
+
+  Engine& engine_;
+  const Scheduler::SequencePtr sequence_;
+};
+
+class Engine {
+ public:
+  // Starts the loop, which has `model`'s runner and `device` to itself from
+  // now on. Both outlive the engine, and the engine outlives its tickets.
+  Engine(LoadedModel& model, kernels::Device& device,
+         int32_t local_prefill_tokens);
+  ~Engine();
+
+  absl::StatusOr<std::unique_ptr<Ticket>> Submit(Request request,
+                                                 HandOff hand_off);
+
+  SchedulerStats stats() const;
+  // An error means that the device has failed for good, and that every request
+  // has been told.
+  absl::Status health() const;
+
+ private:
+  friend class Ticket;
+
+  // Runs `change` on the scheduler, and has the loop look for work again.
+  template <typename Change>
+  void Poke(const Change& change);
+
+  absl::Status RunSteps();
+  // Empty when there is nothing to launch. Sleeps until there is, if `idle`.
+  std::optional<Step> NextStep(bool idle);
+
+  const Plan& plan_;
+  StepRunner& runner_;
+
+  mutable absl::Mutex mutex_;
+  Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
+  bool changed_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Status health_ ABSL_GUARDED_BY(mutex_);
+
+  std::jthread loop_;  // Last, so that it stops first.
+};
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_ENGINE_H_

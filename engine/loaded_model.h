@@ -1,0 +1,58 @@
+// A model on a device with its pool: everything that a worker sets up before
+// it can take a step.
+#ifndef BATON_ENGINE_LOADED_MODEL_H_
+#define BATON_ENGINE_LOADED_MODEL_H_
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "engine/model/checkpoint.h"
+#include "engine/model/decoder.h"
+#include "engine/model/device_arena.h"
+#include "engine/plan.h"
+#include "engine/step_runner.h"
+#include "kernels/device.h"
+
+namespace baton {
+
+struct LoadOptions {
+  // The share of the device's memory to use, if the plan has no pool size.
+  double memory_fraction = 0;
+  bool capture_graphs = false;
+};
+
+class LoadedModel {
+ public:
+  // `device` outlives the result. Errors name the file, tensor or flag.
+  static absl::StatusOr<std::unique_ptr<LoadedModel>> Load(
+      const std::string& model_dir, Plan plan, const LoadOptions& options,
+      kernels::Device& device);
+  ~LoadedModel();
+
+  const Plan& plan() const { return plan_; }  // With its pool sized.
+  const std::string& weights_fingerprint() const { return fingerprint_; }
+  void* pool() const { return pool_; }
+  StepRunner& runner() { return *runner_; }
+
+ private:
+  LoadedModel(Plan plan, Checkpoint checkpoint, kernels::Device& device);
+
+  absl::Status LoadWeights();
+  absl::Status AllocatePool(double memory_fraction);
+
+  kernels::Device& device_;
+  Plan plan_;
+  const Checkpoint checkpoint_;  // The CPU reads weights from it in place.
+  std::string fingerprint_;
+  DeviceArena arena_;
+  std::optional<Decoder> decoder_;
+  std::optional<StepRunner> runner_;
+  void* pool_ = nullptr;
+};
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_LOADED_MODEL_H_

@@ -1,0 +1,137 @@
+#include "engine/model/checkpoint.h"
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <atomic>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "common/files.h"
+#include "common/json.h"
+#include "common/status.h"
+
+namespace baton {
+namespace {
+
+using kernels::DType;
+
+absl::StatusOr<TensorMap> MapShards(const std::string& dir,
+                                    const std::string& index_path) {
+  BATON_ASSIGN_OR_RETURN(const Json index, ReadJsonObject(index_path));
+  const auto weight_map = index.find("weight_map");
+  if (weight_map == index.end() || !weight_map->is_object()) {
+    return InvalidArgument("{}: it has no weight_map", index_path);
+  }
+  std::map<std::string, TensorMap> shards;
+  TensorMap tensors;
+  for (const auto& [name, file] : weight_map->items()) {
+    if (!file.is_string()) {
+      return InvalidArgument("{}: the file of tensor {} is not a string",
+                             index_path, name);
+    }
+    const std::string path = dir + "/" + file.get<std::string>();
+    if (!shards.contains(path)) {
+      BATON_ASSIGN_OR_RETURN(shards[path], MapSafetensors(path));
+    }
+    if (!tensors.insert(shards[path].extract(name)).inserted) {
+      return DataLoss("{}: it lacks tensor {}, which the index places there",
+                      path, name);
+    }
+  }
+  return tensors;
+}
+
+std::string ShapeText(const std::vector<int64_t>& shape) {
+  return fmt::format("[{}]", fmt::join(shape, ", "));
+}
+
+}  // namespace
+
+absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& model_dir) {
+  Checkpoint checkpoint;
+  checkpoint.dir_ = model_dir;
+  const std::string single = model_dir + "/model.safetensors";
+  const std::string index = single + ".index.json";
+  if (FileExists(single)) {
+    BATON_ASSIGN_OR_RETURN(checkpoint.tensors_, MapSafetensors(single));
+  } else if (FileExists(index)) {
+    BATON_ASSIGN_OR_RETURN(checkpoint.tensors_, MapShards(model_dir, index));
+  } else {
+    return NotFound(
+        "{} has neither model.safetensors nor model.safetensors.index.json; "
+        "weights must be in safetensors format",
+        model_dir);
+  }
+  return checkpoint;
+}
+
+absl::StatusOr<kernels::HostMatrix> Checkpoint::Get(
+    std::string_view name, const std::vector<int64_t>& shape) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) {
+    return NotFound("{}: the weights lack tensor {}", dir_, name);
+  }
+  const StoredTensor& tensor = found->second;
+  if (tensor.shape != shape) {
+    return InvalidArgument(
+        "{}: tensor {} has shape {}, but config.json implies {}", tensor.file,
+        name, ShapeText(tensor.shape), ShapeText(shape));
+  }
+  kernels::HostMatrix matrix{
+      .data = tensor.bytes.data(),
+      .rows = static_cast<int32_t>(shape.size() == 1 ? 1 : shape.front()),
+      .cols = static_cast<int32_t>(shape.back())};
+  if (tensor.dtype == "BF16") {
+    matrix.dtype = DType::kBFloat16;
+  } else if (tensor.dtype == "F16") {
+    matrix.dtype = DType::kFloat16;
+  } else if (tensor.dtype != "F32") {
+    return Unimplemented(
+        "{}: tensor {} has type {}; F32, F16 and BF16 are supported",
+        tensor.file, name, tensor.dtype);
+  }
+  if (const size_t bytes = SizeOf(matrix.dtype) * matrix.rows * matrix.cols;
+      tensor.bytes.size() != bytes) {
+    return DataLoss("{}: tensor {} has {} bytes, but its shape needs {}",
+                    tensor.file, name, tensor.bytes.size(), bytes);
+  }
+  return matrix;
+}
+
+std::string Checkpoint::Fingerprint() const {
+  // Pieces of a fixed size keep one huge tensor from occupying one thread.
+  constexpr size_t kPieceBytes = 32 << 20;
+  constexpr unsigned kMaxThreads = 8;
+  std::string summary;
+  std::vector<std::span<const std::byte>> pieces;
+  for (const auto& [name, tensor] : tensors_) {
+    summary +=
+        fmt::format("{} {} {}\n", name, tensor.dtype, ShapeText(tensor.shape));
+    for (size_t at = 0; at < tensor.bytes.size(); at += kPieceBytes) {
+      pieces.push_back(tensor.bytes.subspan(
+          at, std::min(kPieceBytes, tensor.bytes.size() - at)));
+    }
+  }
+
+  std::vector<XXH128_hash_t> hashes(pieces.size());
+  {
+    std::atomic<size_t> next = 0;
+    std::vector<std::jthread> threads(
+        std::clamp(std::thread::hardware_concurrency(), 1U, kMaxThreads));
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        for (size_t i = next++; i < pieces.size(); i = next++) {
+          hashes[i] = XXH3_128bits(pieces[i].data(), pieces[i].size());
+        }
+      });
+    }
+  }
+  summary.append(reinterpret_cast<const char*>(hashes.data()),
+                 hashes.size() * sizeof(XXH128_hash_t));
+  const XXH128_hash_t hash = XXH3_128bits(summary.data(), summary.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace baton

@@ -1,0 +1,39 @@
+// A model folder's weights, in one file or in shards, memory-mapped.
+#ifndef BATON_ENGINE_MODEL_CHECKPOINT_H_
+#define BATON_ENGINE_MODEL_CHECKPOINT_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/model/safetensors.h"
+#include "kernels/device.h"
+
+namespace baton {
+
+// Immutable, so any thread may use it. What Get returns points into its files.
+class Checkpoint {
+ public:
+  static absl::StatusOr<Checkpoint> Open(const std::string& model_dir);
+
+  const TensorMap& tensors() const { return tensors_; }
+
+  // A floating-point tensor of exactly `shape`, which has one or two sizes; a
+  // vector comes as one row. Errors name the tensor and both shapes.
+  absl::StatusOr<kernels::HostMatrix> Get(
+      std::string_view name, const std::vector<int64_t>& shape) const;
+
+  // A hash of every tensor's name, type, shape and bytes. It does not depend
+  // on how they are sharded. Reads all the files, on several threads.
+  std::string Fingerprint() const;
+
+ private:
+  std::string dir_;
+  TensorMap tensors_;
+};
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_MODEL_CHECKPOINT_H_

@@ -1,0 +1,50 @@
+// Rotary position embeddings: their settings, and the table of rotations.
+#ifndef BATON_ENGINE_MODEL_ROPE_H_
+#define BATON_ENGINE_MODEL_ROPE_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace baton {
+
+class ConfigReader;
+
+inline constexpr int32_t kMaxPositions = 1 << 24;  // Exact in float32.
+
+// Fields that the scaling does not use stay at zero.
+struct RopeConfig {
+  enum class Scaling : uint8_t { kNone, kLinear, kLlama3, kYarn };
+
+  Scaling scaling = Scaling::kNone;
+  double theta = 0;
+  double factor = 0;
+  int32_t original_positions = 0;
+  // Llama 3.
+  double low_freq_factor = 0;
+  double high_freq_factor = 0;
+  // YaRN.
+  double beta_fast = 0;
+  double beta_slow = 0;
+  bool truncate = false;
+  double attention_factor = 1;  // Multiplies every cosine and sine.
+
+  // The context that YaRN reaches, which its users do not write into
+  // max_position_embeddings; otherwise 0.
+  int32_t ExtendedPositions() const;
+
+  // Equal settings give equal text, however the file spelt them.
+  std::string Describe() const;
+};
+
+// Reads rope_parameters, or the older rope_theta and rope_scaling. Errors go
+// to `reader`.
+RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions);
+
+// The table that kernels::RopeArgs describes.
+std::vector<float> MakeRotations(const RopeConfig& rope, int32_t head_dim,
+                                 int32_t positions);
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_MODEL_ROPE_H_

@@ -1,0 +1,114 @@
+#include "engine/model/safetensors.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/json.h"
+#include "common/status.h"
+
+namespace baton {
+namespace {
+
+constexpr uint64_t kMaxHeaderBytes = 100 << 20;  // The format's own limit.
+
+struct Mapping {
+  std::shared_ptr<const void> owner;
+  std::span<const std::byte> bytes;
+};
+
+absl::StatusOr<Mapping> MapFile(const std::string& path) {
+  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (fd < 0) return NotFound("cannot open it: {}", std::strerror(errno));
+  const absl::Cleanup closer = [fd] { close(fd); };
+  struct stat info;
+  if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode)) {
+    return InvalidArgument("not a regular file");
+  }
+  const auto size = static_cast<size_t>(info.st_size);
+  if (size < sizeof(uint64_t)) {
+    return DataLoss("truncated: it has only {} bytes", size);
+  }
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd, 0);
+  if (data == MAP_FAILED) {
+    return ResourceExhausted("cannot map it: {}", std::strerror(errno));
+  }
+  return Mapping{{data, [size](void* p) { munmap(p, size); }},
+                 {static_cast<const std::byte*>(data), size}};
+}
+
+std::optional<std::vector<int64_t>> ReadSizes(const Json& entry,
+                                              const char* key) {
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array()) return std::nullopt;
+  std::vector<int64_t> sizes;
+  for (const Json& item : *list) {
+    if (!item.is_number_unsigned() || item.get<int64_t>() < 0) {
+      return std::nullopt;
+    }
+    sizes.push_back(item.get<int64_t>());
+  }
+  return sizes;
+}
+
+absl::StatusOr<TensorMap> ReadTensors(const std::string& path) {
+  BATON_ASSIGN_OR_RETURN(const Mapping file, MapFile(path));
+  const std::string_view text(reinterpret_cast<const char*>(file.bytes.data()),
+                              file.bytes.size());
+  if (text.starts_with("version https://git-lfs")) {
+    return DataLoss("it is a Git LFS pointer; run `git lfs pull`");
+  }
+  uint64_t header_bytes;
+  std::memcpy(&header_bytes, text.data(), sizeof(header_bytes));
+  if (header_bytes >
+      std::min(kMaxHeaderBytes, text.size() - sizeof(uint64_t))) {
+    return DataLoss(
+        "truncated, or not a safetensors file: its header claims {} of its {} "
+        "bytes",
+        header_bytes, text.size());
+  }
+  BATON_ASSIGN_OR_RETURN(
+      const Json header,
+      ParseJson(text.substr(sizeof(uint64_t), header_bytes)));
+  if (!header.is_object()) return DataLoss("its header is not a JSON object");
+  const auto data = file.bytes.subspan(sizeof(uint64_t) + header_bytes);
+
+  TensorMap tensors;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    const auto shape = ReadSizes(entry, "shape");
+    const auto range = ReadSizes(entry, "data_offsets");
+    const auto dtype = entry.find("dtype");
+    if (!shape || !range || range->size() != 2 || (*range)[0] > (*range)[1] ||
+        dtype == entry.end() || !dtype->is_string()) {
+      return DataLoss("the header's entry for tensor {} is malformed", name);
+    }
+    const auto begin = static_cast<size_t>((*range)[0]);
+    const auto end = static_cast<size_t>((*range)[1]);
+    if (end > data.size()) {
+      return DataLoss("truncated: tensor {} ends {} bytes past its end", name,
+                      end - data.size());
+    }
+    tensors[name] = {path, dtype->get<std::string>(), *shape,
+                     data.subspan(begin, end - begin), file.owner};
+  }
+  return tensors;
+}
+
+}  // namespace
+
+absl::StatusOr<TensorMap> MapSafetensors(const std::string& path) {
+  absl::StatusOr<TensorMap> tensors = ReadTensors(path);
+  if (!tensors.ok()) return Annotate(tensors.status(), path);
+  return tensors;
+}
+
+}  // namespace baton

@@ -1,0 +1,53 @@
+#include "engine/options.h"
+
+namespace baton {
+namespace {
+
+struct NumberFlag {
+  const char* name;
+  int EngineOptions::* field;
+  int min;
+  int max;
+  const char* help;
+};
+
+constexpr NumberFlag kNumberFlags[] = {
+    {"--page-size", &EngineOptions::page_size, 16, 4096,
+     "Tokens in a cache page; a multiple of 16"},
+    {"--kv-pages", &EngineOptions::kv_pages, 1, 1 << 26,
+     "Pages in each worker's pool [sized from memory]"},
+    {"--chunk-tokens", &EngineOptions::chunk_tokens, 1, 1 << 16,
+     "Most prompt tokens in one step [4096 on a GPU, 256 on the CPU]"},
+    {"--max-context", &EngineOptions::max_context, 2, 1 << 24,
+     "Most tokens in a request, prompt and output together [the model's]"},
+    {"--max-running", &EngineOptions::max_running, 1, 4096,
+     "Most requests that a worker runs at once; the rest wait"},
+    {"--threads", &EngineOptions::threads, 1, 1024,
+     "Threads of each worker's CPU back end [all cores]"},
+};
+
+}  // namespace
+
+void AddEngineFlags(Flags& flags, EngineOptions& options) {
+  flags.AddChoice("--device", options.device, {"auto", "cpu", "cuda"},
+                  "Where to compute; auto prefers a GPU");
+  flags.AddChoice("--dtype", options.dtype, {"auto", "float32", "bfloat16"},
+                  "For arithmetic and cache; auto is bfloat16 on a GPU and "
+                  "float32 on the CPU");
+  for (const NumberFlag& flag : kNumberFlags) {
+    flags.Add(flag.name, options.*flag.field, flag.min, flag.max, flag.help);
+  }
+}
+
+std::vector<std::string> EngineArguments(const EngineOptions& options) {
+  std::vector<std::string> arguments = {"--device", options.device, "--dtype",
+                                        options.dtype};
+  for (const NumberFlag& flag : kNumberFlags) {
+    if (options.*flag.field == 0) continue;
+    arguments.emplace_back(flag.name);
+    arguments.push_back(std::to_string(options.*flag.field));
+  }
+  return arguments;
+}
+
+}  // namespace baton

@@ -1,0 +1,32 @@
+// The settings that `baton up`, `baton plan` and both workers share.
+#ifndef BATON_ENGINE_OPTIONS_H_
+#define BATON_ENGINE_OPTIONS_H_
+
+#include <string>
+#include <vector>
+
+#include "common/flags.h"
+
+namespace baton {
+
+// A zero means "choose for me".
+struct EngineOptions {
+  std::string device = "auto";
+  std::string dtype = "auto";
+  int page_size = 16;
+  int kv_pages = 0;
+  int chunk_tokens = 0;
+  int max_context = 0;
+  int max_running = 256;
+  int threads = 0;
+};
+
+// Adds one flag for each field: --device, --dtype, --page-size and so on.
+void AddEngineFlags(Flags& flags, EngineOptions& options);
+
+// The arguments that give a worker these options.
+std::vector<std::string> EngineArguments(const EngineOptions& options);
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_OPTIONS_H_

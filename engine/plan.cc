@@ -1,0 +1,121 @@
+#include "engine/plan.h"
+
+#include <algorithm>
+
+#include "common/status.h"
+#include "engine/cache/bound.h"
+#include "engine/model/checkpoint.h"
+#include "engine/model/decoder_weights.h"
+
+namespace baton {
+namespace {
+
+using kernels::DeviceKind;
+using kernels::DType;
+
+// A pool that holds less than this is a mistake, not a small server.
+constexpr int32_t kLeastUsefulContext = 48;
+// Cache kernels work in tiles of this many slots.
+constexpr int32_t kPageSizeStep = 16;
+// The sequence table is indexed with 32 bits.
+constexpr int64_t kMaxTableTokens = int64_t{1} << 30;
+
+}  // namespace
+
+int64_t Plan::SlotsPerRequest() const { return SlotBound(max_context); }
+
+int32_t Plan::PagesPerRequest() const {
+  return layout.PagesFor(SlotsPerRequest());
+}
+
+absl::Status Plan::SetPoolSize(int64_t pages) {
+  pool_pages = static_cast<int32_t>(std::max<int64_t>(pages, 0));
+  if (pool_pages >= PagesPerRequest()) return absl::OkStatus();
+
+  const int32_t least = max_context_is_explicit
+                            ? max_context
+                            : std::min(max_context, kLeastUsefulContext);
+  const int64_t fits = MostTokensIn(int64_t{pool_pages} * layout.page_size);
+  if (fits < least) {
+    return InvalidArgument(
+        "the pool is too small for one request: it has {} pages of {} tokens, "
+        "and {} tokens need {}; raise --kv-pages{}",
+        pool_pages, layout.page_size, least, layout.PagesFor(SlotBound(least)),
+        max_context_is_explicit ? " or lower --max-context" : "");
+  }
+  max_context = static_cast<int32_t>(fits);
+  max_context_set_by_pool = true;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DeviceKind> ChooseDevice(const EngineOptions& options,
+                                        int gpus) {
+  const bool needs_cpu = options.dtype == "float32";
+  if (options.device != "cuda") {
+    return options.device == "auto" && gpus > 0 && !needs_cpu
+               ? DeviceKind::kCuda
+               : DeviceKind::kCpu;
+  }
+  if (needs_cpu) {
+    return InvalidArgument(
+        "--device cuda computes in bfloat16; --dtype float32 needs --device "
+        "cpu");
+  }
+  if (gpus == 0) {
+    return FailedPrecondition(
+        "--device cuda: no usable GPU (no driver, no visible device, or a "
+        "build without CUDA)");
+  }
+  return DeviceKind::kCuda;
+}
+
+absl::StatusOr<Plan> MakePlan(const std::string& model_dir,
+                              const EngineOptions& options, DeviceKind device) {
+  if (options.page_size % kPageSizeStep != 0) {
+    return InvalidArgument("--page-size {} is not a multiple of {}",
+                           options.page_size, kPageSizeStep);
+  }
+  Plan plan;
+  BATON_ASSIGN_OR_RETURN(plan.config, ReadModelConfig(model_dir));
+  BATON_ASSIGN_OR_RETURN(plan.generation, ReadGenerationConfig(model_dir));
+  // Tiny and padded models list ids that they can never produce.
+  std::erase_if(plan.generation.eos_tokens,
+                [&](int32_t id) { return id >= plan.config.vocab_size; });
+
+  const bool on_gpu = device == DeviceKind::kCuda;
+  const bool bfloat16 =
+      options.dtype == "auto" ? on_gpu : options.dtype == "bfloat16";
+  plan.dtype = bfloat16 ? DType::kBFloat16 : DType::kFloat32;
+  plan.layout = MakeCacheLayout(plan.config, plan.dtype, options.page_size);
+  plan.chunk_tokens = options.chunk_tokens;
+  if (plan.chunk_tokens == 0) plan.chunk_tokens = on_gpu ? 4096 : 256;
+  plan.max_running = options.max_running;
+
+  if (options.max_context > plan.config.max_positions) {
+    return InvalidArgument(
+        "--max-context {} is more than the {} positions that config.json "
+        "allows (max_position_embeddings)",
+        options.max_context, plan.config.max_positions);
+  }
+  plan.max_context_is_explicit = options.max_context != 0;
+  plan.max_context = plan.max_context_is_explicit ? options.max_context
+                                                  : plan.config.max_positions;
+  if (options.kv_pages != 0) {
+    BATON_RETURN_IF_ERROR(plan.SetPoolSize(options.kv_pages));
+  }
+  if (int64_t{plan.max_running} * plan.max_context > kMaxTableTokens) {
+    return InvalidArgument(
+        "--max-running {} times a context of {} is more than {} tokens; lower "
+        "it or --max-context",
+        plan.max_running, plan.max_context, kMaxTableTokens);
+  }
+  return plan;
+}
+
+absl::Status CheckWeights(const std::string& model_dir, const Plan& plan) {
+  BATON_ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                         Checkpoint::Open(model_dir));
+  return FindDecoderWeights(plan.config, checkpoint).status();
+}
+
+}  // namespace baton

@@ -1,0 +1,54 @@
+// What a worker will do with a model and its flags, worked out from configs
+// alone. Workers, `baton up` and `baton plan` all go through here.
+#ifndef BATON_ENGINE_PLAN_H_
+#define BATON_ENGINE_PLAN_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "engine/cache/layout.h"
+#include "engine/model/config.h"
+#include "engine/model/generation_config.h"
+#include "engine/options.h"
+#include "kernels/device.h"
+
+namespace baton {
+
+struct Plan {
+  ModelConfig config;
+  GenerationConfig generation;
+  kernels::DType dtype = kernels::DType::kFloat32;
+  CacheLayout layout;
+  int32_t chunk_tokens = 0;
+  int32_t max_running = 0;
+  int32_t max_context = 0;
+  bool max_context_is_explicit = false;
+  bool max_context_set_by_pool = false;
+  int32_t pool_pages = 0;  // 0 until --kv-pages or SetPoolSize gives it.
+
+  // The bound (cache/bound.h) at max_context, and the pages that hold it.
+  int64_t SlotsPerRequest() const;
+  int32_t PagesPerRequest() const;
+
+  // Shortens a default context to what `pages` hold. Fails, naming the flags,
+  // if --max-context does not fit or no useful request would.
+  absl::Status SetPoolSize(int64_t pages);
+};
+
+// The device that --device and --dtype mean on a machine with `gpus` GPUs.
+absl::StatusOr<kernels::DeviceKind> ChooseDevice(const EngineOptions& options,
+                                                 int gpus);
+
+// Errors name the file, config key or flag.
+absl::StatusOr<Plan> MakePlan(const std::string& model_dir,
+                              const EngineOptions& options,
+                              kernels::DeviceKind device);
+
+// Checks, from the files' headers, that every tensor is there, whole and of
+// the right shape. Takes milliseconds.
+absl::Status CheckWeights(const std::string& model_dir, const Plan& plan);
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_PLAN_H_

@@ -1,0 +1,71 @@
+#include "engine/request.h"
+
+#include <cmath>
+#include <span>
+
+#include "common/status.h"
+
+namespace baton {
+namespace {
+
+absl::Status CheckIds(const char* field, std::span<const int32_t> ids,
+                      int32_t vocab_size) {
+  for (const int32_t id : ids) {
+    if (id < 0 || id >= vocab_size) {
+      return InvalidArgument("{}: token id {} is outside the vocabulary of {}",
+                             field, id, vocab_size);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckSampling(const kernels::SampleParams& sampling) {
+  const struct {
+    const char* field;
+    double value;
+    bool in_range;
+  } checks[] = {
+      {"temperature", sampling.temperature, sampling.temperature >= 0},
+      {"top_k", static_cast<double>(sampling.top_k), sampling.top_k >= 0},
+      {"top_p", sampling.top_p, sampling.top_p > 0 && sampling.top_p <= 1},
+      {"min_p", sampling.min_p, sampling.min_p >= 0 && sampling.min_p <= 1},
+      {"repetition_penalty", sampling.repetition_penalty,
+       sampling.repetition_penalty > 0},
+      {"presence_penalty", sampling.presence_penalty, true},
+      {"frequency_penalty", sampling.frequency_penalty, true},
+      {"top_logprobs", static_cast<double>(sampling.top_logprobs),
+       sampling.top_logprobs >= 0 &&
+           sampling.top_logprobs <= kernels::kMaxTopLogprobs}};
+  for (const auto& check : checks) {
+    if (!check.in_range || !std::isfinite(check.value)) {
+      return InvalidArgument("{} cannot be {:g}", check.field, check.value);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ValidateRequest(const Request& request, int32_t vocab_size,
+                             int32_t max_context) {
+  if (request.prompt.empty()) return InvalidArgument("the prompt is empty");
+  if (request.max_tokens < 1) {
+    return InvalidArgument("max_tokens must be at least 1");
+  }
+  if (std::ssize(request.prompt) + request.max_tokens > max_context) {
+    return InvalidArgument(
+        "{} prompt tokens and max_tokens of {} exceed this worker's context "
+        "of {}",
+        request.prompt.size(), request.max_tokens, max_context);
+  }
+  if (request.stop_tokens.size() > kMaxStopTokens) {
+    return InvalidArgument("stop_token_ids: {} are more than the {} allowed",
+                           request.stop_tokens.size(), kMaxStopTokens);
+  }
+  BATON_RETURN_IF_ERROR(CheckIds("prompt", request.prompt, vocab_size));
+  BATON_RETURN_IF_ERROR(
+      CheckIds("stop_token_ids", request.stop_tokens, vocab_size));
+  return CheckSampling(request.sampling);
+}
+
+}  // namespace baton

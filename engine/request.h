@@ -1,0 +1,70 @@
+// What goes into the engine, and what comes out.
+#ifndef BATON_ENGINE_REQUEST_H_
+#define BATON_ENGINE_REQUEST_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/sampling.h"
+
+namespace baton {
+
+inline constexpr int32_t kMaxStopTokens = 64;
+
+struct Request {
+  std::vector<int32_t> prompt;
+  // The scheduler fills in prompt_length and the range of biases.
+  kernels::SampleParams sampling;
+  int32_t max_tokens = 0;
+  int32_t min_tokens = 0;
+  std::vector<int32_t> stop_tokens;
+  std::string cache_salt;
+};
+
+// Refuses, naming the field, whatever the kernels could not safely run.
+absl::Status ValidateRequest(const Request& request, int32_t vocab_size,
+                             int32_t max_context);
+
+// Where a request's prompt is computed.
+enum class HandOff : uint8_t {
+  kNone,    // Here, and its output too.
+  kExport,  // Here, for another worker: stop after one token and keep the
+            // pages.
+  kImport,  // Elsewhere, unless little of it is uncached.
+};
+
+struct Token {
+  int32_t id = 0;
+  float logprob = 0;
+  std::vector<int32_t> top_ids;
+  std::vector<float> top_logprobs;
+};
+
+enum class Finish : uint8_t { kNotYet, kStop, kLength };
+
+// The pages that an imported prompt still lacks, reserved for the caller to
+// fill.
+struct Reservation {
+  int32_t first_page = 0;  // Of the prompt; those before it were cached.
+  std::vector<int32_t> pages;
+};
+
+// What has happened to a request since the last update.
+struct Update {
+  absl::Status status;  // An error ends the request.
+  std::vector<Token> tokens;
+  Finish finish = Finish::kNotYet;
+  int32_t cached_tokens = 0;  // Of the prompt; valid from the first token on.
+
+  // kExport: the prompt's next finished pages, from its first one on.
+  std::vector<int32_t> finished_pages;
+  // kImport: the request now waits for these to be filled.
+  std::optional<Reservation> reservation;
+};
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_REQUEST_H_

@@ -1,0 +1,327 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "common/status.h"
+#include "engine/cache/bound.h"
+
+namespace baton {
+namespace {
+
+using State = Sequence::State;
+
+// The positions that it could run now.
+int32_t RowsWanted(const Sequence& sequence) {
+  const bool runnable =
+      sequence.state == State::kRunning &&
+      sequence.planned_outputs() < sequence.request.max_tokens;
+  return runnable ? sequence.planned_length() - sequence.scheduled : 0;
+}
+
+Token TokenOf(const kernels::SampleResult& result, int32_t top) {
+  return {result.token,
+          result.logprob,
+          {result.top_tokens, result.top_tokens + top},
+          {result.top_logprobs, result.top_logprobs + top}};
+}
+
+template <typename List>
+void EraseSequence(List& list, const Sequence& sequence) {
+  std::erase_if(list,
+                [&](const auto& item) { return item.get() == &sequence; });
+}
+
+}  // namespace
+
+Scheduler::Scheduler(SchedulerOptions options)
+    : options_(std::move(options)),
+      pool_(options_.pool_pages),
+      free_seats_(options_.max_running) {
+  std::iota(free_seats_.rbegin(), free_seats_.rend(), 0);
+}
+
+absl::Status Scheduler::Add(const SequencePtr& sequence) {
+  BATON_CHECK(PagesToHold(sequence->prompt_length() +
+                          sequence->request.max_tokens) <= options_.pool_pages);
+  BATON_CHECK(sequence->hand_off != HandOff::kExport ||
+              sequence->request.max_tokens == 1);
+  if (std::ssize(waiting_) >= options_.max_waiting) {
+    return ResourceExhausted("the worker's queue is full: {} requests wait",
+                             waiting_.size());
+  }
+  waiting_.push_back(sequence);
+  ++stats_.requests;
+  return absl::OkStatus();
+}
+
+void Scheduler::Remove(Sequence& sequence) {
+  if (sequence.state != State::kDone) {
+    if (sequence.state == State::kWaiting) EraseSequence(waiting_, sequence);
+    if (sequence.seat >= 0) Unseat(sequence);
+    sequence.state = State::kDone;
+    --stats_.requests;
+  }
+  // A transfer into these pages would not be ordered after a step that still
+  // writes them, so the last such step releases them.
+  if (sequence.steps_in_flight == 0) sequence.pages.Clear();
+}
+
+void Scheduler::FinishImport(Sequence& sequence, Token first,
+                             int32_t cached_tokens) {
+  if (sequence.state != State::kImporting) return;  // FailAll came first.
+  sequence.state = State::kRunning;
+  sequence.hand_off = HandOff::kNone;
+  sequence.cached_tokens = cached_tokens;
+  sequence.scheduled = sequence.prompt_length();
+  MarkComputed(sequence, sequence.scheduled);
+  Accept(sequence, std::move(first));
+}
+
+void Scheduler::AbandonImport(const SequencePtr& sequence, int32_t pages) {
+  if (sequence->state != State::kImporting) return;
+  sequence->hand_off = HandOff::kNone;
+  // What did arrive comes back as a prefix hit.
+  MarkComputed(*sequence,
+               std::min(sequence->computed + pages * options_.layout.page_size,
+                        sequence->prompt_length()));
+  Requeue(sequence);
+}
+
+std::optional<Step> Scheduler::Schedule() {
+  const Growth growth = GrowRunning();
+  if (growth == Growth::kAwaitSteps) return std::nullopt;
+
+  Draft draft{.prompt_rows_left = options_.chunk_tokens};
+  for (const SequencePtr& sequence : seated_) AddRows(sequence, draft);
+  // A newcomer must not take the pages that a running request waits for.
+  while (growth == Growth::kEnough && Admit(draft)) {
+  }
+  if (draft.step.empty()) return std::nullopt;
+  in_flight_.push_back(std::move(draft.work));
+  return std::move(draft.step);
+}
+
+Scheduler::Growth Scheduler::GrowRunning() {
+  Growth growth = Growth::kEnough;
+  for (size_t i = 0; i < seated_.size(); ++i) {
+    Sequence& sequence = *seated_[i];
+    if (RowsWanted(sequence) == 0) continue;
+    while (!sequence.pages.Grow(PagesToHold(sequence.scheduled))) {
+      growth = Growth::kStarved;
+      // An import cannot be preempted: its pages are being written.
+      size_t victim = seated_.size() - 1;
+      while (victim > i && seated_[victim]->state != State::kRunning) --victim;
+      if (victim == i) break;
+      // Steps in flight may use the victim's pages, or may free enough.
+      if (!in_flight_.empty()) return Growth::kAwaitSteps;
+      ++stats_.preemptions;
+      Requeue(seated_[victim]);
+    }
+  }
+  return growth;
+}
+
+bool Scheduler::Admit(Draft& draft) {
+  if (waiting_.empty() || free_seats_.empty()) return false;
+  const SequencePtr sequence = waiting_.front();
+  const int32_t page_size = options_.layout.page_size;
+  const auto length = static_cast<int32_t>(sequence->tokens.size());
+
+  int32_t hits = pool_.CountCached(sequence->keys);
+  const bool imports =
+      sequence->hand_off == HandOff::kImport &&
+      length - hits * page_size >= options_.local_prefill_tokens;
+  if (!imports) {
+    // Waiting for its turn lets it reuse what those before it compute.
+    if (draft.prompt_rows_left == 0) return false;
+    // The last token has to be run, for its logits.
+    hits = std::min(hits, (length - 1) / page_size);
+  }
+  // Leave each generating request a page, or it would evict this one at once.
+  const auto spare = static_cast<int32_t>(
+      std::ranges::count_if(seated_, [](const SequencePtr& other) {
+        return other->hand_off != HandOff::kExport;
+      }));
+  if (!sequence->pages.Reserve(pool_, std::span(sequence->keys).first(hits),
+                               PagesToHold(length), spare)) {
+    return false;
+  }
+
+  waiting_.pop_front();
+  seated_.push_back(sequence);
+  sequence->seat = free_seats_.back();
+  free_seats_.pop_back();
+  sequence->scheduled = hits * page_size;
+  if (length == sequence->prompt_length()) {
+    sequence->cached_tokens = sequence->scheduled;
+  }
+  MarkComputed(*sequence, sequence->scheduled);
+
+  if (imports) {
+    sequence->state = State::kImporting;
+    const auto pages = sequence->pages.ids()
+                           .first(options_.layout.PagesFor(length))
+                           .subspan(hits);
+    sequence->mailbox.Post([&](Update& update) {
+      update.reservation = Reservation{hits, {pages.begin(), pages.end()}};
+    });
+    return true;
+  }
+  if (sequence->hand_off == HandOff::kImport) {
+    sequence->hand_off = HandOff::kNone;
+  }
+  sequence->state = State::kRunning;
+  AddRows(sequence, draft);
+  return true;
+}
+
+void Scheduler::AddRows(const SequencePtr& pointer, Draft& draft) {
+  Sequence& sequence = *pointer;
+  const int32_t wanted = RowsWanted(sequence);
+  if (wanted == 0 || sequence.pages.size() < PagesToHold(sequence.scheduled)) {
+    return;
+  }
+  // A generating request's one row is never held back for a prompt's.
+  int32_t rows = wanted;
+  if (wanted > 1 || sequence.planned_outputs() == 0) {
+    rows = std::min(wanted, draft.prompt_rows_left);
+    draft.prompt_rows_left -= rows;
+    if (rows == 0) return;
+  }
+
+  const auto new_pages = sequence.pages.ids().subspan(sequence.pages_on_device);
+  StepEntry entry{.seat = sequence.seat,
+                  .start = sequence.scheduled,
+                  .rows = rows,
+                  .first_new_page = sequence.pages_on_device,
+                  .new_pages = {new_pages.begin(), new_pages.end()}};
+  if (sequence.pages_on_device == 0) entry.tokens = sequence.tokens;
+  const bool samples = rows == wanted;
+  if (samples) {
+    entry.sampling = sequence.request.sampling;
+    if (sequence.planned_outputs() < sequence.request.min_tokens) {
+      entry.banned_tokens = sequence.request.stop_tokens;
+    }
+    ++sequence.samples_in_flight;
+  }
+  sequence.pages_on_device = sequence.pages.size();
+  sequence.scheduled += rows;
+  ++sequence.steps_in_flight;
+  draft.step.push_back(std::move(entry));
+  draft.work.push_back({pointer, rows, samples});
+}
+
+void Scheduler::Complete(std::span<const kernels::SampleResult> results) {
+  const std::vector<Work> step = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  size_t next_result = 0;
+  for (const Work& work : step) {
+    Sequence& sequence = *work.sequence;
+    const kernels::SampleResult* result =
+        work.samples ? &results[next_result++] : nullptr;
+    --sequence.steps_in_flight;
+    if (work.samples) --sequence.samples_in_flight;
+    if (sequence.state == State::kDone) {
+      Remove(sequence);  // It ended while this step ran.
+      continue;
+    }
+    stats_.prompt_tokens_computed +=
+        std::clamp(sequence.prompt_length() - sequence.computed, 0, work.rows);
+    if (result != nullptr && result->token == kernels::kNoToken) {
+      Fail(sequence, Internal("no token can be sampled: the model's logits "
+                              "are not finite, or every token is banned"));
+      continue;
+    }
+    MarkComputed(sequence, sequence.computed + work.rows);
+    if (result != nullptr) {
+      ++stats_.tokens_generated;
+      Accept(sequence,
+             TokenOf(*result, sequence.request.sampling.top_logprobs));
+    }
+  }
+  BATON_CHECK(next_result == results.size());
+}
+
+void Scheduler::FailAll(const absl::Status& status) {
+  while (!waiting_.empty()) Fail(*SequencePtr(waiting_.back()), status);
+  while (!seated_.empty()) Fail(*SequencePtr(seated_.back()), status);
+}
+
+SchedulerStats Scheduler::stats() const {
+  SchedulerStats stats = stats_;
+  stats.requests_waiting = static_cast<int32_t>(waiting_.size());
+  stats.pages = pool_.counts();
+  return stats;
+}
+
+void Scheduler::Requeue(SequencePtr sequence) {
+  BATON_CHECK(sequence->steps_in_flight == 0);
+  Unseat(*sequence);
+  sequence->pages.Clear();
+  sequence->state = State::kWaiting;
+  sequence->pages_on_device = sequence->computed = sequence->scheduled = 0;
+  waiting_.push_front(std::move(sequence));
+}
+
+// The seat can be given away at once, even under a step in flight: the device
+// applies what the next holder writes to it in order.
+void Scheduler::Unseat(Sequence& sequence) {
+  free_seats_.push_back(std::exchange(sequence.seat, -1));
+  EraseSequence(seated_, sequence);
+}
+
+void Scheduler::Accept(Sequence& sequence, Token token) {
+  sequence.tokens.push_back(token.id);
+  ExtendPrefixKeys(sequence.request.cache_salt, sequence.tokens,
+                   options_.layout.page_size, sequence.keys);
+  Finish finish = Finish::kNotYet;
+  if (std::ranges::binary_search(sequence.request.stop_tokens, token.id)) {
+    finish = Finish::kStop;
+  } else if (std::ssize(sequence.tokens) - sequence.prompt_length() >=
+             sequence.request.max_tokens) {
+    finish = Finish::kLength;
+  }
+  if (sequence.hand_off == HandOff::kExport) {
+    Unseat(sequence);
+    sequence.state = State::kHolding;
+  } else if (finish != Finish::kNotYet) {
+    Remove(sequence);
+  }
+  sequence.mailbox.Post([&](Update& update) {
+    update.tokens.push_back(std::move(token));
+    update.finish = finish;
+    update.cached_tokens = sequence.cached_tokens;
+  });
+}
+
+void Scheduler::MarkComputed(Sequence& sequence, int32_t positions) {
+  sequence.computed = positions;
+  const int32_t full_pages = positions / options_.layout.page_size;
+  sequence.pages.Publish(std::span(sequence.keys).first(full_pages));
+  if (sequence.hand_off != HandOff::kExport) return;
+
+  const int32_t finished = positions == sequence.prompt_length()
+                               ? options_.layout.PagesFor(positions)
+                               : full_pages;
+  const auto pages =
+      sequence.pages.ids().first(finished).subspan(sequence.pages_announced);
+  if (pages.empty()) return;
+  sequence.pages_announced = finished;
+  sequence.mailbox.Post([&](Update& update) {
+    update.finished_pages.insert(update.finished_pages.end(), pages.begin(),
+                                 pages.end());
+  });
+}
+
+void Scheduler::Fail(Sequence& sequence, const absl::Status& status) {
+  Remove(sequence);
+  sequence.mailbox.Post([&](Update& update) { update.status = status; });
+}
+
+int32_t Scheduler::PagesToHold(int32_t tokens) const {
+  return options_.layout.PagesFor(SlotBound(tokens));
+}
+
+}  // namespace baton

@@ -1,0 +1,58 @@
+// A request's state inside the scheduler.
+#ifndef BATON_ENGINE_SEQUENCE_H_
+#define BATON_ENGINE_SEQUENCE_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/cache/page_pool.h"
+#include "engine/cache/prefix_key.h"
+#include "engine/mailbox.h"
+#include "engine/request.h"
+
+namespace baton {
+
+// Only the scheduler touches one, apart from its mailbox.
+struct Sequence {
+  enum class State : uint8_t {
+    kWaiting,    // In the queue, holding nothing.
+    kImporting,  // Holds a seat and pages, which its owner is filling.
+    kRunning,
+    kHolding,  // Exported: keeps its pages for the peer to pull.
+    kDone,     // Keeps its pages only while a step in flight uses them.
+  };
+
+  // `request` is valid. Hashes the prompt, so call it outside any lock.
+  Sequence(Request request, HandOff hand_off, int32_t page_size);
+
+  int32_t prompt_length() const { return request.sampling.prompt_length; }
+  // Counting tokens that steps in flight will produce.
+  int32_t planned_length() const {
+    return static_cast<int32_t>(tokens.size()) + samples_in_flight;
+  }
+  int32_t planned_outputs() const { return planned_length() - prompt_length(); }
+
+  Request request;  // Its prompt has moved to `tokens`.
+  HandOff hand_off;
+  State state = State::kWaiting;
+  Mailbox mailbox;
+
+  std::vector<int32_t> tokens;  // Prompt and output.
+  std::vector<PrefixKey> keys;  // Of the full pages of `tokens`.
+  int32_t cached_tokens = 0;
+
+  PageList pages;
+  int32_t seat = -1;
+  int32_t pages_on_device = 0;  // In its block table; 0 until its first step.
+  int32_t pages_announced = 0;
+
+  // Positions in the cache: by finished steps, and once all queued ones are.
+  int32_t computed = 0;
+  int32_t scheduled = 0;
+  int32_t steps_in_flight = 0;
+  int32_t samples_in_flight = 0;
+};
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_SEQUENCE_H_
