@@ -1,0 +1,150 @@
+#include "kernels/tests/sequences.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+namespace baton::kernels::test {
+namespace {
+
+constexpr int kLayers = 2;  // The cache is the last of them.
+constexpr int kSpareSeats = 3;
+constexpr int kSparePages = 2;
+
+int64_t LayerBytes(const KvCache& cache) {
+  return cache.page_stride_bytes / kLayers;
+}
+
+}  // namespace
+
+Sequences::Sequences(Rig& rig, std::vector<Sequence> sequences,
+                     int32_t page_size)
+    : rig_(rig), sequences_(std::move(sequences)), page_size_(page_size) {
+  const auto pages_of = [&](const Sequence& sequence) {
+    return (sequence.length + sequence.rows + sequence.later_rows + page_size -
+            1) /
+           page_size;
+  };
+  num_pages_ = kSparePages;
+  for (const Sequence& sequence : sequences_) {
+    num_pages_ += pages_of(sequence);
+    // Well beyond every sequence, so that a loose bound can be very loose.
+    capacity_ = std::max(capacity_, (4 * pages_of(sequence) + 1) * page_size);
+  }
+  Random random(num_pages_);
+  seats_ = random.Permutation(sequences_.size() + kSpareSeats);
+  std::vector<int32_t> free_pages = random.Permutation(num_pages_);
+
+  table_.tokens_stride = capacity_ + 1;
+  table_.pages_stride = capacity_ / page_size + 1;
+  std::vector<int32_t> tokens(num_seats() * table_.tokens_stride, kGarbage);
+  std::vector<int32_t> lengths(num_seats(), kGarbage);
+  pages_.assign(num_seats() * table_.pages_stride, kGarbage);
+  for (size_t seq = 0; seq < sequences_.size(); ++seq) {
+    const Sequence& sequence = sequences_[seq];
+    lengths[seat(seq)] = sequence.length;
+    std::ranges::copy(sequence.tokens,
+                      &tokens[seat(seq) * table_.tokens_stride]);
+    for (int i = 0; i < pages_of(sequence); ++i) {
+      pages_[seat(seq) * table_.pages_stride + i] = free_pages.back();
+      free_pages.pop_back();
+    }
+  }
+  table_.tokens = rig.Put(tokens);
+  table_.pages = rig.Put(pages_);
+  table_.lengths = rig.Put(lengths);
+}
+
+Batch Sequences::MakeBatch(const Padding& padding) {
+  Batch batch = {.table = table_};
+  std::vector<int32_t> seats;
+  std::vector<int32_t> row_starts = {0};
+  for (const Sequence& sequence : sequences_) {
+    seats.push_back(sequence.rows == 0 ? kGarbage : seat(seats.size()));
+    row_starts.push_back(row_starts.back() + sequence.rows);
+    batch.max_seq_rows = std::max(batch.max_seq_rows, sequence.rows);
+    batch.max_seq_length =
+        std::max(batch.max_seq_length, sequence.length + sequence.rows);
+  }
+  const int32_t real_rows = row_starts.back();
+  batch.num_seqs = seats.size() + padding.seqs;
+  batch.num_rows = real_rows + padding.rows;
+  if (padding.loose_bounds) {
+    batch.max_seq_rows = batch.num_rows;
+    batch.max_seq_length = capacity_;
+  }
+  seats.resize(batch.num_seqs, kGarbage);
+  row_starts.resize(batch.num_seqs + 1, real_rows);
+  batch.seats = rig_.Put(seats);
+  batch.row_starts = rig_.Put(row_starts);
+  batch.row_seats = rig_.Put(std::vector(batch.num_rows, kGarbage));
+  batch.row_positions = rig_.Put(std::vector(batch.num_rows, kGarbage));
+  return batch;
+}
+
+std::vector<int32_t> Sequences::Tokens(int seq, int count) {
+  return rig_.Get(table_.tokens + seat(seq) * table_.tokens_stride, count);
+}
+
+template <typename Visit>
+void Sequences::ForEachHead(const KvCache& cache, int seq, int positions,
+                            const Visit& visit) const {
+  for (int position = 0; position < positions; ++position) {
+    const int64_t page =
+        pages_[seat(seq) * table_.pages_stride + position / page_size_];
+    for (int head = 0; head < 2 * cache.kv_heads; ++head) {
+      visit(page * cache.page_stride_bytes + LayerBytes(cache) +
+                (head * page_size_ + position % page_size_) * cache.head_dim *
+                    SizeOf(cache.dtype),
+            position, head * cache.head_dim);
+    }
+  }
+}
+
+KvCache Sequences::MakeCache(const Heads& heads,
+                             const std::vector<Tensor>& contents) {
+  KvCache cache = {.dtype = rig_.dtype(),
+                   .page_size = page_size_,
+                   .kv_heads = heads.kv,
+                   .head_dim = heads.dim};
+  cache.page_stride_bytes =
+      SizeOf(cache.dtype) * kLayers * page_size_ * heads.kv_cols();
+  std::vector<uint8_t> pool(num_pages_ * cache.page_stride_bytes, kPoison);
+  for (size_t seq = 0; seq < contents.size(); ++seq) {
+    ForEachHead(cache, seq, contents[seq].rows,
+                [&](size_t offset, int position, int col) {
+                  Convert(contents[seq][position] + col, DType::kFloat32,
+                          &pool[offset], cache.dtype, heads.dim);
+                });
+  }
+  cache.data = rig_.Put(pool) + LayerBytes(cache);
+  return cache;
+}
+
+std::vector<Tensor> Sequences::ReadCache(const KvCache& cache) {
+  std::vector<uint8_t> pool =
+      rig_.Get(static_cast<const uint8_t*>(cache.data) - LayerBytes(cache),
+               num_pages_ * cache.page_stride_bytes);
+  std::vector<Tensor> contents;
+  for (size_t seq = 0; seq < sequences_.size(); ++seq) {
+    Tensor& content =
+        contents.emplace_back(sequences_[seq].length + sequences_[seq].rows,
+                              2 * cache.kv_heads * cache.head_dim);
+    ForEachHead(cache, seq, content.rows,
+                [&](size_t offset, int position, int col) {
+                  Convert(&pool[offset], cache.dtype, content[position] + col,
+                          DType::kFloat32, cache.head_dim);
+                  std::fill_n(&pool[offset],
+                              cache.head_dim * SizeOf(cache.dtype), kPoison);
+                });
+  }
+  for (size_t i = 0; i < pool.size(); ++i) {
+    if (pool[i] == kPoison) continue;
+    throw std::runtime_error(
+        "a stray write at byte " + std::to_string(i % cache.page_stride_bytes) +
+        " of page " + std::to_string(i / cache.page_stride_bytes));
+  }
+  return contents;
+}
+
+}  // namespace baton::kernels::test
