@@ -14,3 +14,8 @@ baton_library(baton_cli
 target_compile_options(baton_cli PRIVATE -O0)
 
 baton_program(baton SOURCES main.cc DEPS baton_cli)
+
+baton_test(cli_test
+  SOURCES devices_test.cc process_test.cc startup_test.cc terminal_test.cc
+          hub/cache_test.cc
+  DEPS baton_cli)

@@ -4,6 +4,13 @@
 
 namespace baton::cli {
 
+StartupWatch::Time::duration StartupWatch::FailedFor(const std::string& name,
+                                                     bool failing, Time now) {
+  if (failing) return now - failing_since_.try_emplace(name, now).first->second;
+  failing_since_.erase(name);
+  return {};
+}
+
 absl::StatusOr<std::string> StartupWatch::Observe(
     const v1::GetStatusResponse& report, Time now) {
   using Link = v1::GetStatusResponse::Link;
@@ -17,12 +24,13 @@ absl::StatusOr<std::string> StartupWatch::Observe(
     const std::string name =
         status.id().empty() ? "the worker at " + worker.address() : status.id();
     // Until a worker is ready, its problem is only that it is not.
-    if (status.state() != v1::WORKER_STATE_READY) {
-      await(name);
-    } else if (!worker.problem().empty()) {
+    const bool ready = status.state() == v1::WORKER_STATE_READY;
+    const bool failing = ready && !worker.problem().empty();
+    if (FailedFor(name, failing, now) >= kWorkerPatience) {
       return FailedPrecondition("the router cannot use {}: {}", name,
                                 worker.problem());
     }
+    if (!ready || failing) await(name);
   }
 
   for (const Link& link : report.links()) {
@@ -31,17 +39,13 @@ absl::StatusOr<std::string> StartupWatch::Observe(
     if (link.state() == Link::STATE_REFUSED) {
       return FailedPrecondition("{} was refused: {}", name, link.problem());
     }
-    if (link.state() == Link::STATE_READY) {
-      failing_since_.erase(name);
-      continue;
-    }
-    await(name);
-    if (link.problem().empty()) continue;
-    if (now - failing_since_.try_emplace(name, now).first->second >=
+    const bool ready = link.state() == Link::STATE_READY;
+    if (FailedFor(name, !ready && !link.problem().empty(), now) >=
         kLinkPatience) {
       return Unavailable("{} has been failing for {} s: {}", name,
                          kLinkPatience.count(), link.problem());
     }
+    if (!ready) await(name);
   }
 
   if (awaited.empty() && !report.healthy()) await("the router");

@@ -15,7 +15,9 @@ class StartupWatch {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
-  // How long a link may keep failing.
+  // How long each may keep failing. A ready worker's problem is permanent,
+  // unless it is one slow answer.
+  static constexpr std::chrono::seconds kWorkerPatience{3};
   static constexpr std::chrono::seconds kLinkPatience{60};
 
   // What the server is still waiting for, or an empty string once it is
@@ -24,6 +26,9 @@ class StartupWatch {
                                       Time now);
 
  private:
+  // How long `name` has been failing without a break.
+  Time::duration FailedFor(const std::string& name, bool failing, Time now);
+
   std::map<std::string, Time> failing_since_;
 };
 

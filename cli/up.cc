@@ -137,11 +137,11 @@ absl::Status AwaitHealth(Supervisor& supervisor, const std::string& address,
         BATON_ASSIGN_OR_RETURN(awaited, watch.Observe(*report, Clock::now()));
       }
     }
-    BATON_RETURN_IF_ERROR(Annotate(supervisor.CheckRunning(), "cannot start"));
+    BATON_RETURN_IF_ERROR(supervisor.CheckRunning());
     if (awaited.empty()) return absl::OkStatus();
     if (Clock::now() > deadline) {
-      return DeadlineExceeded("cannot start: still waiting for {} after {} h",
-                              awaited, kStartupTimeout.count());
+      return DeadlineExceeded("still waiting for {} after {} h", awaited,
+                              kStartupTimeout.count());
     }
     if (Clock::now() - reminded >= kReminderInterval) {
       LogInfo("waiting for {}", awaited);
@@ -166,7 +166,7 @@ absl::Status RunUp(const ServerOptions& options) {
   const std::string grpc = LocalAddress(options.host, deployment.grpc_port);
   const absl::Status started = AwaitHealth(supervisor, grpc, deployment);
   if (absl::IsCancelled(started)) return absl::OkStatus();
-  BATON_RETURN_IF_ERROR(started);
+  BATON_RETURN_IF_ERROR(Annotate(started, "cannot start"));
 
   // Whether anyone reads the line is no reason to stop serving.
   Print(fmt::format("Serving {} at http://{} (gRPC {})\n",
