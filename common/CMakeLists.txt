@@ -1,5 +1,5 @@
 baton_library(baton_common
-  SOURCES files.cc flags.cc json.cc log.cc signals.cc status.cc
+  SOURCES files.cc flags.cc json.cc log.cc signals.cc status.cc watchdog.cc
   DEPS absl::status absl::statusor absl::strings absl::synchronization
        absl::time absl::flat_hash_map absl::flat_hash_set absl::cleanup
        fmt::fmt nlohmann_json::nlohmann_json PkgConfig::XXHASH Threads::Threads)

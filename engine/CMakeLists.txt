@@ -6,8 +6,14 @@ baton_library(baton_engine_plan
           model/qwen.cc model/rope.cc model/safetensors.cc
   DEPS baton_common baton_ops)
 
+set(build_id ${CMAKE_CURRENT_BINARY_DIR}/build_id.cc)
+add_custom_target(baton_build_id BYPRODUCTS ${build_id}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${BATON_ROOT} -DOUTPUT=${build_id}
+          -DCOMPILERS=${CMAKE_CXX_COMPILER_VERSION}/${CMAKE_CUDA_COMPILER_VERSION}
+          -P ${BATON_ROOT}/cmake/build_id.cmake)
+
 baton_library(baton_engine
   SOURCES engine.cc loaded_model.cc mailbox.cc request.cc scheduler.cc
           sequence.cc step_runner.cc cache/page_pool.cc cache/prefix_key.cc
-          model/decoder.cc model/device_arena.cc
+          model/decoder.cc model/device_arena.cc ${build_id}
   DEPS baton_engine_plan OpenSSL::Crypto)

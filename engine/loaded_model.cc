@@ -105,7 +105,7 @@ absl::Status LoadedModel::AllocatePool(double memory_fraction) {
                     device_.info().name, share >> 20, used >> 20,
                     memory.free >> 20)));
   }
-  pool_ = arena_.Array<std::byte>(page_bytes * plan_.pool_pages);
+  pool_ = arena_.Array<std::byte>(page_bytes * (plan_.pool_pages + 1));
   BATON_RETURN_IF_ERROR(Annotate(
       arena_.status(),
       fmt::format("a pool of {} pages (--kv-pages)", plan_.pool_pages)));

@@ -34,6 +34,7 @@ class LoadedModel {
 
   const Plan& plan() const { return plan_; }  // With its pool sized.
   const std::string& weights_fingerprint() const { return fingerprint_; }
+  // Its pages, and after them a spare one on which to try transfers.
   void* pool() const { return pool_; }
   StepRunner& runner() { return *runner_; }
 

@@ -154,9 +154,7 @@ bool Scheduler::Admit(Draft& draft) {
   sequence->seat = free_seats_.back();
   free_seats_.pop_back();
   sequence->scheduled = hits * page_size;
-  if (length == sequence->prompt_length()) {
-    sequence->cached_tokens = sequence->scheduled;
-  }
+  if (!sequence->cached_tokens) sequence->cached_tokens = sequence->scheduled;
   MarkComputed(*sequence, sequence->scheduled);
 
   if (imports) {
@@ -292,7 +290,7 @@ void Scheduler::Accept(Sequence& sequence, Token token) {
   sequence.mailbox.Post([&](Update& update) {
     update.tokens.push_back(std::move(token));
     update.finish = finish;
-    update.cached_tokens = sequence.cached_tokens;
+    update.cached_tokens = *sequence.cached_tokens;
   });
 }
 

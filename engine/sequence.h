@@ -3,6 +3,7 @@
 #define BATON_ENGINE_SEQUENCE_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "engine/cache/page_pool.h"
@@ -37,9 +38,9 @@ struct Sequence {
   State state = State::kWaiting;
   Mailbox mailbox;
 
-  std::vector<int32_t> tokens;  // Prompt and output.
-  std::vector<PrefixKey> keys;  // Of the full pages of `tokens`.
-  int32_t cached_tokens = 0;
+  std::vector<int32_t> tokens;           // Prompt and output.
+  std::vector<PrefixKey> keys;           // Of the full pages of `tokens`.
+  std::optional<int32_t> cached_tokens;  // As of its first admission.
 
   PageList pages;
   int32_t seat = -1;

@@ -1,0 +1,53 @@
+#include "worker/convert.h"
+
+namespace baton {
+
+Request FromProto(const v1::TokenRequest& message) {
+  const v1::Sampling& sampling = message.sampling();
+  return {.prompt = {message.prompt().begin(), message.prompt().end()},
+          .sampling = {.seed = sampling.seed(),
+                       .temperature = sampling.temperature(),
+                       .top_k = sampling.top_k(),
+                       .top_p = sampling.top_p(),
+                       .min_p = sampling.min_p(),
+                       .repetition_penalty = sampling.repetition_penalty(),
+                       .presence_penalty = sampling.presence_penalty(),
+                       .frequency_penalty = sampling.frequency_penalty(),
+                       .top_logprobs = message.top_logprobs()},
+          .max_tokens = message.max_tokens(),
+          .min_tokens = message.min_tokens(),
+          .stop_tokens = {message.stop_token_ids().begin(),
+                          message.stop_token_ids().end()},
+          .cache_salt = message.cache_salt()};
+}
+
+Token FromProto(const v1::SampledToken& message) {
+  return {message.id(),
+          message.logprob(),
+          {message.top_ids().begin(), message.top_ids().end()},
+          {message.top_logprobs().begin(), message.top_logprobs().end()}};
+}
+
+v1::SampledToken ToProto(const Token& token) {
+  v1::SampledToken message;
+  message.set_id(token.id);
+  message.set_logprob(token.logprob);
+  message.mutable_top_ids()->Add(token.top_ids.begin(), token.top_ids.end());
+  message.mutable_top_logprobs()->Add(token.top_logprobs.begin(),
+                                      token.top_logprobs.end());
+  return message;
+}
+
+v1::FinishReason ToProto(Finish finish) {
+  switch (finish) {
+    case Finish::kStop:
+      return v1::FINISH_REASON_STOP;
+    case Finish::kLength:
+      return v1::FINISH_REASON_LENGTH;
+    case Finish::kNotYet:
+      break;
+  }
+  return v1::FINISH_REASON_UNSPECIFIED;
+}
+
+}  // namespace baton

@@ -1,0 +1,39 @@
+#include "worker/options.h"
+
+namespace baton {
+namespace {
+
+std::chrono::milliseconds FromSeconds(double seconds) {
+  return std::chrono::round<std::chrono::milliseconds>(
+      std::chrono::duration<double>(seconds));
+}
+
+}  // namespace
+
+std::chrono::milliseconds WorkerOptions::transfer_timeout() const {
+  return FromSeconds(transfer_timeout_seconds);
+}
+
+std::chrono::milliseconds WorkerOptions::drain_timeout() const {
+  return FromSeconds(drain_timeout_seconds);
+}
+
+void AddWorkerFlags(Flags& flags, WorkerOptions& options) {
+  constexpr double kDay = 86400;
+  flags.AddRequired("--model", options.model, "A Hugging Face model folder");
+  flags.Add("--id", options.id, "This worker's name in logs and status");
+  flags.Add("--host", options.host, "The address to listen on");
+  flags.Add("--port", options.port, 0, 65535,
+            "The gRPC port; 0 picks a free one");
+  flags.Add("--gpu", options.gpu, 0, 1023, "Which of the visible GPUs to use");
+  flags.Add("--memory-fraction", options.memory_fraction, 1e-4, 1,
+            "The share of the device's memory to use, without --kv-pages [0.9 "
+            "on a GPU, 0.25 on the CPU]");
+  flags.Add("--transfer-timeout", options.transfer_timeout_seconds, 1, kDay,
+            "Seconds that a peer may be silent during a hand-off");
+  flags.Add("--drain-timeout", options.drain_timeout_seconds, 0, kDay,
+            "Seconds to let requests finish after SIGTERM");
+  AddEngineFlags(flags, options.engine);
+}
+
+}  // namespace baton

@@ -1,0 +1,33 @@
+// The flags of baton-prefill and baton-decode.
+#ifndef BATON_WORKER_OPTIONS_H_
+#define BATON_WORKER_OPTIONS_H_
+
+#include <chrono>
+#include <string>
+
+#include "common/flags.h"
+#include "engine/options.h"
+
+namespace baton {
+
+struct WorkerOptions {
+  std::string model;
+  std::string id;
+  std::string host = "127.0.0.1";
+  int port = 0;
+  int gpu = 0;
+  double memory_fraction = 0;  // 0: the device's default.
+  double transfer_timeout_seconds = 30;
+  double drain_timeout_seconds = 30;
+  int local_prefill_tokens = 0;  // Decode only; it adds the flag.
+  EngineOptions engine;
+
+  std::chrono::milliseconds transfer_timeout() const;
+  std::chrono::milliseconds drain_timeout() const;
+};
+
+void AddWorkerFlags(Flags& flags, WorkerOptions& options);
+
+}  // namespace baton
+
+#endif  // BATON_WORKER_OPTIONS_H_

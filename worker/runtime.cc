@@ -1,0 +1,132 @@
+#include "worker/runtime.h"
+
+#include <string>
+#include <utility>
+
+#include "common/files.h"
+#include "common/log.h"
+#include "common/status.h"
+#include "engine/build_id.h"
+#include "kvtransfer/manifest.h"
+#include "kvtransfer/ucx/transport.h"
+
+namespace baton {
+namespace {
+
+using kernels::DeviceKind;
+
+absl::StatusOr<std::unique_ptr<kernels::Device>> OpenDevice(
+    DeviceKind kind, const WorkerOptions& options) {
+  if (kind == DeviceKind::kCpu) {
+    return kernels::OpenCpuDevice(options.engine.threads);
+  }
+  std::string error;
+  std::unique_ptr<kernels::Device> device =
+      kernels::OpenCudaDevice(options.gpu, error);
+  if (!device) return FailedPrecondition("--gpu {}: {}", options.gpu, error);
+  return device;
+}
+
+v1::Manifest ManifestOf(const LoadedModel& model) {
+  const Plan& plan = model.plan();
+  NamedValues fields = plan.config.Arithmetic();
+  fields.emplace_back("dtype", NameOf(plan.dtype));
+  fields.emplace_back("page_size", std::to_string(plan.layout.page_size));
+  fields.emplace_back("weights", model.weights_fingerprint());
+
+  v1::Manifest manifest;
+  manifest.set_protocol_version(kvtransfer::kProtocolVersion);
+  for (const auto& [name, value] : fields) {
+    v1::Manifest::Field& field = *manifest.add_fields();
+    field.set_name(name);
+    field.set_value(value);
+  }
+  for (const CacheRegion& from : plan.layout.regions) {
+    v1::Manifest::Region& region = *manifest.add_regions();
+    region.set_name(from.Name());
+    region.set_format(from.Format());
+    region.set_offset(from.offset);
+    region.set_bytes(from.bytes_per_token * plan.layout.page_size);
+  }
+  manifest.set_page_bytes(plan.layout.page_bytes);
+  return manifest;
+}
+
+v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
+  const Plan& plan = model.plan();
+  const GenerationConfig& generation = plan.generation;
+  v1::ModelInfo info;
+  info.set_architecture(plan.config.model_type);
+  info.set_vocab_size(plan.config.vocab_size);
+  info.set_max_context(plan.max_context);
+  info.set_max_context_set_by_pool(plan.max_context_set_by_pool);
+  info.mutable_eos_token_ids()->Add(generation.eos_tokens.begin(),
+                                    generation.eos_tokens.end());
+  v1::Sampling& sampling = *info.mutable_default_sampling();
+  sampling.set_temperature(generation.temperature);
+  sampling.set_top_k(generation.top_k);
+  sampling.set_top_p(generation.top_p);
+  sampling.set_min_p(generation.min_p);
+  sampling.set_repetition_penalty(generation.repetition_penalty);
+  info.set_weights_fingerprint(model.weights_fingerprint());
+  info.set_numerics(fmt::format("{} {} build {}", device.info().numerics,
+                                NameOf(plan.dtype), BuildId()));
+  return info;
+}
+
+bool IsLoopback(const std::string& host) {
+  return host.starts_with("127.") || host == "localhost" || host == "::1" ||
+         host == "[::1]";
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
+    const WorkerOptions& options) {
+  const int gpus =
+      options.engine.device == "cpu" ? 0 : kernels::CountCudaDevices();
+  BATON_ASSIGN_OR_RETURN(const DeviceKind kind,
+                         ChooseDevice(options.engine, gpus));
+  BATON_ASSIGN_OR_RETURN(Plan wanted,
+                         MakePlan(options.model, options.engine, kind));
+  BATON_ASSIGN_OR_RETURN(const std::string tokenizer,
+                         TokenizerFingerprint(options.model));
+  const bool on_gpu = kind == DeviceKind::kCuda;
+  LoadOptions load{.memory_fraction = options.memory_fraction,
+                   .capture_graphs = on_gpu};
+  if (load.memory_fraction == 0) load.memory_fraction = on_gpu ? 0.9 : 0.25;
+
+  auto runtime = std::make_unique<Runtime>();
+  BATON_ASSIGN_OR_RETURN(runtime->device, OpenDevice(kind, options));
+  kernels::Device& device = *runtime->device;
+  BATON_ASSIGN_OR_RETURN(
+      runtime->model,
+      LoadedModel::Load(options.model, std::move(wanted), load, device));
+  LoadedModel& model = *runtime->model;
+  const Plan& plan = model.plan();
+  runtime->info = InfoOf(model, device);
+  runtime->info.set_tokenizer_fingerprint(tokenizer);
+
+  const kvtransfer::Pool pool{model.pool(), plan.pool_pages,
+                              plan.layout.page_bytes};
+  BATON_ASSIGN_OR_RETURN(
+      std::unique_ptr<kvtransfer::Transport> transport,
+      kvtransfer::OpenUcxTransport(pool, device, IsLoopback(options.host)));
+  runtime->transfer = std::make_unique<kvtransfer::TransferService>(
+      ManifestOf(model), pool, std::move(transport), device,
+      options.transfer_timeout());
+  runtime->engine =
+      std::make_unique<Engine>(model, device, options.local_prefill_tokens);
+
+  LogInfo("{} in {} on {}, with {} pages of {} tokens ({} MiB)",
+          plan.config.model_type, NameOf(plan.dtype), device.info().name,
+          plan.pool_pages, plan.layout.page_size,
+          plan.pool_pages * plan.layout.page_bytes >> 20);
+  if (plan.max_context_set_by_pool) {
+    LogWarning("the pool limits a request to {} of the model's {} tokens",
+               plan.max_context, plan.config.max_positions);
+  }
+  return runtime;
+}
+
+}  // namespace baton

@@ -1,0 +1,32 @@
+// Everything that a worker has once it has loaded.
+#ifndef BATON_WORKER_RUNTIME_H_
+#define BATON_WORKER_RUNTIME_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "baton/v1/types.pb.h"
+#include "engine/engine.h"
+#include "engine/loaded_model.h"
+#include "kernels/device.h"
+#include "kvtransfer/service.h"
+#include "worker/options.h"
+
+namespace baton {
+
+// Each member uses those above it.
+struct Runtime {
+  // Errors name the file, tensor or flag.
+  static absl::StatusOr<std::unique_ptr<Runtime>> Load(
+      const WorkerOptions& options);
+
+  std::unique_ptr<kernels::Device> device;
+  std::unique_ptr<LoadedModel> model;
+  v1::ModelInfo info;
+  std::unique_ptr<kvtransfer::TransferService> transfer;
+  std::unique_ptr<Engine> engine;
+};
+
+}  // namespace baton
+
+#endif  // BATON_WORKER_RUNTIME_H_

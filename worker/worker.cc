@@ -1,0 +1,192 @@
+#include "worker/worker.h"
+
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/server.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <future>
+#include <random>
+#include <utility>
+
+#include "baton/v1/worker.grpc.pb.h"
+#include "common/grpc.h"
+#include "common/log.h"
+#include "common/signals.h"
+#include "common/status.h"
+
+namespace baton {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kStatusInterval(250);
+constexpr milliseconds kSignalInterval(50);
+// For the last messages of calls whose requests have ended.
+constexpr milliseconds kShutdownGrace(2000);
+
+uint64_t NewIncarnation() {
+  std::random_device source;
+  return std::uniform_int_distribution<uint64_t>(1)(source);
+}
+
+class StatusService final : public v1::Worker::Service {
+ public:
+  explicit StatusService(const Worker& worker) : worker_(worker) {}
+
+  grpc::Status GetStatus(grpc::ServerContext*,
+                         const v1::GetWorkerStatusRequest*,
+                         v1::WorkerStatus* status) override {
+    *status = worker_.status();
+    return grpc::Status::OK;
+  }
+
+  grpc::Status WatchStatus(
+      grpc::ServerContext*, const v1::WatchWorkerStatusRequest*,
+      grpc::ServerWriter<v1::WorkerStatus>* stream) override {
+    for (;;) {
+      const v1::WorkerStatus status = worker_.status();
+      if (status.state() == v1::WORKER_STATE_DOWN || !stream->Write(status)) {
+        return {grpc::StatusCode::UNAVAILABLE, "the worker has stopped"};
+      }
+      worker_.WaitWhile(status.state(), kStatusInterval);
+    }
+  }
+
+ private:
+  const Worker& worker_;
+};
+
+}  // namespace
+
+Worker::Worker(v1::WorkerRole role, WorkerOptions options)
+    : role_(role),
+      options_(std::move(options)),
+      incarnation_(NewIncarnation()) {
+  if (options_.id.empty()) {
+    options_.id = fmt::format(
+        "{}-{:08x}", role == v1::WORKER_ROLE_PREFILL ? "prefill" : "decode",
+        incarnation_ >> 32);
+  }
+  InitLogging(options_.id);
+}
+
+int Worker::Run(grpc::Service& role_service) {
+  StatusService status_service(*this);
+  const absl::StatusOr<GrpcServer> grpc = StartGrpcServer(
+      options_.host, options_.port, {&status_service, &role_service});
+  if (!grpc.ok()) {
+    LogError("--port: {}", MessageOf(grpc.status()));
+    return 1;
+  }
+  // The empty name is liveness, and this one readiness.
+  const auto set_ready = [&](bool ready) {
+    grpc->server->GetHealthCheckService()->SetServingStatus(
+        v1::Worker::service_full_name(), ready);
+  };
+  set_ready(false);
+
+  absl::Status status = Load();
+  if (status.ok()) {
+    const Engine& engine = *Serving().value()->engine;
+    set_ready(true);
+    LogInfo("ready on {}", JoinHostPort(options_.host, grpc->port));
+    status = ServeUntilStopped(engine);
+    set_ready(false);
+    if (status.ok()) Drain(engine);
+  }
+  if (!status.ok()) LogError("{}", MessageOf(status));
+  SetState(v1::WORKER_STATE_DOWN);
+  grpc->server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+  // A failed device may never finish what the destructors would wait for.
+  if (!status.ok()) std::_Exit(1);
+  return 0;
+}
+
+absl::Status Worker::Load() {
+  auto loading = std::async(std::launch::async, Runtime::Load, options_);
+  while (loading.wait_for(kSignalInterval) != std::future_status::ready) {
+    // Loading cannot be interrupted, and there is nothing to drain yet.
+    if (WaitForStopSignal(milliseconds(0))) std::_Exit(0);
+  }
+  BATON_ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, loading.get());
+  const absl::MutexLock lock(&mutex_);
+  runtime_ = std::move(runtime);
+  state_ = v1::WORKER_STATE_READY;
+  return absl::OkStatus();
+}
+
+absl::Status Worker::ServeUntilStopped(const Engine& engine) const {
+  while (!WaitForStopSignal(kSignalInterval)) {
+    BATON_RETURN_IF_ERROR(engine.health());
+  }
+  return absl::OkStatus();
+}
+
+// A prefill worker's request lasts until its pages have been pulled, so this
+// waits for open transfers too.
+void Worker::Drain(const Engine& engine) {
+  SetState(v1::WORKER_STATE_DRAINING);
+  const auto deadline =
+      std::chrono::steady_clock::now() + options_.drain_timeout();
+  while (const int32_t requests = engine.stats().requests) {
+    if (std::chrono::steady_clock::now() >= deadline ||
+        WaitForStopSignal(kSignalInterval)) {
+      LogWarning("stopping with {} requests unfinished", requests);
+      return;
+    }
+  }
+}
+
+void Worker::SetState(v1::WorkerState state) {
+  const absl::MutexLock lock(&mutex_);
+  state_ = state;
+}
+
+absl::StatusOr<Runtime*> Worker::Serving() const {
+  const absl::MutexLock lock(&mutex_);
+  if (state_ == v1::WORKER_STATE_READY) return runtime_.get();
+  return Unavailable(
+      "worker {} is {}", options_.id,
+      state_ == v1::WORKER_STATE_STARTING ? "starting" : "draining");
+}
+
+v1::WorkerStatus Worker::status() const {
+  v1::WorkerStatus status;
+  status.set_id(options_.id);
+  status.set_role(role_);
+  status.set_pid(getpid());
+  status.set_incarnation(incarnation_);
+  status.set_kv_bytes_sent(counters_.kv_bytes_sent);
+  status.set_kv_bytes_received(counters_.kv_bytes_received);
+  status.set_local_fallbacks(counters_.local_fallbacks);
+
+  const absl::MutexLock lock(&mutex_);
+  status.set_state(state_);
+  if (!runtime_) return status;
+  const CacheLayout& layout = runtime_->model->plan().layout;
+  const SchedulerStats stats = runtime_->engine->stats();
+  status.set_device(runtime_->device->info().name);
+  *status.mutable_model() = runtime_->info;
+  status.set_requests(stats.requests);
+  status.set_requests_waiting(stats.requests_waiting);
+  status.set_pages_total(stats.pages.total);
+  status.set_pages_pinned(stats.pages.pinned);
+  status.set_pages_cached(stats.pages.cached);
+  status.set_page_size(layout.page_size);
+  status.set_page_bytes(layout.page_bytes);
+  status.set_prompt_tokens_computed(stats.prompt_tokens_computed);
+  status.set_tokens_generated(stats.tokens_generated);
+  status.set_preemptions(stats.preemptions);
+  return status;
+}
+
+void Worker::WaitWhile(v1::WorkerState state, milliseconds timeout) const {
+  const absl::MutexLock lock(&mutex_);
+  const auto changed = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return state_ != state;
+  };
+  mutex_.AwaitWithTimeout(absl::Condition(&changed), absl::FromChrono(timeout));
+}
+
+}  // namespace baton
