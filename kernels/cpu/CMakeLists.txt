@@ -5,3 +5,5 @@ baton_library(baton_kernels_cpu
 # A multiply and an add are fused only where the source says so. Left to the
 # compiler, two paths to the same value could round differently.
 target_compile_options(baton_kernels_cpu PRIVATE -ffp-contract=off)
+
+baton_test(kernels_cpu_test SOURCES cpu_test.cc DEPS baton_kernels_cpu)

@@ -203,11 +203,16 @@ class TaskRunner {
     const int count = std::min(kSegment, length - start);
     for (int run = 0; run < count; run += kRun) {
       const T* keys = Key(start + run);
+      // Pages are scattered, so the hardware cannot see what is coming.
+      const int later = start + run + kSegment;
+      const T* ahead = later < length ? Key(later) : keys;
       for (int key = 0; key < kRun; key += kLanes) {
         TransposeKeys(keys + key * head_dim_, head_dim_,
                       keys_.From(0, run + key));
       }
       for (int key = 0; key < std::min(kRun, count - run); ++key) {
+        Prefetch(ahead + key * head_dim_, head_dim_ * sizeof(T));
+        Prefetch(ahead + value_offset + key * head_dim_, head_dim_ * sizeof(T));
         const T* value = keys + value_offset + key * head_dim_;
         for (int i = 0; i < width_; i += kLanes) {
           Write(Read(value, i, head_dim_), values_[run + key] + i);

@@ -36,6 +36,7 @@ constexpr int kStripCols = 16;
 
 // Fetching a weight from memory takes about as long as using it this often.
 constexpr int kFetchCost = 4;
+constexpr int kLookAheadBytes = 12 * 1024;
 
 // The vectors of floats in one vector of weights.
 template <typename Weight>
@@ -88,6 +89,9 @@ Packed Pack(Context& context, const Rows& x, const CpuMatrix& weights) {
 }
 
 struct WeightTile {
+  // With 16 registers there is none to spare for this mask, but the compiler
+  // would spill sums to keep a constant in one.
+  Floats odd_mask;
   const std::byte* rows[kTileCols];
   size_t whole_bytes;  // Of a row, in whole vectors.
   bool has_tail;
@@ -98,27 +102,30 @@ struct WeightTile {
 template <typename Weight, int kRows>
 HWY_INLINE void Accumulate(const float* x,
                            const std::byte* const (&weights)[kTileCols],
-                           size_t offset, Floats (&sums)[kRows][kTileCols]) {
+                           size_t offset, const Floats& odd_mask,
+                           Floats (&sums)[kRows][kTileCols]) {
 #pragma GCC unroll 2
   for (int part = 0; part < kUnpacked<Weight>; ++part) {
     Floats inputs[kRows];
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
       inputs[r] = Read(x + (part * kRows + r) * kLanes);
+      KeepInRegister(inputs[r]);
     }
 #pragma GCC unroll 8
     for (int c = 0; c < kTileCols; ++c) {
       Floats weight = ReadBits(weights[c] + offset);
       if constexpr (kUnpacked<Weight> == 2) {
-        weight = part == 0 ? WidenEven(weight) : WidenOdd(weight);
+        weight = part == 0 ? WidenEven(weight) : hn::And(weight, odd_mask);
+        // Makes the compiler reload the weights and the mask when it next needs
+        // them.
+        asm volatile("" ::: "memory");
       }
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
         sums[r][c] = hn::MulAdd(inputs[r], weight, sums[r][c]);
       }
     }
-    // There is no register to keep the weights in: make the compiler reload.
-    asm volatile("" ::: "memory");
   }
 }
 
@@ -168,20 +175,18 @@ void MultiplyTile(const float* x, int rows, const WeightTile& tile,
   const std::byte* const weights[] = {tile.rows[0], tile.rows[1], tile.rows[2],
                                       tile.rows[3]};
   const size_t whole_bytes = tile.whole_bytes;
-  // Rows are too short for the hardware to see what is coming: the next tile.
-  const std::byte* ahead = weights[kTileCols - 1] + whole_bytes;
+  // Rows are too short for the hardware to see what is coming.
+  const std::byte* ahead =
+      weights[kTileCols - 1] + whole_bytes + kLookAheadBytes;
   for (size_t offset = 0; offset < whole_bytes; offset += kVectorBytes) {
-#pragma GCC unroll 4
-    for (int i = 0; i < kTileCols * kVectorBytes; i += kCacheLineBytes) {
-      hwy::Prefetch(ahead + offset * kTileCols + i);
-    }
-    Accumulate<Weight>(x, weights, offset, sums);
+    Prefetch(ahead + offset * kTileCols, kTileCols * kVectorBytes);
+    Accumulate<Weight>(x, weights, offset, tile.odd_mask, sums);
     x += kUnpacked<Weight> * kRows * kLanes;
   }
   if (tile.has_tail) {
     Accumulate<Weight>(
         x, {tile.tails[0], tile.tails[1], tile.tails[2], tile.tails[3]}, 0,
-        sums);
+        tile.odd_mask, sums);
   }
 #pragma GCC unroll 8
   for (int r = 0; r < kRows; ++r) StoreSums(sums[r], out + r * kStripCols);
@@ -203,7 +208,8 @@ void MultiplyStrip(const Packed& x, const CpuMatrix& weights, int first_weight,
                             ? MultiplyTile<float>
                             : MultiplyTile<uint16_t>;
   const size_t tail_bytes = weights.row_bytes() % kVectorBytes;
-  WeightTile tile = {.whole_bytes = weights.row_bytes() - tail_bytes,
+  WeightTile tile = {.odd_mask = OddMask(),
+                     .whole_bytes = weights.row_bytes() - tail_bytes,
                      .has_tail = tail_bytes > 0};
   for (int col = 0; col < strip.cols; col += kTileCols) {
     for (int c = 0; c < kTileCols; ++c) {

@@ -9,7 +9,6 @@
 #define BATON_KERNELS_CPU_SIMD_INL_H_
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
@@ -34,6 +33,22 @@ inline constexpr int kVectorBytes = kLanes * sizeof(float);
 inline constexpr int kCacheLineBytes = 64;
 inline constexpr bool kHas32Registers = kLanes == 16 || HWY_ARCH_ARM_A64;
 
+// Starts to bring `bytes` into the second-level cache, which can have far more
+// fetches under way than the first. The address need not be valid.
+HWY_INLINE void Prefetch(const void* from, int bytes) {
+#pragma GCC unroll 4
+  for (int i = 0; i < bytes; i += kCacheLineBytes) {
+    __builtin_prefetch(static_cast<const char*>(from) + i, 0, 2);
+  }
+}
+
+// Stops the compiler from loading `values` again at each use.
+HWY_INLINE void KeepInRegister([[maybe_unused]] Floats& values) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(values.raw));
+#endif
+}
+
 // A vector of raw bits, from any address.
 HWY_INLINE Floats ReadBits(const void* from) {
   const hn::Repartition<uint8_t, FloatTag> bytes;
@@ -41,14 +56,13 @@ HWY_INLINE Floats ReadBits(const void* from) {
 }
 
 // Given raw bits that hold two bfloat16 in each lane, widens the even-numbered
-// or the odd-numbered ones.
+// ones. A bitwise and with OddMask() widens the others.
 HWY_INLINE Floats WidenEven(Floats pairs) {
   return hn::BitCast(kF32, hn::ShiftLeft<16>(hn::BitCast(kU32, pairs)));
 }
 
-HWY_INLINE Floats WidenOdd(Floats pairs) {
-  return hn::BitCast(
-      kF32, hn::And(hn::BitCast(kU32, pairs), hn::Set(kU32, 0xffff0000)));
+HWY_INLINE Floats OddMask() {
+  return hn::BitCast(kF32, hn::Set(kU32, 0xffff0000));
 }
 
 // As FloatToBFloat16, but the result is still a float.
@@ -58,7 +72,7 @@ HWY_INLINE Floats RoundToBFloat16(Floats values) {
   const auto rounded = hn::Add(hn::Add(bits, hn::Set(kU32, 0x7fff)), odd);
   return hn::IfThenElse(hn::IsNaN(values),
                         hn::BitCast(kF32, hn::Set(kU32, 0x7fc00000)),
-                        WidenOdd(hn::BitCast(kF32, rounded)));
+                        hn::And(hn::BitCast(kF32, rounded), OddMask()));
 }
 
 HWY_INLINE Floats Read(const float* from) { return hn::LoadU(kF32, from); }

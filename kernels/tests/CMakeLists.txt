@@ -12,6 +12,19 @@ baton_test(kernels_test
           sampling_test.cc step_test.cc
   DEPS baton_kernels_testing Threads::Threads)
 
-if(TARGET baton_kernels_cpu)
-  target_compile_definitions(baton_kernels_testing PRIVATE BATON_HAS_CPU_BACKEND)
+if(NOT TARGET baton_kernels_cpu)
+  return()
+endif()
+target_compile_definitions(baton_kernels_testing PRIVATE BATON_HAS_CPU_BACKEND)
+
+# A machine picks only its widest vectors. Run the narrower kernels too, on the
+# cases that say most for their time.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(cases "Step*cpu*:Rowwise*cpu*:MatMul*Reference/cpu*:Sampling*Ties*cpu*")
+  foreach(simd AVX2 SSSE3)
+    add_test(NAME kernels_test_${simd} COMMAND kernels_test
+      --gtest_filter=${cases}:Attention*Ragged*cpu*:Attention*Rope*cpu*)
+    set_tests_properties(kernels_test_${simd} PROPERTIES
+      ENVIRONMENT BATON_TEST_SIMD=${simd} TIMEOUT 300)
+  endforeach()
 endif()
