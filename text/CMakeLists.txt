@@ -1,0 +1,26 @@
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+
+baton_library(baton_text
+  SOURCES chat_template.cc detokenizer.cc error.cc settings.cc stop_strings.cc
+          tokenizer.cc unicode.cc
+          jinja/access.cc jinja/budget.cc jinja/collection_filters.cc
+          jinja/expression_parser.cc jinja/globals.cc jinja/interpreter.cc
+          jinja/lexer.cc jinja/methods.cc jinja/objects.cc jinja/operators.cc
+          jinja/parser.cc jinja/predicates.cc jinja/printing.cc
+          jinja/strings.cc jinja/text_filters.cc jinja/value.cc
+          tokenizer/added_tokens.cc tokenizer/added_vocabulary.cc
+          tokenizer/bpe.cc tokenizer/byte_level.cc tokenizer/decoder.cc
+          tokenizer/definition.cc tokenizer/normalizer.cc tokenizer/pattern.cc
+          tokenizer/pre_tokenizer.cc
+  DEPS baton_common)
+target_link_libraries(baton_text PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+
+if(BATON_TESTS)
+  # The tests in tests/text compare this program's answers with transformers'.
+  baton_program(text_probe SOURCES ${BATON_ROOT}/tests/text/probe.cc
+                DEPS baton_text)
+  target_compile_options(text_probe PRIVATE -O0)
+  set_target_properties(text_probe PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/testbin)
+endif()

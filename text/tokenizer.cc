@@ -1,0 +1,125 @@
+#include "text/tokenizer.h"
+
+#include <utility>
+
+#include "text/detokenizer.h"
+#include "text/error.h"
+#include "text/settings.h"
+#include "text/tokenizer/added_vocabulary.h"
+#include "text/tokenizer/definition.h"
+#include "text/unicode.h"
+
+namespace baton::text {
+namespace {
+
+// Keeps positions within 32 bits, even after normalising has stretched a text.
+constexpr size_t kMaxTextBytes = size_t{128} << 20;
+
+}  // namespace
+
+struct Tokenizer::Pipeline : Definition {
+  Pipeline(Definition definition, const Settings& settings);
+
+  AddedTokenMatcher raw_tokens;
+  AddedTokenMatcher normalized_tokens;
+  std::vector<bool> special;  // By id.
+  std::optional<int32_t> eos_token_id;
+};
+
+Tokenizer::Pipeline::Pipeline(Definition definition, const Settings& settings)
+    : Definition(std::move(definition)) {
+  for (const auto& [token, id] : model.vocabulary()) {
+    decoder.SetToken(id, token);
+  }
+  const AddedToken* eos = settings.FindNamed("eos_token");
+  for (auto& [id, token] : ResolveAddedTokens(*this, settings)) {
+    if (eos != nullptr && eos->content == token.content) eos_token_id = id;
+    if (token.normalized) {
+      token.content = RunNormalizer(normalizer, {token.content}).text;
+    }
+    (token.normalized ? normalized_tokens : raw_tokens).Add(token, id);
+    decoder.SetToken(id, token.content);
+    special.resize(id + 1);
+    special[id] = token.special;
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(
+    const std::string& model_dir) {
+  return Catch([&] {
+    const Settings settings = ReadSettings(model_dir);
+    if (settings.unsupported) {
+      Unsupported("{}/tokenizer_config.json: {}", model_dir,
+                  *settings.unsupported);
+    }
+    return std::unique_ptr<Tokenizer>(new Tokenizer(std::make_unique<Pipeline>(
+        ReadDefinition(model_dir + "/tokenizer.json", settings), settings)));
+  });
+}
+
+Tokenizer::Tokenizer(std::unique_ptr<const Pipeline> pipeline)
+    : pipeline_(std::move(pipeline)) {}
+
+Tokenizer::~Tokenizer() = default;
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(
+    std::string_view text, bool add_special_tokens) const {
+  if (text.size() > kMaxTextBytes) {
+    return InvalidArgument("the text is longer than {} bytes", kMaxTextBytes);
+  }
+  if (const size_t offset = FindInvalidUtf8(text); offset != text.npos) {
+    return InvalidArgument("the text is not valid UTF-8 at byte {}", offset);
+  }
+  return Catch([&] {
+    const Pipeline& steps = *pipeline_;
+    std::vector<int32_t> ids;
+    Bpe::Scratch scratch;
+    const auto on_token = [&](int32_t id) { ids.push_back(id); };
+    const auto on_word = [&](Piece word) {
+      steps.model.Encode(word.text, scratch, ids);
+    };
+    const auto on_normalized_text = [&](Piece piece) {
+      RunPreTokenizer(steps.pre_tokenizer, piece, on_word);
+    };
+    const auto on_raw_text = [&](Piece piece) {
+      const NormalizedText normalized = RunNormalizer(
+          steps.normalizer, {std::string(piece.text), piece.at_start});
+      steps.normalized_tokens.Split({normalized.text, normalized.at_start},
+                                    on_normalized_text, on_token);
+    };
+    if (add_special_tokens) ids = steps.prefix_ids;
+    steps.raw_tokens.Split({text, true}, on_raw_text, on_token);
+    if (add_special_tokens) {
+      ids.insert(ids.end(), steps.suffix_ids.begin(), steps.suffix_ids.end());
+    }
+    return ids;
+  });
+}
+
+std::string Tokenizer::Decode(std::span<const int32_t> ids,
+                              bool skip_special_tokens) const {
+  Detokenizer detokenizer(*this, {}, skip_special_tokens);
+  std::string text;
+  for (const int32_t id : ids) text += detokenizer.Push(id);
+  text += detokenizer.Finish();
+  return text;
+}
+
+std::string_view Tokenizer::TokenBytes(int32_t id) const {
+  return decoder().Has(id) ? decoder().Bytes(id) : std::string_view();
+}
+
+bool Tokenizer::IsSpecial(int32_t id) const {
+  return id >= 0 && id < std::ssize(pipeline_->special) &&
+         pipeline_->special[id];
+}
+
+int32_t Tokenizer::vocab_size() const { return decoder().size(); }
+
+std::optional<int32_t> Tokenizer::eos_token_id() const {
+  return pipeline_->eos_token_id;
+}
+
+const Decoder& Tokenizer::decoder() const { return pipeline_->decoder; }
+
+}  // namespace baton::text
