@@ -1,0 +1,19 @@
+# Beast and Asio are header-only.
+find_package(Boost 1.81 CONFIG REQUIRED)
+
+baton_library(baton_router
+  SOURCES client_json.cc fleet.cc generation.cc output.cc placement.cc
+          registry.cc request.cc router.cc served_model.cc task_pool.cc
+          grpc/services.cc
+          http/json_fields.cc http/openai_request.cc http/openai_response.cc
+          http/routes.cc http/server.cc
+  DEPS baton_grpc baton_text baton_proto_admin baton_proto_inference
+       baton_proto_worker absl::cord)
+target_link_libraries(baton_router PRIVATE Boost::headers)
+
+baton_program(baton-router SOURCES main.cc DEPS baton_router)
+
+baton_test(router_test
+  SOURCES fleet_test.cc output_test.cc placement_test.cc request_test.cc
+          router_test.cc http/openai_test.cc http/server_test.cc
+  DEPS baton_router GTest::gmock)

@@ -1,0 +1,100 @@
+// What a router knows of its workers and of the links between them.
+#ifndef BATON_ROUTER_FLEET_H_
+#define BATON_ROUTER_FLEET_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "baton/v1/admin.pb.h"
+#include "router/placement.h"
+
+namespace baton::router {
+
+struct WorkerAddress {
+  std::string address;
+  v1::WorkerRole role;  // The one it was listed under.
+};
+
+// One call of Decode.Link that is to be made.
+struct LinkAttempt {
+  int decode;
+  int prefill;
+  uint64_t prefill_incarnation;
+  uint64_t serial;
+};
+
+// A state machine with no clock, lock or RPC of its own; Registry drives it.
+// Workers are named by their index in the list given.
+class Fleet {
+ public:
+  Fleet(std::span<const WorkerAddress> workers,
+        std::string tokenizer_fingerprint);
+
+  void OnStatus(int index, const v1::WorkerStatus& status);
+  // The worker could not be reached, or no longer can be.
+  void OnLost(int index, const std::string& cause);
+
+  // Each attempt is returned once, and must be answered with OnLinkResult.
+  std::vector<LinkAttempt> TakeDueLinks(absl::Time now);
+  void OnLinkResult(const LinkAttempt& attempt, const absl::Status& result,
+                    absl::Time now);
+
+  // Counts the request against the workers chosen until each is released.
+  std::optional<Placement> Assign(const Demand& demand);
+  void Release(int index);
+
+  // False until every worker has been ready with every link settled; from then
+  // on, whether a decode worker is usable.
+  bool healthy() const;
+  // The largest among usable decode workers; 0 if there is none.
+  int max_context() const;
+  bool connected(int index) const { return workers_[index].connected; }
+  const v1::WorkerStatus& status(int index) const {
+    return workers_[index].status;
+  }
+  // All but the model's name. Workers are in the order listed.
+  v1::GetStatusResponse Describe() const;
+
+ private:
+  struct Link {
+    v1::GetStatusResponse::Link::State state =
+        v1::GetStatusResponse::Link::STATE_CONNECTING;
+    std::string problem;
+    uint64_t serial = 0;  // Of the attempt under way, or 0.
+    absl::Time retry_at = absl::InfinitePast();
+    absl::Duration back_off;  // Zero until an attempt has failed.
+  };
+  struct Worker {
+    WorkerAddress listed;
+    v1::WorkerStatus status;
+    bool connected = false;
+    std::string problem;
+    int assigned = 0;  // By this router.
+    int foreign = 0;   // By others, as of the last status.
+    // Decode only, by prefill worker. A link exists while both are usable.
+    std::map<int, Link> links;
+  };
+
+  std::string Objection(const Worker& worker) const;
+  void ResetLinks(int index);
+  void UpdateLinked(int decode);
+  void AddLoad(int index, int requests);
+  void NoteIfWarm();
+  void AddWarnings(v1::GetStatusResponse& response) const;
+
+  std::string tokenizer_fingerprint_;
+  std::vector<Worker> workers_;
+  std::vector<Candidate> candidates_;  // Parallel to workers_.
+  uint64_t last_serial_ = 0;
+  bool warm_ = false;
+};
+
+}  // namespace baton::router
+
+#endif  // BATON_ROUTER_FLEET_H_

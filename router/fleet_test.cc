@@ -1,0 +1,173 @@
+#include "router/fleet.h"
+
+#include <vector>
+
+#include "router/test_support.h"
+
+namespace baton::router {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+class FleetTest : public testing::Test {
+ protected:
+  void ReportAll() {
+    for (int i = 0; i < 3; ++i) fleet_.OnStatus(i, statuses_[i]);
+  }
+
+  // Answers every link that is due, and returns how many there were.
+  size_t AnswerLinks(const absl::Status& result) {
+    const std::vector<LinkAttempt> attempts = fleet_.TakeDueLinks(now_);
+    for (const LinkAttempt& attempt : attempts) {
+      fleet_.OnLinkResult(attempt, result, now_);
+    }
+    return attempts.size();
+  }
+
+  void WarmUp() {
+    ReportAll();
+    AnswerLinks(absl::OkStatus());
+  }
+
+  Placement Assign() { return fleet_.Assign({.prompt_tokens = 5}).value(); }
+
+  absl::Time now_ = absl::UnixEpoch();
+  std::vector<v1::WorkerStatus> statuses_ = {
+      ReadyWorker("p", v1::WORKER_ROLE_PREFILL),
+      ReadyWorker("d1", v1::WORKER_ROLE_DECODE),
+      ReadyWorker("d2", v1::WORKER_ROLE_DECODE)};
+  Fleet fleet_{std::vector<WorkerAddress>{{"a:1", v1::WORKER_ROLE_PREFILL},
+                                          {"a:2", v1::WORKER_ROLE_DECODE},
+                                          {"a:3", v1::WORKER_ROLE_DECODE}},
+               ""};
+};
+
+TEST_F(FleetTest, IsHealthyOnceAllIsWarmAndThenWhileADecodeWorkerIsUsable) {
+  fleet_.OnStatus(1, statuses_[1]);
+  EXPECT_FALSE(fleet_.healthy());
+  ReportAll();
+  EXPECT_FALSE(fleet_.healthy());
+  EXPECT_EQ(AnswerLinks(absl::OkStatus()), 2);
+  EXPECT_TRUE(fleet_.healthy());
+
+  fleet_.OnLost(0, "gone");
+  fleet_.OnLost(1, "gone");
+  EXPECT_TRUE(fleet_.healthy());
+  EXPECT_TRUE(Assign().prefill_unavailable);
+  statuses_[2].set_state(v1::WORKER_STATE_DRAINING);
+  fleet_.OnStatus(2, statuses_[2]);
+  EXPECT_FALSE(fleet_.healthy());
+  EXPECT_FALSE(fleet_.Assign({}));
+  fleet_.OnStatus(1, statuses_[1]);
+  EXPECT_TRUE(fleet_.healthy());
+}
+
+TEST_F(FleetTest, TellsNeverReachedFromLost) {
+  statuses_[1].set_pid(42);
+  statuses_[1].set_requests(3);
+  fleet_.OnStatus(1, statuses_[1]);
+  fleet_.OnLost(0, "refused");
+  fleet_.OnLost(1, "reset");
+  fleet_.OnLost(1, "refused");
+  ExpectProto(fleet_.Describe().workers(0), R"(
+      address: "a:1" problem: "not reached yet: refused"
+      status { role: WORKER_ROLE_PREFILL state: WORKER_STATE_STARTING })");
+  ExpectProto(fleet_.Describe().workers(1), R"(
+      address: "a:2" problem: "lost: reset"
+      status { id: "d1" role: WORKER_ROLE_DECODE state: WORKER_STATE_DOWN })");
+}
+
+TEST_F(FleetTest, RetriesAFailedLinkWithBackOff) {
+  ReportAll();
+  EXPECT_EQ(AnswerLinks(Unavailable("blocked")), 2);
+  EXPECT_FALSE(fleet_.healthy());
+  EXPECT_FALSE(Assign().prefill);
+  ExpectProto(fleet_.Describe().links(0), R"(prefill_id: "p" decode_id: "d1"
+      state: STATE_CONNECTING problem: "blocked")");
+  for (const int wait_ms : {100, 200, 400, 800, 1600, 3200, 5000, 5000}) {
+    now_ += absl::Milliseconds(wait_ms - 1);
+    EXPECT_EQ(AnswerLinks(Unavailable("blocked")), 0);
+    now_ += absl::Milliseconds(1);
+    EXPECT_EQ(AnswerLinks(Unavailable("blocked")), 2);
+  }
+  now_ += absl::Seconds(5);
+  AnswerLinks(absl::OkStatus());
+  EXPECT_EQ(Assign().prefill, 0);
+  EXPECT_EQ(fleet_.Describe().links(0).problem(), "");
+}
+
+TEST_F(FleetTest, ARefusedLinkIsSettledUntilAWorkerRestarts) {
+  ReportAll();
+  AnswerLinks(FailedPrecondition("page_size: 16 and 32"));
+  EXPECT_TRUE(fleet_.healthy());
+  EXPECT_TRUE(Assign().prefill_unavailable);
+  ExpectProto(fleet_.Describe().links(1), R"(prefill_id: "p" decode_id: "d2"
+      state: STATE_REFUSED problem: "page_size: 16 and 32")");
+  now_ += absl::Hours(1);
+  ReportAll();
+  EXPECT_EQ(AnswerLinks(absl::OkStatus()), 0);
+
+  statuses_[2].set_incarnation(2);
+  ReportAll();
+  EXPECT_EQ(AnswerLinks(absl::OkStatus()), 1);
+}
+
+TEST_F(FleetTest, IgnoresALinkToAnEarlierIncarnation) {
+  ReportAll();
+  const std::vector<LinkAttempt> old = fleet_.TakeDueLinks(now_);
+  EXPECT_THAT(fleet_.TakeDueLinks(now_), IsEmpty());
+  statuses_[0].set_incarnation(2);
+  ReportAll();
+  EXPECT_EQ(fleet_.TakeDueLinks(now_).at(0).prefill_incarnation, 2);
+  for (const LinkAttempt& attempt : old) {
+    fleet_.OnLinkResult(attempt, absl::OkStatus(), now_);
+  }
+  EXPECT_FALSE(Assign().prefill);
+}
+
+TEST_F(FleetTest, DoesNotUseTheWrongRoleOrTokenizer) {
+  statuses_[0].set_role(v1::WORKER_ROLE_DECODE);
+  statuses_[1].mutable_model()->set_tokenizer_fingerprint("abc");
+  WarmUp();
+  const v1::GetStatusResponse report = fleet_.Describe();
+  EXPECT_EQ(report.workers(0).problem(),
+            "its role is decode, but it is listed under --prefill");
+  EXPECT_THAT(report.workers(1).problem(),
+              HasSubstr("fingerprint is abc, but the router's is none"));
+  EXPECT_THAT(report.links(), IsEmpty());
+  EXPECT_EQ(Assign().decode, 2);
+  EXPECT_EQ(Assign().decode, 2);
+}
+
+TEST_F(FleetTest, SpreadsABurstBeforeWorkersReportIt) {
+  WarmUp();
+  for (const int expected : {1, 2, 1, 2}) EXPECT_EQ(Assign().decode, expected);
+  // A report of this router's own requests is not counted a second time.
+  statuses_[2].set_requests(2);
+  ReportAll();
+  fleet_.Release(2);
+  EXPECT_EQ(Assign().decode, 2);
+}
+
+TEST_F(FleetTest, CountsWhatOtherRoutersSent) {
+  statuses_[1].set_requests(2);
+  WarmUp();
+  for (const int expected : {2, 2, 1}) EXPECT_EQ(Assign().decode, expected);
+}
+
+TEST_F(FleetTest, WarnsOfUnlikeWorkers) {
+  for (auto& status : statuses_) status.mutable_model()->set_numerics("cpu");
+  WarmUp();
+  EXPECT_THAT(fleet_.Describe().warnings(), IsEmpty());
+  statuses_[1].mutable_model()->set_numerics("cuda");
+  statuses_[2].mutable_model()->set_weights_fingerprint("other");
+  ReportAll();
+  EXPECT_THAT(fleet_.Describe().warnings(),
+              ElementsAre(HasSubstr("rounding: p has cpu, and d1 has cuda"),
+                          HasSubstr("differ in weights")));
+}
+
+}  // namespace
+}  // namespace baton::router

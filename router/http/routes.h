@@ -1,0 +1,33 @@
+// The HTTP front end: a translation of OpenAI's routes onto the router.
+#ifndef BATON_ROUTER_HTTP_ROUTES_H_
+#define BATON_ROUTER_HTTP_ROUTES_H_
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "router/http/server.h"
+
+namespace baton::router {
+
+class Router;
+
+// `router` must outlive it. Work that it has begun does not refer to it.
+class HttpRoutes final : public HttpHandler {
+ public:
+  explicit HttpRoutes(Router& router);
+
+  void Handle(HttpRequest request,
+              std::shared_ptr<HttpExchange> exchange) override;
+  HttpResponse Refusal(int status, std::string_view message) const override;
+
+ private:
+  HttpResponse Health() const;
+
+  Router& router_;
+  const int64_t started_at_;
+};
+
+}  // namespace baton::router
+
+#endif  // BATON_ROUTER_HTTP_ROUTES_H_

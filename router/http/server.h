@@ -1,0 +1,82 @@
+// An asynchronous HTTP/1.1 server. Only server.cc sees Boost, which is slow to
+// compile.
+#ifndef BATON_ROUTER_HTTP_SERVER_H_
+#define BATON_ROUTER_HTTP_SERVER_H_
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace baton::router {
+
+struct HttpRequest {
+  std::string method;
+  std::string path;  // As sent, less the query.
+  std::string body;
+};
+
+struct HttpResponse {
+  int status = 200;
+  std::string body;  // JSON.
+  std::vector<std::pair<std::string, std::string>> headers;
+};
+
+// The way back to one request's client. Any thread may call it; once the client
+// has gone, nothing has any effect.
+class HttpExchange {
+ public:
+  virtual ~HttpExchange() = default;
+
+  virtual void Respond(HttpResponse response) = 0;
+
+  // Instead of Respond: sends more of a 200 response of server-sent events.
+  // `then` is called when the socket has taken `events`, and only then may more
+  // be sent. Without it, this is the end of the response.
+  virtual void Stream(std::string events, std::function<void()> then) = 0;
+
+  // `callback` runs once, when the response has been written or the client has
+  // gone, even if that has already happened. Call this at most once.
+  virtual void OnEnd(std::function<void()> callback) = 0;
+};
+
+// Called on the I/O threads, so it must not block.
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+
+  virtual void Handle(HttpRequest request,
+                      std::shared_ptr<HttpExchange> exchange) = 0;
+  // The response for a request that the server itself refuses.
+  virtual HttpResponse Refusal(int status, std::string_view message) const = 0;
+};
+
+struct HttpLimits {
+  size_t body_bytes = 16 << 20;
+  size_t header_bytes = 32 << 10;
+  size_t connections = 8192;
+  // For a whole request to arrive, and for the client to take each write.
+  std::chrono::milliseconds timeout = std::chrono::seconds(75);
+};
+
+class HttpServer {
+ public:
+  // `handler` must outlive the server. Fails if the port is in use.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(
+      HttpHandler& handler, const std::string& host, int port,
+      const HttpLimits& limits);
+  // Gives responses under way a moment, then ends every exchange.
+  virtual ~HttpServer() = default;
+
+  // The one chosen, if 0 was asked for.
+  virtual int port() const = 0;
+};
+
+}  // namespace baton::router
+
+#endif  // BATON_ROUTER_HTTP_SERVER_H_

@@ -1,0 +1,49 @@
+// Turns a decode worker's events into what the client is sent.
+#ifndef BATON_ROUTER_OUTPUT_H_
+#define BATON_ROUTER_OUTPUT_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "baton/v1/inference.pb.h"
+#include "baton/v1/worker.pb.h"
+#include "text/detokenizer.h"
+#include "text/stop_strings.h"
+#include "text/tokenizer.h"
+
+namespace baton::router {
+
+// One per request, used by one thread at a time. It goes token by token, so
+// what it produces does not depend on how tokens are grouped into events.
+class OutputBuilder {
+ public:
+  // `tokenizer` may be null (then there is no text), and must outlive this.
+  OutputBuilder(const v1::GenerateRequest& request,
+                const v1::TokenRequest& token_request,
+                const text::Tokenizer* tokenizer);
+
+  // Adds to `response`. Once that sets its finish_reason, whether the worker or
+  // a stop string ended the output, this must not be called again.
+  void Append(const v1::DecodeEvent& event, v1::GenerateResponse& response);
+
+ private:
+  void AppendToken(const v1::SampledToken& token,
+                   v1::GenerateResponse& response);
+  void AppendText(const std::string& piece, v1::GenerateResponse& response);
+  void Describe(int32_t id, float logprob, v1::TokenLogprob& entry) const;
+
+  const text::Tokenizer* tokenizer_;
+  std::optional<text::Detokenizer> detokenizer_;
+  text::StopMatcher stop_strings_;
+  std::vector<int32_t> stop_tokens_;
+  int32_t min_tokens_;
+  bool with_logprobs_;
+  int32_t characters_ = 0;
+  v1::Usage usage_;
+};
+
+}  // namespace baton::router
+
+#endif  // BATON_ROUTER_OUTPUT_H_

@@ -1,0 +1,269 @@
+#include "router/registry.h"
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <list>
+#include <utility>
+
+#include "absl/synchronization/blocking_counter.h"
+#include "absl/time/clock.h"
+#include "baton/v1/worker.grpc.pb.h"
+#include "common/grpc.h"
+#include "common/status.h"
+
+namespace baton::router {
+namespace {
+
+// How often broken watches are reopened and failed links looked at.
+constexpr absl::Duration kTick = absl::Milliseconds(100);
+// A cancelled call ends at once; this is only a net for bugs.
+constexpr absl::Duration kCancelTimeout = absl::Seconds(30);
+
+// A time that does not jump when the wall clock is set.
+absl::Time SteadyNow() {
+  return absl::UnixEpoch() +
+         absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
+}
+
+void SetTimeout(grpc::ClientContext& context, absl::Duration timeout) {
+  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+}
+
+}  // namespace
+
+// An RPC under way. It owns itself until it is done.
+struct Registry::Call {
+  virtual ~Call() = default;
+
+  grpc::ClientContext context;
+  std::shared_ptr<Call> self;
+};
+
+class Registry::Watch final : public Call,
+                              public grpc::ClientReadReactor<v1::WorkerStatus> {
+ public:
+  Watch(Registry& registry, int index)
+      : registry_(registry),
+        index_(index),
+        stub_(v1::Worker::NewStub(registry.channels_[index])) {}
+
+  void Start() {
+    stub_->async()->WatchStatus(&context, &request_, this);
+    StartRead(&status_);
+    StartCall();
+  }
+
+  void OnReadDone(bool ok) override {
+    if (!ok) return;
+    registry_.OnStatus(index_, status_);
+    StartRead(&status_);
+  }
+
+  void OnDone(const grpc::Status& result) override {
+    registry_.OnWatchEnd(index_, FromGrpc(result));
+    self.reset();
+  }
+
+ private:
+  Registry& registry_;
+  const int index_;
+  const std::unique_ptr<v1::Worker::Stub> stub_;
+  v1::WatchWorkerStatusRequest request_;
+  v1::WorkerStatus status_;
+};
+
+Registry::Registry(RegistryOptions options, std::string tokenizer_fingerprint,
+                   std::function<void(bool)> on_health)
+    : options_(std::move(options)),
+      on_health_(std::move(on_health)),
+      fleet_(options_.workers, std::move(tokenizer_fingerprint)),
+      watches_(options_.workers.size()) {
+  for (const WorkerAddress& worker : options_.workers) {
+    channels_.push_back(OpenChannel(worker.address));
+  }
+  maintainer_ = std::thread([this] { Maintain(); });
+}
+
+Registry::~Registry() {
+  {
+    const absl::MutexLock lock(&mutex_);
+    stopping_ = wake_ = true;
+  }
+  maintainer_.join();
+  for (const auto& call : calls_.Snapshot()) call->context.TryCancel();
+  BATON_CHECK(calls_.AwaitEmpty(kCancelTimeout));
+}
+
+void Registry::Maintain() {
+  while (true) {
+    Actions actions;  // gRPC is never called with the lock held.
+    {
+      const absl::MutexLock lock(&mutex_);
+      mutex_.AwaitWithTimeout(absl::Condition(&wake_), kTick);
+      wake_ = false;
+      if (stopping_) return;
+      const absl::Time now = SteadyNow();
+      PlanWatches(now, actions);
+      for (const LinkAttempt& attempt : fleet_.TakeDueLinks(now)) {
+        actions.emplace_back([this, attempt] { StartLink(attempt); });
+      }
+    }
+    for (const auto& action : actions) action();
+  }
+}
+
+void Registry::PlanWatches(absl::Time now, Actions& actions) {
+  for (int index = 0; index < std::ssize(watches_); ++index) {
+    Watching& watching = watches_[index];
+    if (!watching.open) {
+      const auto watch = std::static_pointer_cast<Watch>(
+          calls_.Add(std::make_unique<Watch>(*this, index)));
+      watch->self = watch;
+      watching = {.open = true, .call = watch, .heard_at = now};
+      actions.emplace_back([watch] { watch->Start(); });
+    } else if (now - watching.heard_at > options_.silence_timeout) {
+      watching.silent = true;
+      actions.emplace_back(
+          [call = watching.call.lock()] { call->context.TryCancel(); });
+    }
+  }
+}
+
+void Registry::StartLink(const LinkAttempt& attempt) {
+  struct LinkCall : Call {
+    v1::LinkRequest request;
+    v1::LinkResponse response;
+  };
+  const auto call = std::static_pointer_cast<LinkCall>(
+      calls_.Add(std::make_unique<LinkCall>()));
+  call->self = call;
+  v1::PrefillPeer& peer = *call->request.mutable_prefill();
+  peer.set_address(options_.workers[attempt.prefill].address);
+  peer.set_incarnation(attempt.prefill_incarnation);
+  SetTimeout(call->context, options_.link_timeout);
+  const auto done = [this, attempt,
+                     &self = call->self](const grpc::Status& result) {
+    const std::shared_ptr<Call> last_owner = std::move(self);
+    const absl::MutexLock lock(&mutex_);
+    if (stopping_) return;
+    fleet_.OnLinkResult(attempt, FromGrpc(result), SteadyNow());
+    PublishHealth();
+  };
+  v1::Decode::NewStub(channels_[attempt.decode])
+      ->async()
+      ->Link(&call->context, &call->request, &call->response, done);
+}
+
+void Registry::OnStatus(int index, const v1::WorkerStatus& status) {
+  const absl::MutexLock lock(&mutex_);
+  watches_[index].heard_at = SteadyNow();
+  // There may be links to make.
+  if (status.state() != fleet_.status(index).state()) wake_ = true;
+  fleet_.OnStatus(index, status);
+  PublishHealth();
+}
+
+void Registry::OnWatchEnd(int index, const absl::Status& result) {
+  const absl::MutexLock lock(&mutex_);
+  if (stopping_) return;
+  std::string cause(result.ok() ? "it closed its status stream"
+                                : MessageOf(result));
+  if (watches_[index].silent) {
+    cause = "silent for " + absl::FormatDuration(options_.silence_timeout);
+  } else if (absl::IsUnimplemented(result)) {
+    cause = "what listens there is not a Baton worker";
+  }
+  watches_[index] = {};
+  fleet_.OnLost(index, cause);
+  PublishHealth();
+}
+
+void Registry::PublishHealth() {
+  const bool healthy = fleet_.healthy();
+  if (std::exchange(healthy_, healthy) != healthy) on_health_(healthy);
+}
+
+LoadTicket Registry::Ticket(int index) {
+  return {this, [index](Registry* registry) {
+            const absl::MutexLock lock(&registry->mutex_);
+            registry->fleet_.Release(index);
+          }};
+}
+
+absl::StatusOr<Assignment> Registry::Assign(const Demand& demand) {
+  Assignment assignment;
+  const absl::MutexLock lock(&mutex_);
+  const std::optional<Placement> placement = fleet_.Assign(demand);
+  if (!placement) {
+    return Unavailable("no decode worker is usable; `baton status` says why");
+  }
+  const v1::WorkerStatus& decode = fleet_.status(placement->decode);
+  assignment.decode_id = decode.id();
+  assignment.channel = channels_[placement->decode];
+  assignment.model = decode.model();
+  assignment.decode_load = Ticket(placement->decode);
+  assignment.call.set_prefill_unavailable(placement->prefill_unavailable);
+  if (const std::optional<int> prefill = placement->prefill) {
+    v1::PrefillPeer& peer = *assignment.call.mutable_prefill();
+    peer.set_address(options_.workers[*prefill].address);
+    peer.set_incarnation(fleet_.status(*prefill).incarnation());
+    assignment.prefill_load = Ticket(*prefill);
+  }
+  return assignment;
+}
+
+int Registry::max_context() const {
+  const absl::MutexLock lock(&mutex_);
+  return fleet_.max_context();
+}
+
+v1::GetStatusResponse Registry::Describe() const {
+  struct Question {
+    int index;
+    grpc::ClientContext context;
+    v1::WorkerStatus answer;
+    grpc::Status result;
+  };
+  std::list<Question> questions;
+  {
+    const absl::MutexLock lock(&mutex_);
+    for (int index = 0; index < std::ssize(channels_); ++index) {
+      if (fleet_.connected(index)) questions.emplace_back().index = index;
+    }
+  }
+  const v1::GetWorkerStatusRequest request;
+  absl::BlockingCounter unanswered(static_cast<int>(questions.size()));
+  for (Question& question : questions) {
+    SetTimeout(question.context, options_.status_timeout);
+    v1::Worker::NewStub(channels_[question.index])
+        ->async()
+        ->GetStatus(&question.context, &request, &question.answer,
+                    [&question, &unanswered](const grpc::Status& result) {
+                      question.result = result;
+                      unanswered.DecrementCount();
+                    });
+  }
+  unanswered.Wait();
+
+  // The answers are shown but not acted on: they could overtake the watches.
+  const absl::MutexLock lock(&mutex_);
+  v1::GetStatusResponse response = fleet_.Describe();
+  for (const Question& question : questions) {
+    if (!fleet_.connected(question.index)) continue;
+    auto& entry = *response.mutable_workers(question.index);
+    if (!question.result.ok()) {
+      if (!entry.problem().empty()) continue;
+      entry.set_problem("its figures are stale, because it did not answer: " +
+                        question.result.error_message());
+    } else if (question.answer.incarnation() == entry.status().incarnation()) {
+      // The state stays the one that placement goes by.
+      const v1::WorkerState state = entry.status().state();
+      *entry.mutable_status() = question.answer;
+      entry.mutable_status()->set_state(state);
+    }
+  }
+  return response;
+}
+
+}  // namespace baton::router

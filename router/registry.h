@@ -1,0 +1,99 @@
+// Watches the workers, links them in pairs, and assigns them to requests.
+#ifndef BATON_ROUTER_REGISTRY_H_
+#define BATON_ROUTER_REGISTRY_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "baton/v1/worker.pb.h"
+#include "router/fleet.h"
+#include "router/live_set.h"
+
+namespace grpc {
+class Channel;
+}
+
+namespace baton::router {
+
+struct RegistryOptions {
+  std::vector<WorkerAddress> workers;
+  // A worker that sends no status for this long is down.
+  absl::Duration silence_timeout = absl::Seconds(5);
+  absl::Duration link_timeout = absl::Seconds(30);
+  // For each worker's answer in Describe.
+  absl::Duration status_timeout = absl::Seconds(2);
+};
+
+// Counts one request against one worker for as long as a copy exists.
+using LoadTicket = std::shared_ptr<void>;
+
+// The workers for one request. It must not outlive its registry.
+struct Assignment {
+  std::string decode_id;
+  std::shared_ptr<grpc::Channel> channel;  // To the decode worker.
+  v1::ModelInfo model;                     // The decode worker's.
+  v1::DecodeRequest call;                  // Lacks only its `request`.
+  LoadTicket decode_load;
+  LoadTicket prefill_load;
+};
+
+// Any thread may call it. It keeps reconnecting until it is destroyed.
+class Registry {
+ public:
+  // `on_health` is told of each change in Fleet::healthy, which starts false.
+  // It runs on any thread, and must not call the registry.
+  Registry(RegistryOptions options, std::string tokenizer_fingerprint,
+           std::function<void(bool healthy)> on_health);
+  ~Registry();
+
+  // Unavailable if no decode worker is usable.
+  absl::StatusOr<Assignment> Assign(const Demand& demand);
+
+  int max_context() const;
+
+  // Fleet::Describe with each worker asked afresh. Blocks for up to
+  // status_timeout.
+  v1::GetStatusResponse Describe() const;
+
+ private:
+  struct Call;
+  class Watch;
+  struct Watching {
+    bool open = false;
+    std::weak_ptr<Call> call;
+    absl::Time heard_at;
+    bool silent = false;  // It was cancelled for that.
+  };
+  using Actions = std::vector<std::function<void()>>;
+
+  void Maintain();
+  void PlanWatches(absl::Time now, Actions& actions)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void StartLink(const LinkAttempt& attempt);
+  void OnStatus(int index, const v1::WorkerStatus& status);
+  void OnWatchEnd(int index, const absl::Status& result);
+  void PublishHealth() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  LoadTicket Ticket(int index);
+
+  const RegistryOptions options_;
+  const std::function<void(bool)> on_health_;
+  std::vector<std::shared_ptr<grpc::Channel>> channels_;
+  LiveSet<Call> calls_;
+
+  mutable absl::Mutex mutex_;
+  Fleet fleet_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Watching> watches_ ABSL_GUARDED_BY(mutex_);
+  bool healthy_ ABSL_GUARDED_BY(mutex_) = false;
+  bool wake_ ABSL_GUARDED_BY(mutex_) = true;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::thread maintainer_;
+};
+
+}  // namespace baton::router
+
+#endif  // BATON_ROUTER_REGISTRY_H_

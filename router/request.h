@@ -1,0 +1,42 @@
+// Checks a client's request, and turns it into a worker's.
+#ifndef BATON_ROUTER_REQUEST_H_
+#define BATON_ROUTER_REQUEST_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "baton/v1/inference.pb.h"
+
+namespace baton::router {
+
+inline constexpr size_t kMaxRequestBytes = 16 << 20;
+inline constexpr int kMaxStopStrings = 64;
+inline constexpr size_t kMaxStopBytes = 1024;
+inline constexpr size_t kMaxCacheSaltBytes = 1024;
+// These two are the workers' limits, from types.proto.
+inline constexpr int kMaxStopTokens = 64;
+inline constexpr int kMaxTopLogprobs = 20;
+
+// What errors call the request's prompt: "prompt" or "messages".
+std::string_view PromptField(const v1::GenerateRequest& request);
+
+// NotFound unless `requested` is empty or the served name.
+absl::Status CheckModelName(std::string_view requested,
+                            std::string_view served);
+
+// The checks that need neither a tokenizer nor a worker.
+absl::Status ValidateRequest(const v1::GenerateRequest& request);
+
+// Checks a valid request against the worker's model and fills in the defaults.
+// `fallback_seed` is used if the request has no seed. Leaves `id` unset.
+absl::StatusOr<v1::TokenRequest> MakeTokenRequest(
+    const v1::GenerateRequest& request, std::span<const int32_t> prompt,
+    const v1::ModelInfo& model, std::optional<int32_t> tokenizer_eos,
+    uint64_t fallback_seed);
+
+}  // namespace baton::router
+
+#endif  // BATON_ROUTER_REQUEST_H_

@@ -1,0 +1,122 @@
+#include "router/router.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "common/status.h"
+#include "router/request.h"
+
+namespace baton::router {
+namespace {
+
+constexpr size_t kMaxQueuedTasks = 4096;
+// Cancelled requests end at once, unless one is still being tokenized.
+constexpr absl::Duration kCancelTimeout = absl::Minutes(2);
+
+// Several even on a small machine, so that one long prompt delays no other.
+int PoolThreads() {
+  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 4,
+                    16);
+}
+
+}  // namespace
+
+Router::Router(std::string model_name)
+    : model_name_(std::move(model_name)),
+      pool_(PoolThreads(), kMaxQueuedTasks) {}
+
+Router::~Router() {
+  BeginDrain();
+  CancelAll();
+  BATON_CHECK(AwaitIdle(kCancelTimeout));
+}
+
+void Router::Start(ServedModel model, RegistryOptions options,
+                   std::function<void(bool)> on_health) {
+  model_ = std::move(model);
+  // The lock keeps the registry's first report until this is all in place.
+  const absl::MutexLock lock(&mutex_);
+  on_health_ = std::move(on_health);
+  on_health_(false);
+  registry_ = std::make_unique<Registry>(
+      std::move(options), model_.tokenizer_fingerprint, [this](bool healthy) {
+        const absl::MutexLock report_lock(&mutex_);
+        fleet_healthy_ = healthy;
+        if (!draining_) on_health_(healthy);
+      });
+}
+
+std::shared_ptr<Generation> Router::Generate(v1::GenerateRequest request) {
+  auto generation = generations_.Add(std::make_unique<Generation>());
+  if (absl::Status status = Admit(generation, std::move(request));
+      !status.ok()) {
+    generation->Cancel(std::move(status));
+  }
+  return generation;
+}
+
+absl::Status Router::Admit(const std::shared_ptr<Generation>& generation,
+                           v1::GenerateRequest request) {
+  BATON_RETURN_IF_ERROR(CheckModelName(request.model(), model_name_));
+  Registry* workers = nullptr;
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (draining_) return Unavailable("the router is shutting down");
+    if (!registry_) return Unavailable("the router is starting");
+    workers = registry_.get();
+  }
+  return pool_.Post([this, generation, workers, request = std::move(request)] {
+    generation->Start(request, model_, *workers);
+  });
+}
+
+void Router::BeginDrain() {
+  const absl::MutexLock lock(&mutex_);
+  if (!std::exchange(draining_, true) && on_health_) on_health_(false);
+}
+
+bool Router::AwaitIdle(absl::Duration timeout) const {
+  return generations_.AwaitEmpty(timeout);
+}
+
+void Router::CancelAll() {
+  for (const auto& generation : generations_.Snapshot()) {
+    generation->Cancel(
+        Unavailable("the router shut down before the request finished"));
+  }
+}
+
+bool Router::healthy() const {
+  const absl::MutexLock lock(&mutex_);
+  return fleet_healthy_ && !draining_;
+}
+
+Registry* Router::registry() const {
+  const absl::MutexLock lock(&mutex_);
+  return registry_.get();
+}
+
+bool Router::has_tokenizer() const {
+  return registry() != nullptr && model_.tokenizer != nullptr;
+}
+
+v1::ListModelsResponse Router::ListModels() const {
+  v1::ListModelsResponse response;
+  v1::ListModelsResponse::Model& model = *response.add_models();
+  model.set_name(model_name_);
+  if (const Registry* workers = registry()) {
+    model.set_max_context(workers->max_context());
+  }
+  return response;
+}
+
+v1::GetStatusResponse Router::GetStatus() const {
+  v1::GetStatusResponse response;
+  if (const Registry* workers = registry()) response = workers->Describe();
+  response.set_healthy(response.healthy() && healthy());
+  response.set_model(model_name_);
+  return response;
+}
+
+}  // namespace baton::router

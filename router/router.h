@@ -1,0 +1,71 @@
+// The router as its front ends see it.
+#ifndef BATON_ROUTER_ROUTER_H_
+#define BATON_ROUTER_ROUTER_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/synchronization/mutex.h"
+#include "router/generation.h"
+#include "router/live_set.h"
+#include "router/registry.h"
+#include "router/served_model.h"
+#include "router/task_pool.h"
+
+namespace baton::router {
+
+// Any thread may call it. It refuses requests until Start, so that the ports
+// can be bound before the tokenizer is loaded. Stop the front ends before
+// destroying it.
+class Router {
+ public:
+  explicit Router(std::string model_name);
+  ~Router();
+
+  // Call it once. `on_health` is told of healthy() now and whenever it has
+  // changed, until BeginDrain returns. It must not call the router.
+  void Start(ServedModel model, RegistryOptions options,
+             std::function<void(bool)> on_health);
+
+  // Does not block. A refusal, like any failure, comes out of Next.
+  std::shared_ptr<Generation> Generate(v1::GenerateRequest request);
+
+  // From now on new requests are refused, and health is false.
+  void BeginDrain();
+  // Whether the front ends were done with every request within `timeout`.
+  bool AwaitIdle(absl::Duration timeout) const;
+  // Fails every request that is still running.
+  void CancelAll();
+
+  bool healthy() const;
+  // False if responses have token ids but no text.
+  bool has_tokenizer() const;
+  const std::string& model_name() const { return model_name_; }
+  v1::ListModelsResponse ListModels() const;
+  // Blocks while it asks the workers.
+  v1::GetStatusResponse GetStatus() const;
+
+  // For a front end's own slow work.
+  TaskPool& pool() { return pool_; }
+
+ private:
+  absl::Status Admit(const std::shared_ptr<Generation>& generation,
+                     v1::GenerateRequest request);
+  Registry* registry() const;
+
+  const std::string model_name_;
+  mutable absl::Mutex mutex_;
+  bool fleet_healthy_ ABSL_GUARDED_BY(mutex_) = false;
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+  std::function<void(bool)> on_health_ ABSL_GUARDED_BY(mutex_);
+  // Start sets these two, and they never change afterwards.
+  ServedModel model_;
+  std::unique_ptr<Registry> registry_ ABSL_GUARDED_BY(mutex_);
+  LiveSet<Generation> generations_;
+  TaskPool pool_;  // Last: its tasks use the rest.
+};
+
+}  // namespace baton::router
+
+#endif  // BATON_ROUTER_ROUTER_H_
