@@ -83,8 +83,8 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
             "GPU's, 0.25 of the host's]");
   flags.Add("--local-prefill-tokens", options.local_prefill_tokens, 0, 1 << 30,
             "Decode prefills by itself when fewer prompt tokens are uncached");
-  flags.Add("--transfer-timeout", options.transfer_timeout, 0.001, kMaxSeconds,
-            "Seconds that a KV transfer may stall");
+  flags.Add("--transfer-timeout", options.transfer_timeout, 1.0, kMaxSeconds,
+            "Seconds that a peer may be silent during a hand-off");
   flags.Add("--drain-timeout", options.drain_timeout, 0.0, kMaxSeconds,
             "Seconds that requests get to finish after a stop signal");
   AddUnimplementedFlags(flags, options);
