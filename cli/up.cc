@@ -175,6 +175,8 @@ absl::Status RunUp(const ServerOptions& options) {
       .IgnoreError();
   while (!WaitForStopSignal(kPoll)) supervisor.RestartEnded();
 
+  // Wrappers such as timeout(1) deliver one signal twice in quick succession.
+  WaitForStopSignal(kPoll);
   LogInfo("draining; a second signal stops at once");
   const std::chrono::duration<double> timeout(options.drain_timeout);
   supervisor.Drain(std::chrono::ceil<milliseconds>(timeout) + kExitGrace);
