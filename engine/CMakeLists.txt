@@ -17,3 +17,7 @@ baton_library(baton_engine
           sequence.cc step_runner.cc cache/page_pool.cc cache/prefix_key.cc
           model/decoder.cc model/device_arena.cc ${build_id}
   DEPS baton_engine_plan OpenSSL::Crypto)
+
+baton_test(engine_test
+  SOURCES engine_test.cc plan_test.cc scheduler_test.cc cache/cache_test.cc
+  DEPS baton_engine baton_kernels)

@@ -12,3 +12,7 @@ baton_library(baton_kvtransfer
           ucx/transport.cc
   DEPS baton_common baton_ops baton_proto_transfer ${UCX_UCP} ${UCX_UCS})
 target_include_directories(baton_kvtransfer SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
+
+baton_test(kvtransfer_test
+  SOURCES kvtransfer_test.cc
+  DEPS baton_kvtransfer baton_kernels)

@@ -1,0 +1,115 @@
+#include <gtest/gtest.h>
+
+#include <numeric>
+#include <vector>
+
+#include "engine/cache/bound.h"
+#include "engine/cache/layout.h"
+#include "engine/cache/page_pool.h"
+
+namespace baton {
+namespace {
+
+std::vector<PrefixKey> KeysOf(int32_t first_token, int32_t length,
+                              std::string_view salt = "") {
+  std::vector<int32_t> tokens(length);
+  std::iota(tokens.begin(), tokens.end(), first_token);
+  std::vector<PrefixKey> keys;
+  ExtendPrefixKeys(salt, tokens, 16, keys);
+  return keys;
+}
+
+void Cache(PagePool& pool, const std::vector<PrefixKey>& keys) {
+  PageList list;
+  ASSERT_TRUE(list.Reserve(pool, {}, static_cast<int32_t>(keys.size()), 0));
+  list.Publish(keys);
+}
+
+TEST(Bound, CountsTheNextTokenAndTwoSetsOfDrafts) {
+  EXPECT_EQ(SlotBound(128), 129);
+  EXPECT_EQ(SlotBound(128, 4), 137);
+  EXPECT_EQ(MostTokensIn(137, 4), 128);
+}
+
+TEST(Layout, RegionsTileThePage) {
+  const CacheLayout layout =
+      MakeCacheLayout({.layers = 36, .kv_heads = 8, .head_dim = 128},
+                      kernels::DType::kBFloat16, 32);
+  ASSERT_EQ(layout.regions.size(), 36);
+  int64_t end = 0;
+  for (const CacheRegion& region : layout.regions) {
+    EXPECT_EQ(region.bytes_per_token, 4096);
+    EXPECT_EQ(region.offset, end);
+    end += region.bytes_per_token * 32;
+  }
+  EXPECT_EQ(layout.page_bytes, end);
+  EXPECT_EQ(layout.regions[3].Name(), "target.kv.3");
+  std::vector<char> page(end);
+  EXPECT_EQ(layout.KvOf(RegionOwner::kTarget, 3, page.data()).data,
+            &page[size_t{3} * 4096 * 32]);
+}
+
+TEST(PrefixKey, DependsOnSaltAndOnEveryEarlierToken) {
+  EXPECT_EQ(KeysOf(0, 47).size(), 2);
+  EXPECT_EQ(KeysOf(0, 32), KeysOf(0, 47));
+  EXPECT_NE(KeysOf(0, 32)[1], KeysOf(16, 16)[0]);
+  EXPECT_NE(KeysOf(0, 32)[1], KeysOf(0, 32, "salt")[1]);
+}
+
+TEST(PagePool, SharesCachedPagesAndCountsThemOnce) {
+  PagePool pool(8);
+  const auto keys = KeysOf(0, 48);
+  Cache(pool, keys);
+  EXPECT_EQ(pool.counts().cached, 3);
+  {
+    PageList a;
+    PageList b;
+    ASSERT_TRUE(a.Reserve(pool, keys, 4, 0));
+    ASSERT_TRUE(b.Reserve(pool, keys, 7, 0));
+    EXPECT_EQ(a.ids()[2], b.ids()[2]);
+    EXPECT_NE(a.ids()[3], b.ids()[3]);
+    EXPECT_EQ(pool.counts().pinned, 8);
+  }
+  EXPECT_EQ(pool.counts().pinned, 0);
+  EXPECT_EQ(pool.counts().cached, 3);
+}
+
+TEST(PagePool, EvictsTheLeastRecentlyUsedPrefixFromItsEnd) {
+  PagePool pool(6);
+  const auto older = KeysOf(0, 48);
+  const auto newer = KeysOf(100, 48);
+  Cache(pool, newer);
+  Cache(pool, older);
+  PageList list;
+  ASSERT_TRUE(list.Reserve(pool, newer, 3, 0));
+  list.Clear();
+
+  ASSERT_TRUE(list.Reserve(pool, {}, 2, 0));
+  EXPECT_EQ(pool.CountCached(older), 1);
+  EXPECT_EQ(pool.CountCached(newer), 3);
+}
+
+TEST(PagePool, AFailedReservationTakesAndEvictsNothing) {
+  PagePool pool(4);
+  const auto keys = KeysOf(0, 48);
+  Cache(pool, keys);
+  PageList list;
+  EXPECT_FALSE(list.Reserve(pool, keys, 5, 0));
+  EXPECT_FALSE(list.Reserve(pool, keys, 4, 1));
+  EXPECT_EQ(pool.counts().pinned, 0);
+  EXPECT_EQ(pool.CountCached(keys), 3);
+  ASSERT_TRUE(list.Reserve(pool, keys, 3, 1));
+  EXPECT_FALSE(list.Grow(5));
+  EXPECT_EQ(list.size(), 3);
+}
+
+TEST(PagePool, ASecondCopyOfAPrefixIsFreed) {
+  PagePool pool(4);
+  Cache(pool, KeysOf(0, 32));
+  Cache(pool, KeysOf(0, 32));
+  EXPECT_EQ(pool.counts().cached, 2);
+  EXPECT_EQ(pool.counts().free, 2);
+}
+
+}  // namespace
+}  // namespace baton

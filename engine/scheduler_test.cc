@@ -1,0 +1,287 @@
+// Drives the real scheduler against a model of the device in which a token is
+// a hash of everything its sequence's pages hold. A wrong, stale or shared page
+// therefore changes the output.
+#include "engine/scheduler.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <random>
+
+#include "kernels/portable.h"
+
+namespace baton {
+namespace {
+
+constexpr int32_t kPageSize = 16;
+constexpr int32_t kVocabulary = 50;
+
+int32_t NextToken(const std::vector<int32_t>& context,
+                  const std::vector<int32_t>& banned) {
+  uint64_t hash = 1;
+  for (const int32_t token : context) hash = kernels::Mix64(hash + token);
+  auto token = static_cast<int32_t>(hash % kVocabulary);
+  while (std::ranges::count(banned, token) > 0) {
+    token = (token + 1) % kVocabulary;
+  }
+  return token;
+}
+
+std::vector<int32_t> RightOutput(const Request& request) {
+  std::vector<int32_t> context = request.prompt;
+  std::vector<int32_t> output;
+  while (std::ssize(output) < request.max_tokens) {
+    const bool may_stop = std::ssize(output) >= request.min_tokens;
+    output.push_back(NextToken(
+        context, may_stop ? std::vector<int32_t>() : request.stop_tokens));
+    context.push_back(output.back());
+    if (std::ranges::count(request.stop_tokens, output.back()) > 0) break;
+  }
+  return output;
+}
+
+class FakeDevice {
+ public:
+  explicit FakeDevice(int32_t pages)
+      : cache_(pages, std::vector<int32_t>(kPageSize, -1)) {}
+
+  int32_t& Slot(std::span<const int32_t> pages, int32_t position) {
+    EXPECT_LT(position / kPageSize, std::ssize(pages));
+    return cache_.at(pages[position / kPageSize])[position % kPageSize];
+  }
+
+  std::vector<kernels::SampleResult> Run(const Step& step) {
+    std::vector<kernels::SampleResult> results;
+    for (const StepEntry& entry : step) {
+      Seat& seat = seats_[entry.seat];
+      if (!entry.tokens.empty()) seat = {entry.tokens, {}, entry.start};
+      EXPECT_EQ(seat.length, entry.start);
+      EXPECT_EQ(std::ssize(seat.pages), entry.first_new_page);
+      seat.pages.insert(seat.pages.end(), entry.new_pages.begin(),
+                        entry.new_pages.end());
+      for (int32_t row = 0; row < entry.rows; ++row, ++seat.length) {
+        Slot(seat.pages, seat.length) = seat.tokens.at(seat.length);
+      }
+      if (!entry.sampling) continue;
+      std::vector<int32_t> context(seat.length);
+      for (int32_t i = 0; i < seat.length; ++i)
+        context[i] = Slot(seat.pages, i);
+      EXPECT_EQ(std::ssize(seat.tokens), seat.length);
+      seat.tokens.push_back(NextToken(context, entry.banned_tokens));
+      results.push_back({.token = seat.tokens.back()});
+    }
+    return results;
+  }
+
+ private:
+  struct Seat {
+    std::vector<int32_t> tokens;
+    std::vector<int32_t> pages;
+    int32_t length = 0;
+  };
+  std::vector<std::vector<int32_t>> cache_;
+  std::map<int32_t, Seat> seats_;
+};
+
+// Clients, imports and the device act in a random order.
+class Simulation {
+ public:
+  explicit Simulation(uint32_t seed)
+      : random_(seed),
+        options_{.layout = {.page_size = kPageSize},
+                 .pool_pages = Between(10, 16),
+                 .chunk_tokens = Between(1, 60),
+                 .max_running = Between(1, 12),
+                 .local_prefill_tokens = Between(0, 1) * 20},
+        scheduler_(options_),
+        device_(options_.pool_pages) {}
+
+  SchedulerStats Run(int requests) {
+    for (int turn = 0; requests > 0 || !clients_.empty() || !steps_.empty();
+         ++turn) {
+      if (turn == 1'000'000 || testing::Test::HasFailure()) {
+        ADD_FAILURE() << clients_.size() << " requests are unfinished";
+        scheduler_.FailAll(absl::AbortedError("test"));
+        break;
+      }
+      const int action = Between(0, 9);
+      if (action == 0 && requests > 0 && clients_.size() < 12) {
+        --requests;
+        Arrive();
+      } else if (action < 4) {
+        Launch();
+      } else if (action < 7) {
+        Complete();
+      } else if (!clients_.empty()) {
+        const auto client = clients_.begin() +
+                            Between(0, static_cast<int>(clients_.size()) - 1);
+        if (Serve(*client)) {
+          scheduler_.Remove(*client->sequence);
+          clients_.erase(client);
+        }
+      }
+    }
+    return scheduler_.stats();
+  }
+
+ private:
+  struct Client {
+    Request request;
+    HandOff hand_off;
+    Scheduler::SequencePtr sequence;
+    std::vector<int32_t> output;
+    std::vector<int32_t> exported;
+  };
+
+  int32_t Between(int32_t low, int32_t high) {
+    return std::uniform_int_distribution(low, high)(random_);
+  }
+
+  void Arrive() {
+    const auto hand_off = static_cast<HandOff>(Between(0, 2));
+    Request request{
+        .max_tokens = hand_off == HandOff::kExport ? 1 : Between(1, 80),
+        .min_tokens = Between(0, 1) * 10,
+        .stop_tokens = {Between(0, kVocabulary - 1)}};
+    // A few families of prompts, so that prefixes are shared.
+    const int32_t family = Between(1, 3);
+    request.prompt.resize(Between(0, 1) == 0 ? Between(1, 75)
+                                             : 16 * Between(1, 4));
+    for (int32_t i = 0; i < std::ssize(request.prompt); ++i) {
+      request.prompt[i] = i * family % kVocabulary;
+    }
+    if (Between(0, 1) == 0) request.prompt.back() = Between(0, kVocabulary - 1);
+    clients_.push_back(
+        {request, hand_off,
+         std::make_shared<Sequence>(request, hand_off, kPageSize)});
+    ASSERT_TRUE(scheduler_.Add(clients_.back().sequence).ok());
+  }
+
+  void Launch() {
+    if (steps_.size() == 2) return;
+    if (std::optional<Step> step = scheduler_.Schedule()) {
+      int32_t rows = 0;
+      for (const StepEntry& entry : *step) rows += entry.rows;
+      EXPECT_LE(rows, options_.chunk_tokens + options_.max_running);
+      steps_.push_back(*std::move(step));
+    }
+  }
+
+  // A step's writes land as late as they can, after any import made meanwhile.
+  void Complete() {
+    if (steps_.empty()) return;
+    scheduler_.Complete(device_.Run(steps_.front()));
+    steps_.pop_front();
+  }
+
+  void Import(const Client& client, const Reservation& reservation) {
+    const std::vector<int32_t>& prompt = client.request.prompt;
+    const auto pages = static_cast<int32_t>(reservation.pages.size());
+    const bool fails = Between(0, 3) == 0;
+    const int32_t intact = fails ? Between(0, pages) : pages;
+    for (int32_t i = 0; i < pages * kPageSize; ++i) {
+      const size_t position = reservation.first_page * kPageSize + i;
+      const bool right = i < intact * kPageSize && position < prompt.size();
+      device_.Slot(reservation.pages, i) = right ? prompt[position] : -2;
+    }
+    if (fails) {
+      scheduler_.AbandonImport(client.sequence, intact);
+    } else {
+      scheduler_.FinishImport(*client.sequence,
+                              {.id = RightOutput(client.request).front()}, 0);
+    }
+  }
+
+  // True when the client is done, or has hung up.
+  bool Serve(Client& client) {
+    if (Between(0, 199) == 0) return true;
+    const std::optional<Update> update =
+        client.sequence->mailbox.Take(std::chrono::milliseconds(0));
+    if (!update) return false;
+    EXPECT_TRUE(update->status.ok());
+    if (update->reservation) Import(client, *update->reservation);
+    client.exported.insert(client.exported.end(),
+                           update->finished_pages.begin(),
+                           update->finished_pages.end());
+    for (const Token& token : update->tokens) client.output.push_back(token.id);
+    if (update->finish == Finish::kNotYet) return false;
+
+    EXPECT_EQ(client.output, RightOutput(client.request));
+    if (client.hand_off == HandOff::kExport) {
+      const std::vector<int32_t>& prompt = client.request.prompt;
+      EXPECT_EQ(std::ssize(client.exported),
+                options_.layout.PagesFor(std::ssize(prompt)));
+      for (int32_t i = 0; i < std::ssize(prompt); ++i) {
+        EXPECT_EQ(device_.Slot(client.exported, i), prompt[i]);
+      }
+    }
+    return true;
+  }
+
+  std::mt19937 random_;
+  const SchedulerOptions options_;
+  Scheduler scheduler_;
+  FakeDevice device_;
+  std::deque<Step> steps_;
+  std::vector<Client> clients_;
+};
+
+TEST(Scheduler, EveryRequestGetsItsOwnTokensAndEveryPageComesBack) {
+  int64_t preemptions = 0;
+  for (uint32_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    const SchedulerStats stats = Simulation(seed).Run(30);
+    EXPECT_EQ(stats.requests, 0);
+    EXPECT_EQ(stats.pages.pinned, 0);
+    preemptions += stats.preemptions;
+  }
+  EXPECT_GT(preemptions, 50);
+}
+
+class SmallScheduler : public testing::Test {
+ protected:
+  ~SmallScheduler() override { scheduler_.FailAll(absl::AbortedError("test")); }
+
+  absl::Status Add(int32_t prompt_length) {
+    Request request{.prompt = std::vector<int32_t>(prompt_length, ++added_),
+                    .max_tokens = 9};
+    return scheduler_.Add(
+        std::make_shared<Sequence>(request, HandOff::kNone, kPageSize));
+  }
+
+  std::vector<int32_t> NextRows() {
+    std::vector<int32_t> rows;
+    for (const StepEntry& entry : scheduler_.Schedule().value_or(Step())) {
+      rows.push_back(entry.rows);
+    }
+    return rows;
+  }
+
+  int32_t added_ = 0;
+  Scheduler scheduler_{{.layout = {.page_size = kPageSize},
+                        .pool_pages = 20,
+                        .chunk_tokens = 32,
+                        .max_running = 4,
+                        .max_waiting = 2}};
+};
+
+TEST_F(SmallScheduler, ALongPromptIsChunkedBesideRunningRequests) {
+  ASSERT_TRUE(Add(10).ok());
+  ASSERT_TRUE(Add(60).ok());
+  EXPECT_EQ(NextRows(), (std::vector{10, 22}));
+  // No step has completed: these are prepared while the first one runs.
+  EXPECT_EQ(NextRows(), (std::vector{1, 32}));
+  EXPECT_EQ(NextRows(), (std::vector{1, 6}));
+  EXPECT_EQ(NextRows(), (std::vector{1, 1}));
+}
+
+TEST_F(SmallScheduler, TheQueueIsBounded) {
+  ASSERT_TRUE(Add(1).ok());
+  ASSERT_TRUE(Add(1).ok());
+  EXPECT_EQ(Add(1).code(), absl::StatusCode::kResourceExhausted);
+}
+
+}  // namespace
+}  // namespace baton
