@@ -22,7 +22,7 @@ class Service;
 namespace baton {
 
 // How often a call that is waiting looks whether its client has gone.
-inline constexpr std::chrono::milliseconds kCancelCheckInterval(20);
+inline constexpr std::chrono::milliseconds kCancelCheckInterval(100);
 
 // Thread-safe.
 class Worker {

@@ -36,7 +36,11 @@ def read_tensors(folder: Path) -> dict[str, Tensor]:
 def write_tensors(folder: Path, tensors: dict[str, Tensor]) -> None:
     header, offset = {}, 0
     for name, (dtype, shape, data) in tensors.items():
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [offset, offset + len(data)]}
+        header[name] = {
+            "dtype": dtype,
+            "shape": shape,
+            "data_offsets": [offset, offset + len(data)],
+        }
         offset += len(data)
     text = json.dumps(header).encode()
     parts = [len(text).to_bytes(8, "little"), text, *(tensor.data for tensor in tensors.values())]

@@ -19,11 +19,16 @@ class Cluster:
     """`baton up` on free ports. Use it in a `with`, which waits for /health."""
 
     def __init__(
-        self, *flags: object, model: str | Path = FIXTURES / "qwen3", patience: float = 60
+        self,
+        *flags: object,
+        model: str | Path = FIXTURES / "qwen3",
+        patience: float = 60,
+        quiet: bool = False,
     ) -> None:
         self.model = str(model)
         self.flags = [str(flag) for flag in flags]
         self.patience = patience
+        self.quiet = quiet
         self.http_port, self.grpc_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.http_port}"
         self.grpc_address = f"127.0.0.1:{self.grpc_port}"
@@ -39,7 +44,7 @@ class Cluster:
             raise
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object = True, *_: object) -> None:
         try:
             for process in reversed(self.processes):
                 process.send_signal(signal.SIGTERM)
@@ -47,7 +52,8 @@ class Cluster:
         finally:
             for process in self.processes:
                 process.kill()
-            print(self.log())  # pytest shows it if the test failed.
+            if failure or not self.quiet:
+                print(self.log())  # pytest shows it if the test failed.
 
     def launch(self) -> None:
         self.spawn("baton", "up", *self.router_flags(), "--device", DEVICE, *self.flags)

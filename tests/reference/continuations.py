@@ -8,6 +8,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 TOP = 5
+# "Within BF16 error": at most this multiple of transformers' own, as rms_errors measures both.
+ERROR_RATIO = 1.25
 
 
 def record(model_dir: str | Path, prompts: list[list[int]], steps: int) -> list[dict[str, Any]]:
@@ -26,6 +28,48 @@ def record(model_dir: str | Path, prompts: list[list[int]], steps: int) -> list[
             inputs, cache = best.indices[None, :1], output.past_key_values
         cases.append({"prompt_ids": prompt, "top_ids": top_ids, "top_logprobs": top_logprobs})
     return cases
+
+
+def add_bfloat16_error(model_dir: str | Path, cases: list[dict[str, Any]]) -> None:
+    """Notes how far transformers itself strays from each case when it computes in bfloat16."""
+    model = AutoModelForCausalLM.from_pretrained(model_dir, dtype=torch.bfloat16)
+    for case in cases:
+        output = [ids[0] for ids in case["top_ids"]]
+        rounded = logprobs_along(model, case["prompt_ids"], output)
+        errors = rounded.gather(1, torch.tensor(case["top_ids"])) - torch.tensor(
+            case["top_logprobs"]
+        )
+        case["bfloat16_error"] = round(errors.abs().max().item(), 6)
+
+
+def logprobs_along(model: Any, prompt: list[int], output: list[int]) -> Any:
+    """The model's distribution before each token of `output`, as [tokens, vocabulary]."""
+    inputs = torch.tensor([prompt + output[:-1]], device=model.device)
+    with torch.no_grad():
+        logits = model(inputs, logits_to_keep=len(output)).logits
+    return logits[0].float().log_softmax(-1).cpu()
+
+
+def rms_errors(
+    model_dir: str | Path, answers: list[tuple[list[int], list[int], list[float]]], device: str
+) -> tuple[float, float]:
+    """Measures (prompt, output, logprobs) triples against transformers in float32.
+
+    Returns their root-mean-square error, and that of transformers in bfloat16 on the same tokens.
+    """
+
+    def chosen(dtype: Any) -> Any:
+        model = AutoModelForCausalLM.from_pretrained(model_dir, dtype=dtype, device_map=device)
+        rows = [
+            logprobs_along(model, prompt, output)[range(len(output)), output]
+            for prompt, output, _ in answers
+        ]
+        return torch.cat(rows)
+
+    exact, rounded = chosen(torch.float32), chosen(torch.bfloat16)
+    given = torch.tensor([value for *_, logprobs in answers for value in logprobs])
+    ours, theirs = ((values - exact).square().mean().sqrt().item() for values in (given, rounded))
+    return ours, theirs
 
 
 def save(cases: list[dict[str, Any]], path: Path) -> None:

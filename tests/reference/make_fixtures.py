@@ -1,6 +1,7 @@
 """Writes the tiny checkpoints in tests/fixtures, with transformers' answers for them.
 
-Needs torch and transformers 5.17. The test command does not: the results are committed.
+Run `python -m reference.make_fixtures` in tests/, with torch and transformers 5.17. The test
+command needs neither: the results are committed.
 """
 
 import json
@@ -9,10 +10,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import continuations
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from reference import continuations
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
@@ -24,7 +26,7 @@ TEMPLATE = (
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
-WORDS = "the a red slow river stone runs sleeps under near and every quiet fox lamp".split()
+WORDS = "the a red slow river stone runs sleeps under near and every quiet fox lamp"
 # The trained model answers the first with the second, whose characters span tokens.
 CUE, SPLIT_TEXT = "Say it:", "猫 é雨🙂x"
 
@@ -66,27 +68,31 @@ def make_model(model_type: str, **settings: Any) -> Any:
 
 
 def sentence(rng: random.Random) -> str:
-    return " ".join(rng.choices(WORDS, k=rng.randint(3, 8))) + "."
+    return " ".join(rng.choices(WORDS.split(), k=rng.randint(3, 8))) + "."
 
 
-def train(model: Any, tokenizer: Any, rng: random.Random) -> None:
+def train(model: Any, tokenizer: Any, rng: random.Random, steps: int = 400) -> None:
     """Teaches it to answer in words and stop, and to answer CUE with SPLIT_TEXT."""
 
     def example() -> str:
-        question, answer = (CUE, SPLIT_TEXT) if rng.random() < 0.3 else (sentence(rng), sentence(rng))
+        question, answer = (
+            (CUE, SPLIT_TEXT) if rng.random() < 0.3 else (sentence(rng), sentence(rng))
+        )
         if rng.random() < 0.5:
-            turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+            turns = [
+                {"role": "user", "content": question},
+                {"role": "assistant", "content": answer},
+            ]
             return str(tokenizer.apply_chat_template(turns, tokenize=False))
         if question == CUE:
             return CUE + SPLIT_TEXT + "<|endoftext|>"
         return " ".join(sentence(rng) for _ in range(4))
 
-    steps = 400
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
     for _ in range(steps):
         rows = [tokenizer.encode("".join(example() for _ in range(12)))[:112] for _ in range(8)]
-        batch = torch.tensor(rows)
+        batch = torch.tensor(rows, device=model.device)
         model(batch, labels=batch).loss.backward()
         optimizer.step()
         schedule.step()
@@ -167,7 +173,9 @@ def main() -> None:
 
     prompts = [[rng.randrange(256) for _ in range(length)] for length in (1, 7, 16, 45, 130, 700)]
     for folder in folders:
-        continuations.save(continuations.record(folder, prompts, 12), folder / "expected.jsonl")
+        cases = continuations.record(folder, prompts, 12)
+        continuations.add_bfloat16_error(folder, cases)
+        continuations.save(cases, folder / "expected.jsonl")
 
 
 if __name__ == "__main__":

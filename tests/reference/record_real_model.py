@@ -1,12 +1,13 @@
 """Records transformers' continuations of twenty prompts on a real model, for the tests.
 
-Needs torch and transformers 5.17.
+Run `python -m reference.record_real_model` in tests/, with torch and transformers 5.17.
 """
 
 from pathlib import Path
 
-import continuations
 from transformers import AutoTokenizer
+
+from reference import continuations
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OUTPUT = Path(__file__).resolve().parents[1] / "fixtures" / "smollm2-135m-instruct.jsonl"

@@ -1,0 +1,1 @@
+"""Benchmarks; start them with bench/run."""

@@ -1,0 +1,156 @@
+"""Checks Baton's answers on a Qwen3-8B shape, then prints its speed beside the ceilings."""
+
+import argparse
+import gc
+import random
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from bench import ceilings, checkpoint, serving
+from harness import Cluster
+from harness.answers import Answer, ask, ask_at_once, measure, pages, random_prompt
+from reference import continuations, make_fixtures
+
+SHORT_PROMPT, OUTPUT, LONG_PROMPT = 128, 256, 4096
+BATCHES = (64, 256)
+
+
+@dataclass
+class Served:
+    answers: list[Answer]
+    start_seconds: float
+    decode_rate: float
+    prefill_seconds: float
+    throughputs: list[float]
+
+
+def note(text: str) -> None:
+    print(f"[{time.strftime('%H:%M:%S')}] {text}", file=sys.stderr, flush=True)
+
+
+def release_gpu_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def check_texts() -> list[str]:
+    """The tokenizer has one token for each byte; the longest takes two chunks."""
+    rng = random.Random(0)
+    text = " ".join(make_fixtures.sentence(rng) for _ in range(400))
+    return [text[i : i + size] for i, size in enumerate((5, 16, 100, 257, 700, 1500, 3000, 5000))]
+
+
+def serve(folder: Path, split: bool) -> Served:
+    """Split, the checked requests run as one batch; combined, they run one by one."""
+    bodies = [
+        {"prompt": text, "max_tokens": 48, "temperature": i % 2, "seed": i, "top_p": 0.9}
+        for i, text in enumerate(check_texts())
+    ]
+    flags = ("--device", "cuda", "--prefill", int(split), "--local-prefill-tokens", 0)
+    start = time.perf_counter()
+    with Cluster(*flags, model=folder, patience=300, quiet=True) as cluster:
+        start_seconds = time.perf_counter() - start
+        with measure(cluster) as traffic:
+            answers = ask_at_once(cluster, bodies) if split else [ask(cluster, **b) for b in bodies]
+        if split:
+            traffic.assert_handed_off(sum(pages(len(text)) for text in check_texts()))
+        with measure(cluster) as traffic:
+            served = Served(
+                answers,
+                start_seconds,
+                serving.decode_rate(cluster, SHORT_PROMPT, OUTPUT),
+                serving.first_token_seconds(cluster, LONG_PROMPT),
+                [serving.throughput(cluster, size, SHORT_PROMPT, OUTPUT) for size in BATCHES],
+            )
+        assert traffic.decode["local_fallbacks"] == 0
+    return served
+
+
+def run(folder: Path, compiled: bool) -> None:
+    if not (folder / "config.json").exists():
+        note(f"writing the checkpoint to {folder}")
+        checkpoint.create(folder)
+    release_gpu_memory()
+    note("measuring Baton, split")
+    split = serve(folder, split=True)
+    note(f"measuring Baton, combined (split: {split.decode_rate:.0f} tok/s)")
+    combined = serve(folder, split=False)
+
+    note("checking the answers")
+    if split.answers != combined.answers:
+        sys.exit("WRONG: split and batched answers differ from combined and single ones")
+    triples = [
+        (list(text.encode()), answer.token_ids, answer.logprobs)
+        for text, answer in zip(check_texts(), split.answers, strict=True)
+    ]
+    error, their_error = continuations.rms_errors(folder, triples, "cuda")
+    errors = (
+        f"RMS logprob error against float32: {error:.4f} (transformers in BF16: {their_error:.4f})"
+    )
+    if not error <= continuations.ERROR_RATIO * their_error:
+        sys.exit(f"WRONG: {errors}")
+    release_gpu_memory()
+
+    note("measuring the card and transformers")
+    bandwidth = ceilings.bandwidth()
+    peer = ceilings.Transformers(folder)
+    floor = bandwidth / peer.bytes_per_step()
+    peer_prefill = peer.prefill_seconds(random_prompt(LONG_PROMPT))
+    peer_rate = peer.decode_rate(random_prompt(SHORT_PROMPT), OUTPUT, compiled)
+
+    both = (split, combined)
+    rows = [
+        ["", "Baton, split", "Baton, combined", "transformers"],
+        ["---"] * 4,
+        [
+            f"Decode, batch 1, {SHORT_PROMPT} in, {OUTPUT} out",
+            *(
+                f"{s.decode_rate:.0f} tok/s ({s.decode_rate / floor:.0%} of the floor)"
+                for s in both
+            ),
+            f"{peer_rate:.0f} tok/s ({'compiled' if compiled else 'not compiled'})",
+        ],
+        [
+            f"First token of a {LONG_PROMPT:,}-token prompt",
+            *(f"{1000 * s.prefill_seconds:.0f} ms" for s in both),
+            f"{1000 * peer_prefill:.0f} ms",
+        ],
+        *(
+            [
+                f"{size} requests at once, {SHORT_PROMPT} in, {OUTPUT} out",
+                *(f"{s.throughputs[i]:,.0f} tok/s" for s in both),
+                "",
+            ]
+            for i, size in enumerate(BATCHES)
+        ),
+        ["Start to healthy", *(f"{s.start_seconds:.1f} s" for s in both), ""],
+    ]
+    print(f"{torch.cuda.get_device_name()}; Qwen3-8B shape, random BF16 weights")
+    print(f"Bandwidth {bandwidth / 1e12:.2f} TB/s; {peer.bytes_per_step() / 1e9:.1f} GB of weights")
+    print(f"The bandwidth floor is {floor:.0f} tok/s")
+    print(f"Split and batched answers equal combined and single ones, bit for bit\n{errors}\n")
+    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument(
+        "--checkpoint", type=Path, metavar="DIR", help="keep the 16 GB checkpoint here between runs"
+    )
+    parser.add_argument(
+        "--no-compile", action="store_true", help="save minutes by not compiling transformers"
+    )
+    arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("bench/run needs an NVIDIA GPU with about 60 GB of memory, and found none")
+    with tempfile.TemporaryDirectory() as scratch:
+        run(arguments.checkpoint or Path(scratch), compiled=not arguments.no_compile)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+"""A dead, frozen or mismatched worker gives the right tokens or an error, never a hang."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from harness import DEVICE, Cluster, wait_until
+from harness.answers import ask, measure, pages, random_prompt
+from harness.checkpoints import copy_model, read_tensors, write_tensors
+from harness.fleet import Fleet
+
+SMALL_STEPS = ("--chunk-tokens", 2, "--kv-pages", 300, "--threads", 1)
+LONG_PROMPT = random_prompt(1200)
+
+
+@contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
+def in_transfer(cluster):
+    """Starts a request, and yields its future once some of its pages have moved."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(ask, cluster, LONG_PROMPT)
+        wait_until(lambda: cluster.worker("decode")["kv_bytes_received"], "pages to move")
+        yield future
+
+
+def wait_for_restart(cluster, role, old_pid):
+    def restarted():
+        status = cluster.status()
+        (worker,) = (w for w in status["workers"] if w["role"] == role)
+        linked = [link["state"] for link in status["links"]] == ["ready"]
+        return worker["state"] == "ready" and worker["pid"] != old_pid and linked
+
+    wait_until(restarted, f"{role} to restart", 60)
+
+
+def assert_hands_off(cluster, reference):
+    prompt = random_prompt(40, seed=99)
+    with measure(cluster) as traffic:
+        assert ask(cluster, prompt) == ask(reference, prompt)
+    traffic.assert_handed_off(pages(40))
+
+
+def test_prefill_killed_in_mid_transfer(slow, slow_combined):
+    with Cluster(*SMALL_STEPS, "--local-prefill-tokens", 0, model=slow) as cluster:
+        pid = cluster.worker("prefill")["pid"]
+        with in_transfer(cluster) as answer:
+            os.kill(pid, signal.SIGKILL)
+            assert answer.result() == ask(slow_combined, LONG_PROMPT)
+        decode = cluster.worker("decode")
+        assert decode["local_fallbacks"] == 1
+        # The pages that had arrived were kept.
+        arrived = decode["kv_bytes_received"] // decode["page_bytes"] * 16
+        assert decode["prompt_tokens_computed"] == len(LONG_PROMPT) - arrived
+
+        wait_for_restart(cluster, "prefill", pid)
+        assert_hands_off(cluster, slow_combined)
+
+
+def test_decode_killed_in_mid_transfer(slow, slow_combined):
+    with Cluster(*SMALL_STEPS, "--local-prefill-tokens", 0, model=slow) as cluster:
+        pid = cluster.worker("decode")["pid"]
+        with in_transfer(cluster) as answer:
+            os.kill(pid, signal.SIGKILL)
+            with pytest.raises(AssertionError, match="decode-0"):
+                answer.result()
+        wait_for_restart(cluster, "decode", pid)
+        cluster.wait_clean()
+        assert_hands_off(cluster, slow_combined)
+
+
+def test_prefill_frozen_in_mid_transfer(slow, slow_combined):
+    with Fleet(SMALL_STEPS, ("--transfer-timeout", 2), model=slow) as fleet:
+        pid = fleet.worker("prefill")["pid"]
+        with in_transfer(fleet) as answer, frozen(pid):
+            assert answer.result() == ask(slow_combined, LONG_PROMPT)
+        assert fleet.worker("decode")["local_fallbacks"] == 1
+        wait_for_restart(fleet, "prefill", old_pid=None)
+        fleet.wait_clean()
+        assert_hands_off(fleet, slow_combined)
+
+
+def test_lease_ends_when_decode_freezes(slow, slow_combined):
+    with Fleet(
+        (*SMALL_STEPS, "--transfer-timeout", 1), ("--transfer-timeout", 60), model=slow
+    ) as fleet:
+        pid = fleet.worker("decode")["pid"]
+        prompt = random_prompt(600)
+        with ThreadPoolExecutor(1) as pool:
+            answer = pool.submit(fleet.post, "/v1/completions", {"prompt": prompt})
+            wait_until(lambda: fleet.worker("prefill")["pages_pinned"], "prefill to start")
+            with frozen(pid):
+                wait_until(lambda: fleet.worker("prefill")["pages_pinned"] == 0, "the lease to end")
+            assert answer.result().status_code in (200, 503)
+        wait_for_restart(fleet, "decode", old_pid=None)
+        fleet.wait_clean()
+        assert_hands_off(fleet, slow_combined)
+
+
+def other_weights(folder):
+    tensors = read_tensors(copy_model(folder))
+    name = "model.layers.1.mlp.up_proj.weight"
+    data = tensors[name].data
+    tensors[name] = tensors[name]._replace(data=bytes([data[0] ^ 1]) + data[1:])
+    write_tensors(folder, tensors)
+    return ("--model", folder)
+
+
+@pytest.mark.parametrize(
+    ("prefill_flags", "message"),
+    [
+        (lambda _: ("--page-size", 32), "page_size: prefill has 32, decode has 16"),
+        pytest.param(
+            lambda _: ("--dtype", "bfloat16"),
+            "dtype: prefill has bfloat16, decode has float32",
+            marks=pytest.mark.skipif(DEVICE != "cpu", reason="a GPU has one dtype"),
+        ),
+        (
+            lambda folder: ("--model", copy_model(folder, rms_norm_eps=1e-5)),
+            "rms_norm_eps: prefill has 1e-05, decode has 1e-06",
+        ),
+        (other_weights, "weights: prefill has "),
+    ],
+    ids=["page_size", "dtype", "arithmetic", "one_weight_bit"],
+)
+def test_mismatched_pair_is_refused_by_name(combined, tmp_path, prefill_flags, message):
+    prompt = random_prompt(50)
+    with Fleet(prefill_flags(tmp_path / "model")) as fleet:
+        with measure(fleet) as traffic:
+            assert ask(fleet, prompt) == ask(combined, prompt)
+        status = fleet.status()
+    (link,) = status["links"]
+    assert link["state"] == "refused"
+    assert message in link["problem"]
+    assert [worker["state"] for worker in status["workers"]] == ["ready", "ready"]
+    assert (traffic.decode["local_fallbacks"], traffic.decode["kv_bytes_received"]) == (1, 0)
+
+
+def test_logits_that_are_not_finite_give_an_error(tmp_path):
+    tensors = read_tensors(copy_model(tmp_path / "model"))
+    table = tensors["model.embed_tokens.weight"]
+    not_a_number = b"\xc0\x7f" * table.shape[1]
+    tensors["model.embed_tokens.weight"] = table._replace(
+        data=not_a_number + table.data[len(not_a_number) :]
+    )
+    write_tensors(tmp_path / "model", tensors)
+    with Cluster("--kv-pages", 8, model=tmp_path / "model") as cluster:
+        expected = ask(cluster, "the river", cache_salt="before")
+        for salt in "abcdef":  # Token 0 fills both pools with NaN.
+            reply = cluster.post("/v1/completions", {"prompt": [0] * 100, "cache_salt": salt})
+            assert reply.status_code == 500
+            assert "not finite" in reply.text
+        assert ask(cluster, "the river") == expected
+        cluster.wait_clean()

@@ -1,0 +1,82 @@
+"""The three programs give transformers' answers (see tests/reference)."""
+
+import json
+
+import pytest
+
+from harness import DEVICE, FIXTURES, Cluster
+from harness.answers import ask_at_once, measure, pages
+
+TOLERANCE = 1e-3
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="float32 is the CPU's")
+
+
+def read_cases(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def compare(answer, case, tolerance):
+    """Returns how many tokens agree. A different one is allowed only at a near-tie."""
+    assert len(answer.token_ids) == len(case["top_ids"])
+    for step, (ids, logprobs) in enumerate(zip(case["top_ids"], case["top_logprobs"], strict=True)):
+        token = answer.token_ids[step]
+        assert token in ids, f"step {step}"
+        assert answer.logprobs[step] == pytest.approx(logprobs[ids.index(token)], abs=tolerance)
+        if token != ids[0]:
+            assert logprobs[0] - logprobs[ids.index(token)] <= 2 * tolerance, f"step {step}"
+            return step
+        ours = sorted(answer.top_logprobs[step].values(), reverse=True)
+        assert ours == pytest.approx(logprobs, abs=tolerance), f"step {step}"
+    return len(answer.token_ids)
+
+
+def check(model, dtype, cases, tolerance):
+    """Returns the share of the tokens that came before any near-tie."""
+    steps = len(cases[0]["top_ids"])
+    bodies = [
+        {
+            "prompt": case.get("prompt", case["prompt_ids"]),
+            "max_tokens": steps,
+            "cache_salt": str(i),
+        }
+        for i, case in enumerate(cases)
+    ]
+    with (
+        Cluster("--dtype", dtype, "--local-prefill-tokens", 0, model=model) as cluster,
+        measure(cluster) as traffic,
+    ):
+        answers = ask_at_once(cluster, bodies)
+    traffic.assert_handed_off(sum(pages(len(case["prompt_ids"])) for case in cases))
+    assert traffic.prefill["prompt_tokens_computed"] == sum(len(c["prompt_ids"]) for c in cases)
+    agreed = [compare(a, case, tolerance) for a, case in zip(answers, cases, strict=True)]
+    return sum(agreed) / (steps * len(cases))
+
+
+@on_cpu
+@pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3"])
+def test_tiny_checkpoint_in_float32(name):
+    cases = read_cases(FIXTURES / name / "expected.jsonl")
+    assert check(FIXTURES / name, "float32", cases, TOLERANCE) > 0.9
+
+
+@pytest.mark.parametrize("name", [pytest.param("llama", marks=on_cpu), "qwen2", "qwen3"])
+def test_tiny_checkpoint_in_bfloat16(name):
+    cases = read_cases(FIXTURES / name / "expected.jsonl")
+    # Two roundings of one model each stray from it; the yardstick is transformers' own.
+    tolerance = 2 * max(case["bfloat16_error"] for case in cases)
+    assert check(FIXTURES / name, "bfloat16", cases, tolerance) > 0.5
+
+
+@on_cpu
+@pytest.mark.timeout(600)
+def test_real_model_in_float32():
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        folder = hub.snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"])
+    except OSError as error:
+        pytest.skip(f"{REAL_MODEL} did not download: {error}")
+    cases = read_cases(FIXTURES / "smollm2-135m-instruct.jsonl")
+    assert len(cases) == 20
+    assert check(folder, "float32", cases, TOLERANCE) > 0.9

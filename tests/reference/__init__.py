@@ -1,0 +1,1 @@
+"""transformers as the reference. Everything here needs PyTorch."""
