@@ -16,6 +16,10 @@ baton_library(baton_text
   DEPS baton_common)
 target_link_libraries(baton_text PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 
+baton_test(text_test
+  SOURCES chat_template_test.cc stop_strings_test.cc tokenizer_test.cc
+  DEPS baton_text)
+
 if(BATON_TESTS)
   # The tests in tests/text compare this program's answers with transformers'.
   baton_program(text_probe SOURCES ${BATON_ROOT}/tests/text/probe.cc

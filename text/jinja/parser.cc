@@ -24,10 +24,9 @@ class Parser : private ExpressionParser {
     Next();
   }
 
-  // Reads statements up to a tag named in `ends`, and stops before that name.
+  // Reads statements to the end, or up to the name of a tag among `ends`.
   Block ParseUntil(std::initializer_list<std::string_view> ends) {
     const Nested nested = Descend();
-    const int first_line = Peek().line;
     Block block;
     while (Peek().kind != Token::Kind::kEnd) {
       const Token& token = Next();
@@ -45,9 +44,6 @@ class Parser : private ExpressionParser {
       }
       block.push_back(std::move(statement));
     }
-    if (ends.size() > 0) {
-      SyntaxError(first_line, fmt::format("missing '{}'", *ends.begin()));
-    }
     return block;
   }
 
@@ -57,6 +53,9 @@ class Parser : private ExpressionParser {
     Accept(":");
     Close();
     statement.blocks.push_back(ParseUntil(ends));
+    if (Peek().kind == Token::Kind::kEnd) {
+      SyntaxError(statement.line, fmt::format("missing '{}'", *ends.begin()));
+    }
   }
 
   void AddLastBlock(Statement& statement, std::string_view end) {
