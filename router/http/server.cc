@@ -159,6 +159,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void Parse() {
     while (!busy_ && input_.size() > 0) {
+      if (!parser_->got_some()) {
+        // Some clients end a body with a line break that they do not count.
+        const char first = *static_cast<const char*>(input_.data().data());
+        if (first == '\r' || first == '\n') {
+          input_.consume(1);
+          continue;
+        }
+        CloseAfter(shared_.limits.timeout);  // The idle time does not count.
+      }
       const bool had_header = parser_->is_header_done();
       ErrorCode error;
       input_.consume(parser_->put(input_.data(), error));

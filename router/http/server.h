@@ -60,7 +60,7 @@ struct HttpLimits {
   size_t body_bytes = 16 << 20;
   size_t header_bytes = 32 << 10;
   size_t connections = 8192;
-  // For a whole request to arrive, and for the client to take each write.
+  // For a request to begin, for the rest of it, and for each write.
   std::chrono::milliseconds timeout = std::chrono::seconds(75);
 };
 

@@ -96,7 +96,7 @@ class HttpServerTest : public testing::Test, public HttpHandler {
 TEST_F(HttpServerTest, AnswersPipelinedRequestsInOrder) {
   Client client(Start());
   client.Send(
-      "POST /a?q HTTP/1.1\r\nContent-Length: 2\r\n\r\n12"
+      "POST /a?q HTTP/1.1\r\nContent-Length: 2\r\n\r\n12\r\n"
       "GET /stream HTTP/1.1\r\n\r\n"
       "HEAD /head HTTP/1.1\r\n\r\n"
       "POST /b HTTP/1.1\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n"

@@ -1,0 +1,13 @@
+import pytest
+from api_support import CONTEXT, copy_model
+
+from harness import Cluster
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """A prefill and a decode worker serving "tiny", with room for endless requests."""
+    model = copy_model(tmp_path_factory.mktemp("api"))
+    flags = ["--served-model-name", "tiny", "--local-prefill-tokens", 0, "--max-context", CONTEXT]
+    with Cluster(*flags, "--page-size", 16, "--kv-pages", 13_000, model=model) as running:
+        yield running
