@@ -40,7 +40,7 @@ constexpr int kLookAheadBytes = 12 * 1024;
 
 // The vectors of floats in one vector of weights.
 template <typename Weight>
-constexpr int kUnpacked = sizeof(float) / sizeof(Weight);
+constexpr int kUnpacked = sizeof(Weight) == 2 ? 2 : 1;
 
 // Activations as floats, in the order in which tiles read them:
 // [tile][vector of inputs][row of the tile][lane]. For bfloat16 weights, which
