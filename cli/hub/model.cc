@@ -21,8 +21,14 @@ constexpr const char* kConfig = "config.json";
 constexpr const char* kSingleWeights = "model.safetensors";
 constexpr const char* kWeightIndex = "model.safetensors.index.json";
 constexpr const char* kTextFiles[] = {
-    "tokenizer.json",    "tokenizer_config.json", "special_tokens_map.json",
-    "added_tokens.json", "chat_template.jinja",   "chat_template.json"};
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/default.jinja",
+    "additional_chat_templates/tool_use.jinja"};
 
 absl::StatusOr<FileInfo> Describe(HubClient& client, const RemoteFile& file,
                                   Retry retry) {

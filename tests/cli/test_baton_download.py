@@ -54,7 +54,8 @@ def start(env, *flags):
 def snapshot(cache, revision="main"):
     commit = (cache / FOLDER / "refs" / revision).read_text()
     folder = cache / FOLDER / "snapshots" / commit
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    files = [path for path in folder.rglob("*") if not path.is_dir()]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def leave_partial(cache, content):
@@ -109,7 +110,8 @@ def test_an_incomplete_cache_is_not_served_offline(hub, env):
 
 def test_revisions_share_blobs_and_move_only_when_whole(hub, env, cache):
     start(env)
-    changed = FILES | {"chat_template.jinja": b"{{ messages[0].content }}"}
+    added = "additional_chat_templates/tool_use.jinja"
+    changed = FILES | {added: b"{{ messages[0].content }}"}
     commit = hub.publish(changed)
     hub.publish(changed, "refs/pr/1")
     assert baton(*PLAN, env=env).returncode == 0
@@ -118,7 +120,7 @@ def test_revisions_share_blobs_and_move_only_when_whole(hub, env, cache):
     hub.calls.clear()
     start(env, "--revision", "refs/pr/1")
     assert snapshot(cache, "refs/pr/1") == changed
-    assert [call.file for call in hub.downloads()] == ["chat_template.jinja"]
+    assert [call.file for call in hub.downloads()] == [added]
     assert baton(*PLAN, "--revision", commit, env=env).returncode == 0
     assert "revision v9" in failure(*PLAN, "--revision", "v9", env=env)
 

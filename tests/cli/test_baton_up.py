@@ -142,7 +142,7 @@ def test_a_stop_signal_lets_requests_finish(stop):
     with serve("--model", QWEN) as server:
         children = server.children()
         response = complete(
-            server, stream=True, max_tokens=2000, ignore_eos=True, return_token_ids=True
+            server, stream=True, max_tokens=4000, ignore_eos=True, return_token_ids=True
         )
         lines = response.iter_lines(chunk_size=None)
         first = next(lines)
@@ -154,7 +154,7 @@ def test_a_stop_signal_lets_requests_finish(stop):
 
         *events, done = [line.removeprefix(b"data: ") for line in [first, *lines] if line]
         assert done == b"[DONE]"
-        assert sum(len(json.loads(event)["choices"][0]["token_ids"]) for event in events) == 2000
+        assert sum(len(json.loads(event)["choices"][0]["token_ids"]) for event in events) == 4000
         assert server.process.wait(30) == 0
         assert not any(map(is_running, children.values()))
         assert "baton warning" not in server.log()
