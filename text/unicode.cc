@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "common/status.h"
@@ -36,9 +37,14 @@ void OrderMarks(std::vector<int32_t>& chars) {
     const auto begin = std::find_if_not(end, chars.end(), is_starter);
     end = std::find_if(begin, chars.end(), is_starter);
     if (end - begin < 2) continue;
-    std::stable_sort(begin, end, [](int32_t a, int32_t b) {
-      return CombiningClass(a) < CombiningClass(b);
-    });
+    // The position keeps marks of one class in their order.
+    std::vector<std::tuple<int, size_t, int32_t>> marks;
+    for (auto mark = begin; mark != end; ++mark) {
+      marks.emplace_back(CombiningClass(*mark), marks.size(), *mark);
+    }
+    std::sort(marks.begin(), marks.end());
+    std::transform(marks.begin(), marks.end(), begin,
+                   [](const auto& mark) { return std::get<2>(mark); });
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <compare>
+#include <list>
 
 #include "text/error.h"
 #include "text/jinja/access.h"
@@ -215,10 +216,12 @@ void SetEntry(Dict& entries, const Value& key, Value value) {
 }
 
 void SortByKey(Dict& entries, bool reverse) {
-  std::stable_sort(
-      entries.begin(), entries.end(), [reverse](const auto& a, const auto& b) {
-        return reverse ? Less(b.first, a.first) : Less(a.first, b.first);
-      });
+  // A list's sort is stable, and safe with keys that have no order (NaN).
+  std::list sorted(entries.begin(), entries.end());
+  sorted.sort([reverse](const auto& a, const auto& b) {
+    return reverse ? Less(b.first, a.first) : Less(a.first, b.first);
+  });
+  entries.assign(sorted.begin(), sorted.end());
 }
 
 }  // namespace baton::text::jinja
