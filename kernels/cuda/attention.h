@@ -1,0 +1,113 @@
+// Paged attention for ragged batches.
+//
+// Keys are taken in segments fixed by absolute position. Each segment's
+// softmax starts afresh, and segments are folded left to right by one formula.
+// So one block may walk a whole sequence, or each segment may go to its own
+// block and a second kernel fold them, and the bits are the same.
+#ifndef BATON_KERNELS_CUDA_ATTENTION_H_
+#define BATON_KERNELS_CUDA_ATTENTION_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "kernels/cuda/runtime.h"
+#include "kernels/device.h"
+
+namespace baton::kernels::cuda {
+
+inline constexpr int kSegmentKeys = 256;
+inline constexpr int kItemQueries = 64;
+
+// One block's work, repeated for each KV head. A sequence's queries are
+// numbered row * group + the query head's place in its group.
+struct alignas(16) AttentionItem {
+  int32_t seat;
+  int32_t first_row;       // Of the sequence, in the batch.
+  int32_t first_position;  // Of that row.
+  int32_t first_query;
+  int32_t end_query;
+  int32_t first_key;
+  int32_t end_key;
+  // Negative unless the sequence is split. Then its row r leaves this
+  // segment's result in slot first_slot + r.
+  int32_t first_slot;
+};
+
+// A row whose segments' results lie in slots first_slot + i * slot_stride.
+struct alignas(16) SplitRow {
+  int32_t row;
+  int32_t segments;
+  int32_t first_slot;
+  int32_t slot_stride;
+};
+
+struct AttentionCounts {
+  uint32_t items;
+  uint32_t split_rows;
+  uint32_t claimed;  // Zero between kernels.
+};
+
+// The work list. Lengths live on the device, so a kernel writes it.
+struct AttentionPlan {
+  AttentionCounts* counts = nullptr;
+  AttentionItem* items = nullptr;
+  SplitRow* split_rows = nullptr;
+};
+
+// Everything but the batch's contents that a plan depends on.
+struct AttentionGeometry {
+  const int32_t* row_starts = nullptr;
+  int32_t group = 0;
+  int32_t kv_heads = 0;
+  int32_t blocks = 0;  // That the card holds at once.
+  int32_t slots = 0;   // That the scratch memory holds.
+
+  bool operator==(const AttentionGeometry&) const = default;
+};
+
+struct AttentionArgs {
+  AttentionPlan plan;
+  SequenceTable table;
+  KvCache cache;
+  Rows q;
+  Rows out;
+  int32_t group = 0;
+  float scale_log2 = 0;
+  float* slot_values = nullptr;  // [slot][query head][head_dim]
+  float* slot_totals = nullptr;  // [slot][query head][largest, sum]
+};
+
+cudaError_t LaunchPlanAttention(const Queue& queue, const Batch& batch,
+                                const AttentionGeometry& geometry,
+                                const AttentionPlan& plan);
+cudaError_t LaunchFoldAttention(const Queue& queue, const AttentionArgs& args,
+                                int32_t max_split_rows);
+
+// Plans once a step and runs once a layer. Used as its Device is.
+class PagedAttention {
+ public:
+  static bool SupportsHeadDim(int32_t head_dim) {
+    return head_dim == 64 || head_dim == 128 || head_dim == 256;
+  }
+
+  // `scratch` must outlive this.
+  cudaError_t Prepare(const Workload& workload, Scratch scratch);
+
+  // Call when the lengths, or the plan on the device, may have changed.
+  void ForgetPlan() { planned_.reset(); }
+
+  // Fails with cudaErrorInvalidValue if the batch exceeds the workload.
+  cudaError_t Run(const Queue& queue, const Batch& batch, Rows q,
+                  const KvCache& cache, float scale, Rows out);
+
+ private:
+  Scratch scratch_;
+  Buffer memory_;
+  AttentionPlan plan_;
+  int64_t max_whole_items_ = 0;
+  std::optional<AttentionGeometry> planned_;
+};
+
+}  // namespace baton::kernels::cuda
+
+#endif  // BATON_KERNELS_CUDA_ATTENTION_H_

@@ -1,0 +1,118 @@
+// Turns a batch into attention's work list. One block; a thread for each
+// sequence. The list's order varies from run to run, which changes no result.
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/reduce.cuh"
+
+namespace baton::kernels::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+// Splitting writes a result for each row and segment, so it pays only for a
+// few rows over many keys.
+constexpr int kMaxSplitRowsPerSegment = 8;
+
+struct Sequence {
+  AttentionItem whole;  // All its queries and keys.
+  int rows;
+  int blocks;
+  int segments;
+};
+
+__device__ Sequence Describe(const Batch& batch,
+                             const AttentionGeometry& geometry, int seq) {
+  const int first_row = batch.row_starts[seq];
+  const int rows = batch.row_starts[seq + 1] - first_row;
+  if (rows == 0) return {};
+  const int position = batch.row_positions[first_row];
+  return {.whole = {.seat = batch.seats[seq],
+                    .first_row = first_row,
+                    .first_position = position,
+                    .end_query = rows * geometry.group,
+                    .end_key = position + rows,
+                    .first_slot = -1},
+          .rows = rows,
+          .blocks = CeilDiv(rows * geometry.group, kItemQueries),
+          .segments = CeilDiv(position + rows, kSegmentKeys)};
+}
+
+// Lists the last queries first: they see the most keys.
+__device__ void ListItems(const Sequence& sequence,
+                          const AttentionGeometry& geometry, int first_slot,
+                          AttentionItem* items) {
+  const AttentionItem& whole = sequence.whole;
+  for (int block = sequence.blocks - 1; block >= 0; --block) {
+    AttentionItem item = whole;
+    item.first_query = block * kItemQueries;
+    item.end_query = min(item.first_query + kItemQueries, whole.end_query);
+    if (first_slot < 0) {
+      item.end_key =
+          item.first_position + CeilDiv(item.end_query, geometry.group);
+      *items++ = item;
+      continue;
+    }
+    for (int segment = 0; segment < sequence.segments; ++segment) {
+      item.first_key = segment * kSegmentKeys;
+      item.end_key = min(item.first_key + kSegmentKeys, whole.end_key);
+      item.first_slot = first_slot + segment * sequence.rows;
+      *items++ = item;
+    }
+  }
+}
+
+__global__ void PlanAttentionKernel(Batch batch, AttentionGeometry geometry,
+                                    AttentionPlan plan) {
+  __shared__ AttentionCounts counts;
+  __shared__ unsigned slots;
+  EnterKernel();
+  if (threadIdx.x == 0) {
+    counts = {};
+    slots = 0;
+  }
+
+  float work = 0;
+  for (int seq = threadIdx.x; seq < batch.num_seqs; seq += kThreads) {
+    const Sequence sequence = Describe(batch, geometry, seq);
+    work += static_cast<float>(sequence.blocks) * sequence.segments;
+  }
+  // In segments. An item that is much of a block's share would finish late.
+  const float share =
+      ReduceBlock(work, Sum{}) * geometry.kv_heads / geometry.blocks;
+
+  for (int seq = threadIdx.x; seq < batch.num_seqs; seq += kThreads) {
+    const Sequence sequence = Describe(batch, geometry, seq);
+    const int segments = sequence.segments;
+    const int64_t wanted = int64_t{sequence.rows} * segments;
+    int first_slot = -1;
+    if (segments > 1 && 2 * segments > share && wanted <= geometry.slots &&
+        sequence.rows <= kMaxSplitRowsPerSegment * segments) {
+      const unsigned first = atomicAdd(&slots, static_cast<unsigned>(wanted));
+      if (first + wanted <= geometry.slots) first_slot = first;
+    }
+
+    const int items = sequence.blocks * (first_slot < 0 ? 1 : segments);
+    ListItems(sequence, geometry, first_slot,
+              plan.items + atomicAdd(&counts.items, items));
+    if (first_slot < 0) continue;
+    SplitRow* split =
+        plan.split_rows + atomicAdd(&counts.split_rows, sequence.rows);
+    for (int row = 0; row < sequence.rows; ++row) {
+      split[row] = {sequence.whole.first_row + row, segments, first_slot + row,
+                    sequence.rows};
+    }
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) *plan.counts = counts;
+}
+
+}  // namespace
+
+cudaError_t LaunchPlanAttention(const Queue& queue, const Batch& batch,
+                                const AttentionGeometry& geometry,
+                                const AttentionPlan& plan) {
+  return Launch<PlanAttentionKernel>(queue, {1, kThreads}, batch, geometry,
+                                     plan);
+}
+
+}  // namespace baton::kernels::cuda

@@ -1,0 +1,221 @@
+// Times whole steps and single ops at the shape of Qwen3-8B on GPU 0. It needs
+// about 30 GB there, and checks nothing.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernels/cuda/synthetic_model.h"
+#include "kernels/device.h"
+
+namespace baton::kernels::cuda {
+namespace {
+
+constexpr ModelShape kShape = {.pages = 4096};
+constexpr double kKvBytesPerKey = 4.0 * kShape.kv_heads * kShape.head_dim;
+
+struct Cost {
+  double bytes = 0;
+  double flops = 0;
+};
+
+double Seconds(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+void Report(const std::string& name, double seconds, const Cost& cost) {
+  std::printf("%-34s %10.1f us %6.0f GB/s %5.0f TFLOPS\n", name.c_str(),
+              seconds * 1e6, cost.bytes / seconds / 1e9,
+              cost.flops / seconds / 1e12);
+}
+
+Cost ProductCost(const Matrix& weights, int rows) {
+  const double size = static_cast<double>(weights.rows()) * weights.cols();
+  return {2 * size, 2 * size * rows};
+}
+
+Cost AttentionCost(int seqs, Chunk chunk) {
+  const double keys_per_row = chunk.cached + (chunk.rows + 1) / 2.0;
+  return {
+      seqs * (chunk.cached + chunk.rows) * kKvBytesPerKey,
+      4 * keys_per_row * seqs * chunk.rows * kShape.q_heads * kShape.head_dim};
+}
+
+std::string Describe(int seqs, Chunk chunk) {
+  return std::to_string(seqs) + " x " + std::to_string(chunk.rows) +
+         " rows after " + std::to_string(chunk.cached);
+}
+
+class Bench {
+ public:
+  Bench(Device& device, SyntheticModel& model)
+      : device_(device), model_(model) {}
+
+  // Decode steps run as graphs, and others eagerly.
+  void Step(int seqs, Chunk chunk) {
+    model_.SetStep(std::vector(seqs, chunk));
+    const auto step = [&] {
+      model_.Forward();
+      model_.Sample();
+    };
+    const auto graph = chunk.rows == 1 ? device_.Capture(step) : nullptr;
+    const double seconds = Median([&] {
+      model_.Rewind();
+      graph != nullptr ? graph->Launch() : step();
+    });
+
+    Cost cost = ProductCost(model_.head(), seqs);
+    const int rows = seqs * chunk.rows;
+    for (const SyntheticModel::Layer& layer : model_.layers()) {
+      for (const Cost& part :
+           {ProductCost(*layer.qkv, rows), ProductCost(*layer.output, rows),
+            ProductCost(*layer.gate_up, rows), ProductCost(*layer.down, rows),
+            AttentionCost(seqs, chunk)}) {
+        cost = {cost.bytes + part.bytes, cost.flops + part.flops};
+      }
+    }
+    Report("step " + Describe(seqs, chunk), seconds, cost);
+  }
+
+  void Attention(int seqs, Chunk chunk) {
+    Begin(seqs, chunk, {});
+    Report("attention " + Describe(seqs, chunk),
+           ForEachLayer([&](const auto& layer) { model_.Attend(layer); }),
+           AttentionCost(seqs, chunk));
+  }
+
+  void Products(int rows) {
+    using Layer = SyntheticModel::Layer;
+    const Buffer out = device_.Allocate(size_t{4} * rows * kShape.intermediate);
+    for (const auto member :
+         {&Layer::qkv, &Layer::output, &Layer::gate_up, &Layer::down}) {
+      const Matrix& first = *(model_.layers().front().*member);
+      const double seconds = ForEachLayer([&](const Layer& layer) {
+        // The cache serves as inputs that are not all zero.
+        device_.MatMul(
+            {layer.cache.data, DType::kBFloat16, rows, first.cols(),
+             first.cols()},
+            *(layer.*member), nullptr,
+            {out.get(), DType::kBFloat16, rows, first.rows(), first.rows()});
+      });
+      Report("matmul " + std::to_string(rows) + " x " +
+                 std::to_string(first.rows()) + " x " +
+                 std::to_string(first.cols()),
+             seconds, ProductCost(first, rows));
+    }
+  }
+
+  void Sample(const std::string& name, int seqs, const SampleParams& params) {
+    Begin(seqs, {.cached = 200}, params);
+    Report("sample " + std::to_string(seqs) + " " + name,
+           ForEachLayer([&](const auto&) { model_.Sample(); }),
+           {4.0 * seqs * kShape.vocab_size});
+  }
+
+  void Checksum(int count) {
+    std::vector<int32_t> pages(count);
+    std::iota(pages.begin(), pages.end(), 0);
+    std::vector<uint64_t> sums(count);
+    const double seconds = Median([&] {
+      device_.ChecksumPages(model_.pool(), model_.page_bytes(), pages, sums);
+    });
+    Report("checksum " + std::to_string(count) + " pages", seconds,
+           {static_cast<double>(model_.page_bytes()) * count});
+  }
+
+ private:
+  // Leaves a step's activations and logits behind.
+  void Begin(int seqs, Chunk chunk, const SampleParams& params) {
+    model_.SetStep(std::vector(seqs, chunk), params);
+    model_.Forward();
+  }
+
+  // Of three rounds, each of which takes about 30 ms or one call.
+  double Median(const std::function<void()>& work) {
+    const auto time = [&](int repeats) {
+      model_.Finish();
+      return Seconds([&] {
+               for (int i = 0; i < repeats; ++i) work();
+               model_.Finish();
+             }) /
+             repeats;
+    };
+    const int repeats = 1 + static_cast<int>(0.03 / time(1));
+    std::vector<double> times = {time(repeats), time(repeats), time(repeats)};
+    std::ranges::sort(times);
+    return times[1];
+  }
+
+  // Seconds for one layer. Going through them all defeats the L2 cache.
+  double ForEachLayer(
+      const std::function<void(const SyntheticModel::Layer&)>& op) {
+    const auto graph =
+        device_.Capture([&] { std::ranges::for_each(model_.layers(), op); });
+    model_.Finish();
+    return Median([&] { graph->Launch(); }) / kShape.layers;
+  }
+
+  Device& device_;
+  SyntheticModel& model_;
+};
+
+void Run(Device& device) {
+  std::unique_ptr<SyntheticModel> model;
+  const double load = Seconds(
+      [&] { model = std::make_unique<SyntheticModel>(device, kShape); });
+  const double prepare = Seconds([&] { model->Prepare(); });
+  std::printf("%s: loaded in %.1f s, prepared in %.1f s\n",
+              device.info().name.c_str(), load, prepare);
+
+  Bench bench(device, *model);
+  for (const int seqs : {1, 8, 16, 32, 64, 128, 256}) {
+    bench.Step(seqs, {.cached = 384});
+  }
+  bench.Step(1, {.cached = 32000});
+  for (const int rows : {128, 512, 4096}) bench.Step(1, {.rows = rows});
+  for (const int rows : {1, 16, 64, 256, 4096}) bench.Products(rows);
+  for (const auto& [seqs, chunk] :
+       std::vector<std::pair<int, Chunk>>{{1, {384, 1}},
+                                          {1, {32000, 1}},
+                                          {64, {1000, 1}},
+                                          {256, {250, 1}},
+                                          {1, {8000, 64}},
+                                          {1, {0, 4096}},
+                                          {1, {0, 8192}}}) {
+    bench.Attention(seqs, chunk);
+  }
+  for (const int seqs : {1, 256}) {
+    bench.Sample("greedy", seqs, {});
+    bench.Sample("temperature", seqs, {.temperature = 1});
+    bench.Sample("top-p", seqs, {.temperature = 0.6f, .top_p = 0.9f});
+    bench.Sample("top-k, top-p", seqs,
+                 {.temperature = 0.6f, .top_k = 20, .top_p = 0.9f});
+    bench.Sample("penalty, logprobs", seqs,
+                 {.repetition_penalty = 1.1f, .top_logprobs = 20});
+  }
+  for (const int pages : {16, 256}) bench.Checksum(pages);
+}
+
+}  // namespace
+}  // namespace baton::kernels::cuda
+
+int main() {
+  std::string error;
+  const auto device = baton::kernels::OpenCudaDevice(0, error);
+  try {
+    if (device != nullptr) baton::kernels::cuda::Run(*device);
+  } catch (const std::exception& exception) {
+    error = exception.what();
+  }
+  if (error.empty()) return 0;
+  std::fprintf(stderr, "%s\n", error.c_str());
+  return 1;
+}

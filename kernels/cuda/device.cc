@@ -1,0 +1,401 @@
+// The CUDA Device: checks each call's arguments and passes it on.
+#include "kernels/device.h"
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/cublas_lt.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/matrix_store.h"
+#include "kernels/cuda/page_checksummer.h"
+#include "kernels/cuda/runtime.h"
+#include "kernels/cuda/upload_ring.h"
+
+namespace baton::kernels {
+namespace cuda {
+namespace {
+
+// Shared by split attention, biased products and penalised logits.
+constexpr size_t kScratchBytes = size_t{96} << 20;
+// Sampling's 64-bit sums of probabilities have room for no more.
+constexpr int32_t kMaxVocabulary = 1 << 23;
+constexpr int kUploadSlabs = 8;
+
+class CudaEvent final : public Event {
+ public:
+  CudaEvent(OwnedEvent event, Failure& failure)
+      : event_(std::move(event)), failure_(failure) {}
+
+  // The runtime has no wait with a deadline, so this polls: eagerly at first,
+  // then leaving the core to others.
+  State Wait(std::chrono::microseconds timeout) override {
+    using std::chrono::microseconds;
+    const auto start = std::chrono::steady_clock::now();
+    while (failure_.ok()) {
+      const cudaError_t status = cudaEventQuery(event_.get());
+      if (status != cudaErrorNotReady) {
+        return failure_.Check(status, "running on the GPU") ? State::kDone
+                                                            : State::kFailed;
+      }
+      const auto waited = std::chrono::duration_cast<microseconds>(
+          std::chrono::steady_clock::now() - start);
+      if (waited >= timeout) return State::kPending;
+      if (waited < microseconds(500)) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(microseconds(20));
+      }
+    }
+    return State::kFailed;
+  }
+
+ private:
+  OwnedEvent event_;  // Null only after a failure.
+  Failure& failure_;
+};
+
+using OwnedExecutable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(cudaGraphExec_t graph, std::function<void(cudaGraphExec_t)> launch)
+      : graph_(graph), launch_(std::move(launch)) {}
+
+  void Launch() override { launch_(graph_.get()); }
+
+ private:
+  OwnedExecutable graph_;
+  std::function<void(cudaGraphExec_t)> launch_;
+};
+
+bool IsSupported(const KvCache& cache) {
+  return cache.dtype == DType::kBFloat16 && IsAligned(cache.data) &&
+         cache.page_stride_bytes % kChunkBytes == 0 &&
+         cache.page_size % 16 == 0 &&
+         PagedAttention::SupportsHeadDim(cache.head_dim);
+}
+
+class CudaDevice final : public Device {
+ public:
+  // Check error() before any other call.
+  explicit CudaDevice(int index) {
+    queue_.device = index;
+    if (!Ready() || !Describe()) return;
+    stream_ = CreateStream(/*urgent=*/false, failure_);
+    queue_.stream = stream_.get();
+    multiplier_ = std::make_unique<Multiplier>(CublasLt::Open(failure_));
+    uploads_ =
+        std::make_unique<UploadRing>(queue_.stream, kUploadSlabs, failure_);
+    checksummer_ = std::make_unique<PageChecksummer>(queue_, failure_);
+  }
+
+  ~CudaDevice() override {
+    if (stream_ != nullptr) cudaStreamSynchronize(queue_.stream);
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  std::string error() const override { return failure_.message(); }
+  void BindThread() override { Ready(); }
+
+  MemoryInfo memory() const override {
+    MemoryInfo memory;
+    if (Ready()) {
+      Check(cudaMemGetInfo(&memory.free, &memory.total), "measuring memory");
+    }
+    return memory;
+  }
+
+  Buffer Allocate(size_t bytes) override {
+    BindThread();
+    return AllocateOnDevice(bytes);
+  }
+
+  Buffer AllocateHost(size_t bytes) override {
+    BindThread();
+    return AllocatePinned(bytes);
+  }
+
+  std::unique_ptr<Matrix> LoadMatrix(std::span<const HostMatrix> parts,
+                                     DType dtype) override {
+    return Ready() ? matrices_.Load(parts, dtype) : nullptr;
+  }
+
+  std::string Unsupported(const Workload& workload) const override {
+    const std::string needs = "the CUDA back end needs ";
+    if (workload.dtype != DType::kBFloat16) {
+      return needs + "dtype bfloat16, not " +
+             std::string(NameOf(workload.dtype));
+    }
+    if (!PagedAttention::SupportsHeadDim(workload.head_dim)) {
+      return needs + "a head size of 64, 128 or 256, not " +
+             std::to_string(workload.head_dim);
+    }
+    if (workload.kv_heads <= 0 || workload.q_heads <= 0 ||
+        workload.q_heads % workload.kv_heads != 0) {
+      return needs + "query heads that are a multiple of the " +
+             std::to_string(workload.kv_heads) + " KV heads, not " +
+             std::to_string(workload.q_heads);
+    }
+    if (workload.vocab_size > kMaxVocabulary) {
+      return needs + "a vocabulary of at most " +
+             std::to_string(kMaxVocabulary) + ", not " +
+             std::to_string(workload.vocab_size);
+    }
+    return "";
+  }
+
+  bool Prepare(const Workload& workload) override {
+    if (!Ready()) return false;
+    if (std::string why = Unsupported(workload); !why.empty()) {
+      return failure_.Set(std::move(why));
+    }
+    if (scratch_ == nullptr) scratch_ = AllocateOnDevice(kScratchBytes);
+    if (scratch_ == nullptr) {
+      return failure_.Set("out of GPU memory for the kernels' workspace");
+    }
+    Check(attention_.Prepare(workload, scratch()), "preparing attention");
+    multiplier_->Prepare(queue_, matrices_.FinishLoading(), workload.max_rows,
+                         scratch(), failure_);
+    return failure_.ok();
+  }
+
+  void Upload(const void* from, void* to, size_t bytes) override {
+    if (ReadyOutsideGraph("Upload")) uploads_->Upload(from, to, bytes);
+  }
+
+  void Download(const void* from, void* to, size_t bytes) override {
+    if (!ReadyOutsideGraph("Download")) return;
+    Check(
+        cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, queue_.stream),
+        "copying from the GPU");
+  }
+
+  std::unique_ptr<Event> Record() override {
+    OwnedEvent event;
+    if (ReadyOutsideGraph("Record"))
+      event = CreateEvent(cudaEventDisableTiming, failure_);
+    if (event != nullptr) {
+      Check(cudaEventRecord(event.get(), queue_.stream), "recording an event");
+    }
+    return std::make_unique<CudaEvent>(std::move(event), failure_);
+  }
+
+  std::unique_ptr<Graph> Capture(const std::function<void()>& body) override {
+    // Thread-local, so that other threads may go on using the device.
+    if (!Ready() || !Check(cudaStreamBeginCapture(
+                               queue_.stream, cudaStreamCaptureModeThreadLocal),
+                           "starting a graph")) {
+      return nullptr;
+    }
+    attention_.ForgetPlan();
+    capturing_ = true;
+    body();
+    capturing_ = false;
+    attention_.ForgetPlan();
+    cudaGraph_t captured = nullptr;
+    Check(cudaStreamEndCapture(queue_.stream, &captured), "capturing a graph");
+    const Owned<cudaGraph_t, cudaGraphDestroy> owner(captured);
+    cudaGraphExec_t executable = nullptr;
+    if (!failure_.ok() || !Check(cudaGraphInstantiate(&executable, captured),
+                                 "building a graph")) {
+      return nullptr;
+    }
+    auto graph =
+        std::make_unique<CudaGraph>(executable, [this](cudaGraphExec_t ready) {
+          if (!Ready()) return;
+          attention_.ForgetPlan();
+          Check(cudaGraphLaunch(ready, queue_.stream), "launching a graph");
+        });
+    // Or the first launch would pay for it.
+    return Check(cudaGraphUpload(executable, queue_.stream),
+                 "uploading a graph")
+               ? std::move(graph)
+               : nullptr;
+  }
+
+  bool ChecksumPages(const void* pool, size_t page_bytes,
+                     std::span<const int32_t> pages,
+                     std::span<uint64_t> sums) override {
+    return Ready() && checksummer_->Run(pool, page_bytes, pages, sums);
+  }
+
+  void Scatter(const Patch* patches, int32_t count, int32_t* target) override {
+    Run("Scatter", true,
+        [&] { return LaunchScatter(queue_, patches, count, target); });
+  }
+
+  void BeginStep(const Batch& batch) override {
+    attention_.ForgetPlan();
+    Run("BeginStep", true, [&] { return LaunchBeginStep(queue_, batch); });
+  }
+
+  void Embed(const Batch& batch, const Matrix& embeddings, Rows out) override {
+    Run("Embed", IsChunked(out),
+        [&] { return LaunchEmbed(queue_, batch, WeightsOf(embeddings), out); });
+  }
+
+  void AddRmsNorm(Rows delta, Rows residual, const float* weight, float eps,
+                  Rows out) override {
+    if (residual.cols > kMaxNormWidth) {
+      failure_.Set("the CUDA back end needs a hidden size of at most " +
+                   std::to_string(kMaxNormWidth) + ", not " +
+                   std::to_string(residual.cols));
+    }
+    Run("AddRmsNorm",
+        (delta.data == nullptr || IsChunked(delta)) && IsChunked(residual) &&
+            IsAligned(weight) && IsChunked(out),
+        [&] {
+          return LaunchAddRmsNorm(queue_, delta, residual, weight, eps, out);
+        });
+  }
+
+  void MatMul(Rows x, const Matrix& weights, const float* bias,
+              Rows out) override {
+    Run("MatMul", IsChunked(x), [&] {
+      return multiplier_->Run(queue_, {x, WeightsOf(weights), out, bias}, {});
+    });
+  }
+
+  void GatedMatMul(Rows x, const Matrix& weights, const float* bias,
+                   Rows scratch, Rows out) override {
+    Run("GatedMatMul", IsChunked(x), [&] {
+      return multiplier_->Run(
+          queue_, {x, WeightsOf(weights), out, bias, /*gated=*/true}, scratch);
+    });
+  }
+
+  void RopeAndStore(const Batch& batch, const RopeArgs& args,
+                    const KvCache& cache) override {
+    Run("RopeAndStore",
+        IsChunked(args.qkv) && IsSupported(cache) && IsAligned(args.q_norm) &&
+            IsAligned(args.k_norm) && IsAligned(args.rotations),
+        [&] { return LaunchRopeAndStore(queue_, batch, args, cache); });
+  }
+
+  void Attention(const Batch& batch, Rows q, const KvCache& cache, float scale,
+                 Rows out) override {
+    Run("Attention", IsChunked(q) && IsSupported(cache) && IsChunked(out),
+        [&] { return attention_.Run(queue_, batch, q, cache, scale, out); });
+  }
+
+  void GatherRows(Rows from, const int32_t* indices, Rows out) override {
+    Run("GatherRows", IsChunked(from) && IsChunked(out),
+        [&] { return LaunchGatherRows(queue_, from, indices, out); });
+  }
+
+  void Sample(const Batch& batch, const SampleArgs& args) override {
+    Run("Sample", IsAligned(args.logits),
+        [&] { return LaunchSample(queue_, batch, args, scratch()); });
+  }
+
+ private:
+  bool Check(cudaError_t status, std::string_view what) const {
+    return failure_.Check(status, what);
+  }
+
+  // Selects the device, since callers may change threads. False after any
+  // failure.
+  bool Ready() const {
+    return Check(cudaSetDevice(queue_.device), "selecting the GPU") &&
+           failure_.ok();
+  }
+
+  // A captured upload would replay whatever the ring then held.
+  bool ReadyOutsideGraph(std::string_view call) const {
+    if (capturing_) failure_.Set(std::string(call) + " cannot be captured");
+    return Ready();
+  }
+
+  template <typename Launcher>
+  void Run(std::string_view op, bool well_formed, const Launcher& launch) {
+    if (!well_formed) {
+      failure_.Set(
+          std::string(op) +
+          " on CUDA needs bfloat16 activations, a supported head size, "
+          "and rows and weights that are aligned to 16 bytes");
+    }
+    if (Ready()) Check(launch(), op);
+  }
+
+  Scratch scratch() const {
+    return {scratch_.get(), scratch_ == nullptr ? 0 : kScratchBytes};
+  }
+
+  bool Describe() {
+    cudaDeviceProp properties = {};
+    if (!Check(cudaGetDeviceProperties(&properties, queue_.device),
+               "reading the GPU's properties")) {
+      return false;
+    }
+    const std::string capability =
+        std::to_string(properties.major * 10 + properties.minor);
+    info_ = {.kind = DeviceKind::kCuda,
+             .name = "cuda:" + std::to_string(queue_.device) + " (" +
+                     properties.name + ")",
+             .numerics = "cuda/sm_" + capability};
+    if (properties.major < 8) {
+      return failure_.Set(info_.name + " is sm_" + capability +
+                          "; the CUDA back end needs sm_80 or later");
+    }
+    int architecture = 0;
+    if (!Check(FindKernelImage(architecture),
+               "loading kernels built with "
+               "BATON_CUDA_ARCHITECTURES=" BATON_CUDA_ARCHITECTURES " on " +
+                   info_.name + ", which is sm_" + capability)) {
+      return false;
+    }
+    queue_.multiprocessors = properties.multiProcessorCount;
+    queue_.max_shared_bytes =
+        static_cast<int>(properties.sharedMemPerBlockOptin);
+    // Code for an earlier card would not wait, whichever card runs it.
+    queue_.overlap = architecture >= 90;
+    return true;
+  }
+
+  mutable Failure failure_;
+  DeviceInfo info_;
+  OwnedStream stream_;
+  Queue queue_;
+  bool capturing_ = false;
+  Buffer scratch_;
+  MatrixStore matrices_{queue_, failure_};
+  PagedAttention attention_;
+  std::unique_ptr<Multiplier> multiplier_;
+  std::unique_ptr<UploadRing> uploads_;
+  std::unique_ptr<PageChecksummer> checksummer_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+int CountCudaDevices() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+std::unique_ptr<Device> OpenCudaDevice(int index, std::string& error) {
+  cuda::Failure failure;
+  int count = 0;
+  if (!failure.Check(cudaGetDeviceCount(&count),
+                     "no usable NVIDIA driver or GPU")) {
+    error = failure.message();
+    return nullptr;
+  }
+  if (index < 0 || index >= count) {
+    error = "there is no GPU " + std::to_string(index) + " among the " +
+            std::to_string(count) + " visible";
+    return nullptr;
+  }
+  auto device = std::make_unique<cuda::CudaDevice>(index);
+  error = device->error();
+  return error.empty() ? std::move(device) : nullptr;
+}
+
+}  // namespace baton::kernels

@@ -1,0 +1,44 @@
+// The kernels that keep no state. Each call queues one, with the meaning that
+// ops.h gives it. The caller has checked types and alignment.
+#ifndef BATON_KERNELS_CUDA_KERNELS_H_
+#define BATON_KERNELS_CUDA_KERNELS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cuda/runtime.h"
+#include "kernels/ops.h"
+
+namespace baton::kernels::cuda {
+
+// Fails if the build has no code for the calling thread's device. Otherwise
+// sets `architecture` to the one that its code was written for, such as 90.
+cudaError_t FindKernelImage(int& architecture);
+
+cudaError_t LaunchScatter(const Queue& queue, const Patch* patches,
+                          int32_t count, int32_t* target);
+cudaError_t LaunchBeginStep(const Queue& queue, const Batch& batch);
+cudaError_t LaunchEmbed(const Queue& queue, const Batch& batch, Rows embeddings,
+                        Rows out);
+cudaError_t LaunchGatherRows(const Queue& queue, Rows from,
+                             const int32_t* indices, Rows out);
+
+inline constexpr int32_t kMaxNormWidth = 16384;
+cudaError_t LaunchAddRmsNorm(const Queue& queue, Rows delta, Rows residual,
+                             const float* weight, float eps, Rows out);
+
+cudaError_t LaunchRopeAndStore(const Queue& queue, const Batch& batch,
+                               const RopeArgs& args, const KvCache& cache);
+
+// `scratch` holds at least one row of logits.
+cudaError_t LaunchSample(const Queue& queue, const Batch& batch,
+                         const SampleArgs& args, Scratch scratch);
+
+// Adds each page's checksum to its sum. All pointers are to device memory.
+cudaError_t LaunchChecksum(const Queue& queue, const void* pool,
+                           size_t page_bytes, const int32_t* pages,
+                           int32_t count, uint64_t* sums);
+
+}  // namespace baton::kernels::cuda
+
+#endif  // BATON_KERNELS_CUDA_KERNELS_H_

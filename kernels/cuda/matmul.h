@@ -1,0 +1,52 @@
+// Sends each product to LaunchGemm or to a library algorithm that has been
+// seen to give the same bits. Used as its Device is.
+#ifndef BATON_KERNELS_CUDA_MATMUL_H_
+#define BATON_KERNELS_CUDA_MATMUL_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include "kernels/cuda/cublas_lt.h"
+#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/matmul_tuner.h"
+#include "kernels/cuda/runtime.h"
+
+namespace baton::kernels::cuda {
+
+class Multiplier {
+ public:
+  explicit Multiplier(std::unique_ptr<CublasLt> library)
+      : library_(std::move(library)) {}
+
+  // Blocks while it tunes for the shapes of `matrices`; any other shape goes
+  // to LaunchGemm. `scratch` must outlive this.
+  void Prepare(const Queue& queue, std::span<const Rows> matrices,
+               int32_t max_rows, Scratch scratch, Failure& failure);
+
+  // A gated product needs `gate_and_up`, with room for both.
+  cudaError_t Run(const Queue& queue, const Product& product,
+                  Rows gate_and_up) const;
+
+ private:
+  // Outputs, inputs and the output's type.
+  using Shape = std::tuple<int32_t, int32_t, DType>;
+
+  cudaError_t RunUngated(const Queue& queue, const Product& product) const;
+  // Null for LaunchGemm.
+  const Algorithm* ChoiceFor(const Product& product) const;
+  // False, with nothing queued, if the library is not to run this product.
+  bool TryLibrary(const Queue& queue, const Product& plain) const;
+  cudaError_t RunBiased(const Queue& queue, const Product& product) const;
+
+  std::unique_ptr<CublasLt> library_;
+  std::map<Shape, Choices> choices_;
+  Scratch scratch_;
+};
+
+}  // namespace baton::kernels::cuda
+
+#endif  // BATON_KERNELS_CUDA_MATMUL_H_

@@ -1,0 +1,46 @@
+// The one formula that joins attention's segments. Its roundings are spelled
+// out so that the compiler cannot fuse them differently in two kernels.
+#ifndef BATON_KERNELS_CUDA_SOFTMAX_CUH_
+#define BATON_KERNELS_CUDA_SOFTMAX_CUH_
+
+#include "kernels/cuda/ptx.cuh"
+
+namespace baton::kernels::cuda {
+
+// For some keys: the largest score, in units of log 2, and the sum of
+// 2^(score - largest). With no keys `largest` is finite, which makes folding
+// in nothing, and folding into nothing, exact.
+struct alignas(8) SoftmaxTotals {
+  float largest = -1e38f;
+  float sum = 0;
+};
+
+// Folds `next` into `totals`, and then each weighted value in the same way.
+class Fold {
+ public:
+  __device__ Fold(SoftmaxTotals& totals, const SoftmaxTotals& next) {
+    const float largest = fmaxf(totals.largest, next.largest);
+    old_scale_ = Exp2(__fsub_rn(totals.largest, largest));
+    next_scale_ = Exp2(__fsub_rn(next.largest, largest));
+    totals = {largest, (*this)(totals.sum, next.sum)};
+  }
+
+  __device__ float operator()(float old, float next) const {
+    return __fmaf_rn(next, next_scale_, __fmul_rn(old, old_scale_));
+  }
+
+ private:
+  float old_scale_;
+  float next_scale_;
+};
+
+// Two finished outputs as bfloat16.
+__device__ inline uint32_t Normalize(float low, float high,
+                                     const SoftmaxTotals& totals) {
+  const float scale = __fdividef(1, totals.sum);
+  return PackPair(__fmul_rn(low, scale), __fmul_rn(high, scale));
+}
+
+}  // namespace baton::kernels::cuda
+
+#endif  // BATON_KERNELS_CUDA_SOFTMAX_CUH_
