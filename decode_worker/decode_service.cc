@@ -8,13 +8,33 @@
 
 namespace baton {
 
+void DecodeService::Report(v1::WorkerStatus& status) const {
+  counters_.Report(status);
+  links_.ReportBroken(status);
+}
+
 grpc::Status DecodeService::Link(grpc::ServerContext*,
                                  const v1::LinkRequest* request,
-                                 v1::LinkResponse*) {
-  const absl::StatusOr<Runtime*> runtime = worker_.Serving();
-  if (!runtime.ok()) return ToGrpc(runtime.status());
-  return ToGrpc(links_.Connect(request->prefill(), *(*runtime)->transfer,
-                               worker_.options().transfer_timeout()));
+                                 v1::LinkResponse* response) {
+  return ToGrpc([&]() -> absl::Status {
+    BATON_ASSIGN_OR_RETURN(const Runtime* runtime, worker_.Serving());
+    BATON_ASSIGN_OR_RETURN(
+        const PrefillLinks::Pointer link,
+        links_.Connect(request->prefill(), *runtime->transfer));
+    *response->mutable_path() = link->pages->path();
+    return absl::OkStatus();
+  }());
+}
+
+grpc::Status DecodeService::MeasureLink(grpc::ServerContext*,
+                                        const v1::MeasureLinkRequest* request,
+                                        v1::MeasureLinkResponse* response) {
+  const PrefillLinks::Pointer link = links_.Find(request->prefill());
+  if (!link)
+    return ToGrpc(Unavailable("there is no link to that prefill worker"));
+  const absl::StatusOr<double> speed = link->pages->Measure();
+  response->set_bytes_per_second(speed.value_or(0));
+  return ToGrpc(speed.status());
 }
 
 grpc::Status DecodeService::Generate(grpc::ServerContext* context,
@@ -27,44 +47,61 @@ absl::Status DecodeService::Serve(grpc::ServerContext& context,
                                   const v1::DecodeRequest& request,
                                   Stream& stream) {
   BATON_ASSIGN_OR_RETURN(const Runtime* runtime, worker_.Serving());
-  const std::shared_ptr<const PrefillLink> link =
-      links_.Find(request.prefill());
+  // Even with no link it asks to import: a short prompt is then no fallback.
+  const bool imports = request.has_prefill() || request.prefill_unavailable();
   BATON_ASSIGN_OR_RETURN(
       const std::unique_ptr<Ticket> ticket,
       runtime->engine->Submit(FromProto(request.request()),
-                              link ? HandOff::kImport : HandOff::kNone));
-  if (!link && (request.has_prefill() || request.prefill_unavailable())) {
-    ++worker_.counters().local_fallbacks;
-  }
+                              imports ? HandOff::kImport : HandOff::kNone));
 
   while (!context.IsCancelled()) {
     const std::optional<Update> update = ticket->Wait(kCancelCheckInterval);
     if (!update) continue;
     if (update->reservation && update->status.ok()) {
-      const absl::Status status =
-          ImportPrompt(worker_, *runtime, *link, context, request.request(),
-                       *update->reservation, *ticket);
-      if (!status.ok() && !context.IsCancelled()) {
-        ++worker_.counters().local_fallbacks;
-        LogWarning("request {}: computing the prompt here instead of at {}: {}",
-                   request.request().id(), request.prefill().address(),
-                   MessageOf(status));
-      }
+      Import(*runtime, context, request, *update->reservation, *ticket);
     }
     if (!update->tokens.empty()) {
       v1::DecodeEvent event;
-      for (const Token& token : update->tokens) {
+      for (const Token& token : update->tokens)
         *event.add_tokens() = ToProto(token);
-      }
       event.set_finish_reason(ToProto(update->finish));
       event.set_cached_tokens(update->cached_tokens);
       if (!stream.Write(event)) break;
     }
-    if (!update->status.ok() || update->finish != Finish::kNotYet) {
+    if (!update->status.ok() || update->finish != Finish::kNotYet)
       return update->status;
-    }
   }
   return Cancelled("the router cancelled the request");
+}
+
+void DecodeService::Import(const Runtime& runtime,
+                           const grpc::ServerContext& context,
+                           const v1::DecodeRequest& request,
+                           const Reservation& reservation, Ticket& ticket) {
+  // The link is held for the transfer only: it keeps the peer's pool mapped.
+  const PrefillLinks::Pointer link = links_.Find(request.prefill());
+  if (!link) {
+    counters_.CountFallback(Fallback::kNoLink);
+    ticket.AbandonImport(0);
+    return;
+  }
+  PromptImport import(*link, context, reservation,
+                      {.page_bytes = runtime.transfer->pool().page_bytes,
+                       .vocab_size = runtime.info.vocab_size(),
+                       .timeout = worker_.options().transfer_timeout()},
+                      counters_);
+  const absl::StatusOr<v1::PrefillNotice> last =
+      import.Receive(request.request(), request.prefill().incarnation());
+  if (last.ok()) {
+    ticket.FinishImport(FromProto(last->first_token()), last->cached_tokens());
+    import.Release();
+  } else if (!context.IsCancelled()) {
+    LogWarning("request {}: computing the prompt here instead of at {}: {}",
+               request.request().id(), request.prefill().address(),
+               MessageOf(last.status()));
+    counters_.CountFallback(import.cause());
+    ticket.AbandonImport(import.whole_pages());
+  }
 }
 
 }  // namespace baton

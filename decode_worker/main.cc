@@ -26,6 +26,9 @@ int main(int argc, char** argv) {
       "--local-prefill-tokens", options.local_prefill_tokens, 0,
       std::numeric_limits<int>::max(),
       "Compute a prompt here if fewer of its tokens than this are uncached");
+  flags.AddChoice(
+      "--require-link", options.required_link, {"cuda_ipc", "rdma"},
+      "Refuse a prefill worker that can be reached only more slowly");
   if (const auto exit_code = flags.Parse(argc, argv)) return *exit_code;
 
   baton::Worker worker(baton::v1::WORKER_ROLE_DECODE, options);

@@ -3,6 +3,7 @@
 #include <grpcpp/channel.h>
 
 #include <utility>
+#include <vector>
 
 #include "common/grpc.h"
 #include "common/log.h"
@@ -10,40 +11,56 @@
 
 namespace baton {
 
-absl::Status PrefillLinks::Connect(const v1::PrefillPeer& prefill,
-                                   const kvtransfer::TransferService& transfer,
-                                   std::chrono::milliseconds timeout) {
-  if (Find(prefill)) return absl::OkStatus();
+absl::StatusOr<PrefillLinks::Pointer> PrefillLinks::Connect(
+    const v1::PrefillPeer& prefill, kvtransfer::TransferService& transfer) {
+  if (Pointer known = Find(prefill)) return known;
+  const std::shared_ptr<grpc::Channel> channel = OpenChannel(prefill.address());
   auto link = std::make_shared<PrefillLink>();
-  link->incarnation = prefill.incarnation();
-  link->stub = v1::Prefill::NewStub(OpenChannel(prefill.address()));
+  link->stub = v1::Prefill::NewStub(channel);
+  BATON_ASSIGN_OR_RETURN(link->pages,
+                         transfer.Connect(channel, prefill.incarnation()));
 
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + timeout);
-  v1::HandshakeRequest request;
-  *request.mutable_manifest() = transfer.manifest();
-  v1::HandshakeResponse response;
-  BATON_RETURN_IF_ERROR(
-      FromGrpc(link->stub->Handshake(&context, request, &response)));
-  if (response.incarnation() != prefill.incarnation()) {
-    return Unavailable("the prefill worker at {} has restarted",
-                       prefill.address());
-  }
-  BATON_ASSIGN_OR_RETURN(link->peer, transfer.Link(response));
-
-  LogInfo("linked to the prefill worker at {}", prefill.address());
+  const v1::LinkPath path = link->pages->path();
+  LogInfo("linked to the prefill worker at {} over {}{}", prefill.address(),
+          path.kind(), path.staged() ? ", staged through host memory" : "");
+  Entry entry{prefill.incarnation(),
+              link};  // The old one goes after the unlock.
   const absl::MutexLock lock(&mutex_);
-  links_[prefill.address()] = std::move(link);
-  return absl::OkStatus();
+  std::swap(entries_[prefill.address()], entry);
+  return link;
 }
 
-std::shared_ptr<const PrefillLink> PrefillLinks::Find(
-    const v1::PrefillPeer& prefill) const {
+PrefillLinks::Pointer PrefillLinks::Find(const v1::PrefillPeer& prefill) const {
   const absl::MutexLock lock(&mutex_);
-  const auto found = links_.find(prefill.address());
-  const bool linked = found != links_.end() &&
-                      found->second->incarnation == prefill.incarnation();
-  return linked ? found->second : nullptr;
+  const auto found = entries_.find(prefill.address());
+  if (found == entries_.end()) return nullptr;
+  const Entry& entry = found->second;
+  const bool sound = entry.incarnation == prefill.incarnation() && entry.link &&
+                     entry.link->pages->health().ok();
+  return sound ? entry.link : nullptr;
+}
+
+void PrefillLinks::DropBroken() {
+  std::vector<Pointer> dropped;  // Closing can take a while: after the unlock.
+  const absl::MutexLock lock(&mutex_);
+  for (auto& [address, entry] : entries_) {
+    if (!entry.link) continue;
+    const absl::Status health = entry.link->pages->health();
+    if (health.ok()) continue;
+    LogWarning("the link to {} is broken: {}", address, MessageOf(health));
+    entry.problem = MessageOf(health);
+    dropped.push_back(std::exchange(entry.link, nullptr));
+  }
+}
+
+void PrefillLinks::ReportBroken(v1::WorkerStatus& status) const {
+  const absl::MutexLock lock(&mutex_);
+  for (const auto& [address, entry] : entries_) {
+    if (entry.link) continue;
+    v1::BrokenLink& broken = *status.add_broken_links();
+    broken.set_prefill_incarnation(entry.incarnation);
+    broken.set_problem(entry.problem);
+  }
 }
 
 }  // namespace baton

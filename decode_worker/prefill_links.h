@@ -2,7 +2,6 @@
 #ifndef BATON_DECODE_WORKER_PREFILL_LINKS_H_
 #define BATON_DECODE_WORKER_PREFILL_LINKS_H_
 
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -18,27 +17,37 @@
 namespace baton {
 
 struct PrefillLink {
-  uint64_t incarnation = 0;
   std::unique_ptr<v1::Prefill::Stub> stub;
-  kvtransfer::Peer peer;
+  std::unique_ptr<kvtransfer::Link> pages;
 };
 
 // Holds one link for each address; a restarted worker's replaces the old one.
 // Thread-safe. The transfer service outlives it.
 class PrefillLinks {
  public:
-  // Shakes hands and tries the link, unless that has been done.
-  absl::Status Connect(const v1::PrefillPeer& prefill,
-                       const kvtransfer::TransferService& transfer,
-                       std::chrono::milliseconds timeout);
+  using Pointer = std::shared_ptr<const PrefillLink>;
 
-  // Null unless Connect has succeeded for this very process.
-  std::shared_ptr<const PrefillLink> Find(const v1::PrefillPeer& prefill) const;
+  // Shakes hands and tries the link, unless a sound one exists.
+  absl::StatusOr<Pointer> Connect(const v1::PrefillPeer& prefill,
+                                  kvtransfer::TransferService& transfer);
+
+  // Null unless there is a sound link to this very process.
+  Pointer Find(const v1::PrefillPeer& prefill) const;
+
+  // Lets go of links that have failed. A dead peer's GPU memory is not freed,
+  // for its successor to use, until this has.
+  void DropBroken();
+  void ReportBroken(v1::WorkerStatus& status) const;
 
  private:
+  struct Entry {
+    uint64_t incarnation = 0;
+    Pointer link;  // Null once broken.
+    std::string problem;
+  };
+
   mutable absl::Mutex mutex_;
-  std::map<std::string, std::shared_ptr<const PrefillLink>> links_
-      ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace baton

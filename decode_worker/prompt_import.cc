@@ -5,8 +5,6 @@
 
 #include "common/grpc.h"
 #include "common/status.h"
-#include "common/watchdog.h"
-#include "worker/convert.h"
 
 namespace baton {
 namespace {
@@ -25,129 +23,100 @@ absl::Status CheckFirstToken(const v1::SampledToken& token,
       token.top_ids_size() == token.top_logprobs_size()) {
     return absl::OkStatus();
   }
-  return DataLoss("prefill sent a malformed first token");
+  return InvalidArgument("prefill sent a malformed first token");
 }
 
-// One call to Prefill.Compute.
-class Import {
- public:
-  Import(Worker& worker, const Runtime& runtime, const PrefillLink& link,
-         const grpc::ServerContext& parent)
-      : worker_(worker),
-        runtime_(runtime),
-        link_(link),
-        context_(grpc::ClientContext::FromServerContext(parent)),
-        silence_(worker.options().transfer_timeout(),
-                 [this] { context_->TryCancel(); }),
-        stream_(link.stub->Compute(context_.get())) {}
-
-  // Returns the last notice, once every page has arrived.
-  absl::StatusOr<v1::PrefillNotice> Receive(const v1::TokenRequest& request,
-                                            const Reservation& reservation) {
-    v1::PrefillControl control;
-    *control.mutable_start()->mutable_request() = request;
-    control.mutable_start()->set_first_page(reservation.first_page);
-    control.mutable_start()->set_incarnation(link_.incarnation);
-    stream_->Write(control);  // If it fails, so does the first Read.
-
-    std::span<const int32_t> empty_pages = reservation.pages;
-    Clock::time_point last_renewal = Clock::now();
-    v1::PrefillNotice notice;
-    while (stream_->Read(&notice)) {
-      silence_.Feed();
-      const auto count = static_cast<size_t>(notice.pages_size());
-      if (count > empty_pages.size() ||
-          (notice.has_first_token() && count < empty_pages.size())) {
-        return DataLoss("prefill announced {} pages, and {} were lacking",
-                        count, empty_pages.size());
-      }
-      BATON_RETURN_IF_ERROR(runtime_.transfer->Pull(link_.peer, notice,
-                                                    empty_pages.first(count)));
-      silence_.Feed();
-      empty_pages = empty_pages.subspan(count);
-      pages_pulled_ += notice.pages_size();
-      worker_.counters().kv_bytes_received +=
-          notice.pages_size() * runtime_.transfer->manifest().page_bytes();
-
-      if (notice.has_first_token()) {
-        BATON_RETURN_IF_ERROR(
-            CheckFirstToken(notice.first_token(), runtime_.info.vocab_size()));
-        return notice;
-      }
-      if (count > 0 && Clock::now() - last_renewal >= kRenewalInterval) {
-        stream_->Write(Progress());
-        last_renewal = Clock::now();
-      }
-    }
-    return WhyItEnded();
-  }
-
-  // Lets prefill unpin the pages, and waits until it has.
-  void Release() {
-    stream_->WriteLast(Progress(), grpc::WriteOptions());
-    finished_ = true;
-    stream_->Finish();  // The pages are verified: its status cannot matter.
-  }
-
-  ~Import() {
-    if (finished_) return;
-    context_->TryCancel();
-    for (v1::PrefillNotice unread; stream_->Read(&unread);) {
-    }
-    stream_->Finish();
-  }
-
-  int32_t pages_pulled() const { return pages_pulled_; }
-
- private:
-  v1::PrefillControl Progress() {
-    v1::PrefillControl control;
-    control.mutable_progress()->set_pages_pulled(
-        pages_pulled_ - std::exchange(pages_reported_, pages_pulled_));
-    return control;
-  }
-
-  absl::Status WhyItEnded() {
-    finished_ = true;
-    const absl::Status status = FromGrpc(stream_->Finish());
-    if (silence_.expired()) {
-      return DeadlineExceeded("prefill was silent for {} s",
-                              worker_.options().transfer_timeout_seconds);
-    }
-    return status.ok() ? DataLoss("prefill ended without a first token")
-                       : status;
-  }
-
-  Worker& worker_;
-  const Runtime& runtime_;
-  const PrefillLink& link_;
-  const std::unique_ptr<grpc::ClientContext> context_;
-  Watchdog silence_;  // Before the stream: opening that can block too.
-  const std::unique_ptr<
-      grpc::ClientReaderWriter<v1::PrefillControl, v1::PrefillNotice>>
-      stream_;
-  int32_t pages_pulled_ = 0;
-  int32_t pages_reported_ = 0;
-  bool finished_ = false;
-};
+Fallback CauseOfFailedPull(const absl::Status& status) {
+  if (absl::IsDataLoss(status)) return Fallback::kChecksum;
+  if (absl::IsDeadlineExceeded(status)) return Fallback::kTimeout;
+  return absl::IsInvalidArgument(status) ? Fallback::kPrefill
+                                         : Fallback::kTransport;
+}
 
 }  // namespace
 
-absl::Status ImportPrompt(Worker& worker, const Runtime& runtime,
-                          const PrefillLink& link,
-                          const grpc::ServerContext& parent,
-                          const v1::TokenRequest& request,
-                          const Reservation& reservation, Ticket& ticket) {
-  Import import(worker, runtime, link, parent);
-  const absl::StatusOr<v1::PrefillNotice> last =
-      import.Receive(request, reservation);
-  if (last.ok()) {
-    ticket.FinishImport(FromProto(last->first_token()), last->cached_tokens());
-    import.Release();
-  } else if (!parent.IsCancelled()) {
-    ticket.AbandonImport(import.pages_pulled());
+PromptImport::PromptImport(const PrefillLink& link,
+                           const grpc::ServerContext& parent,
+                           const Reservation& reservation,
+                           const Settings& settings, DecodeCounters& counters)
+    : link_(link),
+      first_page_(reservation.first_page),
+      settings_(settings),
+      counters_(counters),
+      arrivals_(reservation.pages, settings.page_bytes),
+      context_(grpc::ClientContext::FromServerContext(parent)),
+      silence_(settings.timeout, [this] { context_->TryCancel(); }),
+      stream_(link.stub->Compute(context_.get())) {}
+
+PromptImport::~PromptImport() {
+  if (finished_) return;
+  context_->TryCancel();
+  for (v1::PrefillNotice unread; stream_->Read(&unread);) {
   }
-  return last.status();
+  stream_->Finish();
+}
+
+absl::StatusOr<v1::PrefillNotice> PromptImport::Receive(
+    const v1::TokenRequest& request, uint64_t incarnation) {
+  v1::PrefillControl control;
+  *control.mutable_start()->mutable_request() = request;
+  control.mutable_start()->set_first_page(first_page_);
+  control.mutable_start()->set_incarnation(incarnation);
+  stream_->Write(control);  // If it fails, so does the first Read.
+
+  Clock::time_point last_renewal = Clock::now();
+  for (v1::PrefillNotice notice; stream_->Read(&notice);) {
+    silence_.Feed();
+    BATON_RETURN_IF_ERROR(Pull(notice));
+    silence_.Feed();
+    if (notice.has_first_token()) {
+      BATON_RETURN_IF_ERROR(
+          CheckFirstToken(notice.first_token(), settings_.vocab_size));
+      return notice;
+    }
+    if (!notice.pages().empty() &&
+        Clock::now() - last_renewal >= kRenewalInterval) {
+      stream_->Write(Progress());
+      last_renewal = Clock::now();
+    }
+  }
+  return WhyItEnded();
+}
+
+void PromptImport::Release() {
+  stream_->WriteLast(Progress(), grpc::WriteOptions());
+  finished_ = true;
+  stream_->Finish();  // The pages are verified: its status cannot matter.
+}
+
+absl::Status PromptImport::Pull(const v1::PrefillNotice& notice) {
+  BATON_ASSIGN_OR_RETURN(const std::span<const int32_t> pages,
+                         arrivals_.Place(notice));
+  if (const absl::Status status = link_.pages->Pull(notice, pages);
+      !status.ok()) {
+    cause_ = CauseOfFailedPull(status);
+    return status;
+  }
+  arrivals_.Confirm(notice);
+  counters_.CountBytes(notice.bytes() * notice.pages_size());
+  return absl::OkStatus();
+}
+
+v1::PrefillControl PromptImport::Progress() {
+  v1::PrefillControl control;
+  control.mutable_progress()->set_bytes_pulled(
+      arrivals_.bytes() - std::exchange(bytes_reported_, arrivals_.bytes()));
+  return control;
+}
+
+absl::Status PromptImport::WhyItEnded() {
+  finished_ = true;
+  const absl::Status status = FromGrpc(stream_->Finish());
+  if (silence_.expired()) {
+    cause_ = Fallback::kTimeout;
+    return DeadlineExceeded("prefill was silent for --transfer-timeout");
+  }
+  return status.ok() ? Internal("prefill ended without a first token") : status;
 }
 
 }  // namespace baton

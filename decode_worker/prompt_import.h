@@ -1,26 +1,72 @@
-// Decode's half of one hand-off.
+// Decode's half of one hand-off: one call to Prefill.Compute.
 #ifndef BATON_DECODE_WORKER_PROMPT_IMPORT_H_
 #define BATON_DECODE_WORKER_PROMPT_IMPORT_H_
 
+#include <grpcpp/client_context.h>
 #include <grpcpp/server_context.h>
 
-#include "absl/status/status.h"
-#include "baton/v1/types.pb.h"
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "baton/v1/transfer.grpc.pb.h"
+#include "common/watchdog.h"
+#include "decode_worker/counters.h"
 #include "decode_worker/prefill_links.h"
-#include "engine/engine.h"
-#include "worker/worker.h"
+#include "engine/request.h"
+#include "kvtransfer/arrivals.h"
 
 namespace baton {
 
-// Has `link`'s worker compute the prompt, and pulls each run of pages into
-// `reservation` as it is announced. On success the request behind `ticket`
-// goes on from its first token. On failure it is told to compute whatever did
-// not arrive intact, and the cause is returned. Cancelling `parent` ends it.
-absl::Status ImportPrompt(Worker& worker, const Runtime& runtime,
-                          const PrefillLink& link,
-                          const grpc::ServerContext& parent,
-                          const v1::TokenRequest& request,
-                          const Reservation& reservation, Ticket& ticket);
+// For one thread. Destroying it ends the call, and so unpins prefill's pages.
+class PromptImport {
+ public:
+  struct Settings {
+    int64_t page_bytes = 0;
+    int32_t vocab_size = 0;
+    std::chrono::milliseconds timeout;  // For prefill's silence.
+  };
+
+  // Cancelling `parent` ends the call. The references outlive this.
+  PromptImport(const PrefillLink& link, const grpc::ServerContext& parent,
+               const Reservation& reservation, const Settings& settings,
+               DecodeCounters& counters);
+  ~PromptImport();
+
+  // Has prefill compute the prompt, and pulls what each notice announces.
+  // Returns the last notice once every page is verified. Whatever it returns,
+  // nothing writes to the reservation afterwards.
+  absl::StatusOr<v1::PrefillNotice> Receive(const v1::TokenRequest& request,
+                                            uint64_t incarnation);
+
+  // After success: lets prefill unpin the pages, and waits until it has.
+  void Release();
+
+  // After failure.
+  int32_t whole_pages() const { return arrivals_.whole_pages(); }
+  Fallback cause() const { return cause_; }
+
+ private:
+  absl::Status Pull(const v1::PrefillNotice& notice);
+  v1::PrefillControl Progress();
+  absl::Status WhyItEnded();
+
+  const PrefillLink& link_;
+  const int32_t first_page_;
+  const Settings settings_;
+  DecodeCounters& counters_;
+  kvtransfer::Arrivals arrivals_;
+
+  const std::unique_ptr<grpc::ClientContext> context_;
+  Watchdog silence_;  // Before the stream: opening that can block too.
+  const std::unique_ptr<
+      grpc::ClientReaderWriter<v1::PrefillControl, v1::PrefillNotice>>
+      stream_;
+  int64_t bytes_reported_ = 0;
+  bool finished_ = false;
+  Fallback cause_ = Fallback::kPrefill;
+};
 
 }  // namespace baton
 

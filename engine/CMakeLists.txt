@@ -6,10 +6,11 @@ baton_library(baton_engine_plan
           model/qwen.cc model/rope.cc model/safetensors.cc
   DEPS baton_common baton_ops)
 
+get_property(cuda_version GLOBAL PROPERTY BATON_CUDA_VERSION)
 set(build_id ${CMAKE_CURRENT_BINARY_DIR}/build_id.cc)
 add_custom_target(baton_build_id BYPRODUCTS ${build_id}
   COMMAND ${CMAKE_COMMAND} -DROOT=${BATON_ROOT} -DOUTPUT=${build_id}
-          -DCOMPILERS=${CMAKE_CXX_COMPILER_VERSION}/${CMAKE_CUDA_COMPILER_VERSION}
+          -DCOMPILERS=${CMAKE_CXX_COMPILER_VERSION}/${cuda_version}
           -P ${BATON_ROOT}/cmake/build_id.cmake)
 
 baton_library(baton_engine

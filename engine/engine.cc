@@ -12,8 +12,9 @@ using Clock = std::chrono::steady_clock;
 
 // How soon a new request joins the device's queue while a step is running.
 constexpr std::chrono::microseconds kPollInterval(500);
-// Far beyond any real step, even a large model's on a CPU.
-constexpr std::chrono::minutes kStepDeadline(10);
+// A longer gap between checks means that the whole process was paused, which
+// says nothing of the device.
+constexpr std::chrono::milliseconds kLongestCheckGap(250);
 
 }  // namespace
 
@@ -57,13 +58,17 @@ Engine::Engine(LoadedModel& model, kernels::Device& device,
         device.BindThread();
         const absl::Status status = RunSteps();
         const absl::MutexLock lock(&mutex_);
-        health_ = status;
-        scheduler_.FailAll(status);
+        Stop(status);
       }) {}
 
 Engine::~Engine() {
   const absl::MutexLock lock(&mutex_);
-  health_.Update(Unavailable("the worker is stopping"));
+  Stop(Unavailable("the worker is stopping"));
+}
+
+void Engine::Stop(const absl::Status& cause) {
+  health_.Update(cause);
+  scheduler_.FailAll(health_);
   changed_ = true;
 }
 
@@ -91,43 +96,55 @@ SchedulerStats Engine::stats() const {
   return scheduler_.stats();
 }
 
-absl::Status Engine::health() const {
+absl::Status Engine::CheckHealth(std::chrono::milliseconds step_timeout) {
   const absl::MutexLock lock(&mutex_);
+  const Clock::time_point now = Clock::now();
+  const Clock::duration gap = now - std::exchange(checked_at_, now);
+  if (stalled_) {
+    *stalled_ += std::min<Clock::duration>(gap, kLongestCheckGap);
+    if (*stalled_ > step_timeout) {
+      Stop(
+          Unavailable("the worker is stuck: a step has not finished in {} s "
+                      "(--step-timeout)",
+                      std::chrono::duration<double>(step_timeout).count()));
+    }
+  }
   return health_;
 }
 
 // Step n + 1 is launched before step n's results are read, so the device never
 // waits for the host.
 absl::Status Engine::RunSteps() {
-  Clock::time_point last_progress;
   for (;;) {
-    BATON_RETURN_IF_ERROR(health());
     const bool idle = runner_.steps_in_flight() == 0;
-    if (runner_.steps_in_flight() < StepRunner::kMaxStepsInFlight) {
-      if (const std::optional<Step> step = NextStep(idle)) {
-        if (idle) last_progress = Clock::now();
-        runner_.Launch(*step);
-        continue;
-      }
-    }
-    if (idle) continue;
+    BATON_ASSIGN_OR_RETURN(const std::optional<Step> step, NextStep(idle));
+    if (step) runner_.Launch(*step);
+    if (step || idle) continue;
 
-    BATON_ASSIGN_OR_RETURN(const std::optional<StepRunner::Results> results,
+    BATON_ASSIGN_OR_RETURN(const std::optional<StepRunner::Progress> progress,
                            runner_.Collect(kPollInterval));
-    if (results) {
-      Poke([&](Scheduler& scheduler) { scheduler.Complete(*results); });
-      last_progress = Clock::now();
-    } else if (Clock::now() - last_progress > kStepDeadline) {
-      return DeadlineExceeded("a step has not finished in {} minutes",
-                              kStepDeadline.count());
+    if (!progress) continue;
+    const absl::MutexLock lock(&mutex_);
+    stalled_.emplace(0);
+    if (progress->results) {
+      scheduler_.Complete(*progress->results);
+      changed_ = true;
+    } else {
+      scheduler_.CompleteLayers(progress->finished_bytes);
     }
   }
 }
 
-std::optional<Step> Engine::NextStep(bool idle) {
+absl::StatusOr<std::optional<Step>> Engine::NextStep(bool idle) {
   const absl::MutexLock lock(&mutex_);
-  if (idle) mutex_.Await(absl::Condition(&changed_));
-  if (!changed_) return std::nullopt;
+  if (idle) {
+    stalled_.reset();
+    mutex_.Await(absl::Condition(&changed_));
+    stalled_.emplace(0);
+  }
+  BATON_RETURN_IF_ERROR(health_);
+  if (!changed_ || runner_.steps_in_flight() == StepRunner::kMaxStepsInFlight)
+    return std::nullopt;
   std::optional<Step> step = scheduler_.Schedule();
   changed_ = step.has_value();
   return step;

@@ -56,9 +56,11 @@ class Engine {
                                                  HandOff hand_off);
 
   SchedulerStats stats() const;
-  // An error means that the device has failed for good, and that every request
-  // has been told.
-  absl::Status health() const;
+  // An error means that the device has failed for good or is stuck, and that
+  // every request has been told. Call it several times a second: the loop
+  // cannot watch itself, since a stuck device may block it in any call. It is
+  // stuck if it has had work, and finished none, for `step_timeout`.
+  absl::Status CheckHealth(std::chrono::milliseconds step_timeout);
 
  private:
   friend class Ticket;
@@ -68,8 +70,9 @@ class Engine {
   void Poke(const Change& change);
 
   absl::Status RunSteps();
+  void Stop(const absl::Status& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Empty when there is nothing to launch. Sleeps until there is, if `idle`.
-  std::optional<Step> NextStep(bool idle);
+  absl::StatusOr<std::optional<Step>> NextStep(bool idle);
 
   const Plan& plan_;
   StepRunner& runner_;
@@ -78,6 +81,9 @@ class Engine {
   Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
   bool changed_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Status health_ ABSL_GUARDED_BY(mutex_);
+  // How long the loop has been without progress; empty while it has no work.
+  std::optional<std::chrono::nanoseconds> stalled_ ABSL_GUARDED_BY(mutex_);
+  std::chrono::steady_clock::time_point checked_at_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread loop_;  // Last, so that it stops first.
 };

@@ -36,6 +36,7 @@ class LoadedModel {
   const std::string& weights_fingerprint() const { return fingerprint_; }
   // Its pages, and after them a spare one on which to try transfers.
   void* pool() const { return pool_; }
+  const Decoder& decoder() const { return *decoder_; }
   StepRunner& runner() { return *runner_; }
 
  private:

@@ -58,6 +58,8 @@ absl::Status ValidateRequest(const Request& request, int32_t vocab_size,
         "of {}",
         request.prompt.size(), request.max_tokens, max_context);
   }
+  if (request.first_exported_page < 0)
+    return InvalidArgument("first_page is negative");
   if (request.stop_tokens.size() > kMaxStopTokens) {
     return InvalidArgument("stop_token_ids: {} are more than the {} allowed",
                            request.stop_tokens.size(), kMaxStopTokens);

@@ -22,6 +22,8 @@ struct Request {
   int32_t min_tokens = 0;
   std::vector<int32_t> stop_tokens;
   std::string cache_salt;
+  // HandOff::kExport: the peer has the prompt's pages before this one.
+  int32_t first_exported_page = 0;
 };
 
 // Refuses, naming the field, whatever the kernels could not safely run.
@@ -52,6 +54,13 @@ struct Reservation {
   std::vector<int32_t> pages;
 };
 
+// Bytes [offset, offset + bytes) of some pages of an exported prompt.
+struct FinishedPages {
+  std::vector<int32_t> pages;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
 // What has happened to a request since the last update.
 struct Update {
   absl::Status status;  // An error ends the request.
@@ -59,8 +68,9 @@ struct Update {
   Finish finish = Finish::kNotYet;
   int32_t cached_tokens = 0;  // Of the prompt; valid from the first token on.
 
-  // kExport: the prompt's next finished pages, from its first one on.
-  std::vector<int32_t> finished_pages;
+  // kExport: the prompt's pages, in order. Those of its last chunk may come a
+  // group of layers at a time.
+  std::vector<FinishedPages> finished;
   // kImport: the request now waits for these to be filled.
   std::optional<Reservation> reservation;
 };

@@ -82,11 +82,15 @@ void Scheduler::FinishImport(Sequence& sequence, Token first,
 void Scheduler::AbandonImport(const SequencePtr& sequence, int32_t pages) {
   if (sequence->state != State::kImporting) return;
   sequence->hand_off = HandOff::kNone;
-  // What did arrive comes back as a prefix hit.
-  MarkComputed(*sequence,
-               std::min(sequence->computed + pages * options_.layout.page_size,
-                        sequence->prompt_length()));
-  Requeue(sequence);
+  // The last token has to be run, for its logits, but never into a shared page.
+  const int32_t last = sequence->prompt_length() - 1;
+  if (sequence->computed > last) {
+    Requeue(sequence);
+    return;
+  }
+  sequence->state = State::kRunning;
+  sequence->computed = sequence->scheduled =
+      std::min(sequence->computed + pages * options_.layout.page_size, last);
 }
 
 std::optional<Step> Scheduler::Schedule() {
@@ -134,10 +138,14 @@ bool Scheduler::Admit(Draft& draft) {
       sequence->hand_off == HandOff::kImport &&
       length - hits * page_size >= options_.local_prefill_tokens;
   if (!imports) {
-    // Waiting for its turn lets it reuse what those before it compute.
-    if (draft.prompt_rows_left == 0) return false;
     // The last token has to be run, for its logits.
-    hits = std::min(hits, (length - 1) / page_size);
+    const int32_t reusable = (length - 1) / page_size;
+    hits = std::min(hits, reusable);
+    // Waiting for its turn lets it reuse what those before it compute.
+    if (draft.prompt_rows_left == 0 ||
+        (hits < reusable && IsBeingComputed(*sequence, hits))) {
+      return false;
+    }
   }
   // Leave each generating request a page, or it would evict this one at once.
   const auto spare = static_cast<int32_t>(
@@ -175,6 +183,14 @@ bool Scheduler::Admit(Draft& draft) {
   return true;
 }
 
+bool Scheduler::IsBeingComputed(const Sequence& sequence, int32_t page) const {
+  return std::ranges::any_of(seated_, [&](const SequencePtr& other) {
+    return other->state == State::kRunning &&
+           other->pages.published() <= page && page < std::ssize(other->keys) &&
+           other->keys[page] == sequence.keys[page];
+  });
+}
+
 void Scheduler::AddRows(const SequencePtr& pointer, Draft& draft) {
   Sequence& sequence = *pointer;
   const int32_t wanted = RowsWanted(sequence);
@@ -202,6 +218,7 @@ void Scheduler::AddRows(const SequencePtr& pointer, Draft& draft) {
     if (sequence.planned_outputs() < sequence.request.min_tokens) {
       entry.banned_tokens = sequence.request.stop_tokens;
     }
+    entry.awaited = sequence.hand_off == HandOff::kExport;
     ++sequence.samples_in_flight;
   }
   sequence.pages_on_device = sequence.pages.size();
@@ -209,6 +226,16 @@ void Scheduler::AddRows(const SequencePtr& pointer, Draft& draft) {
   ++sequence.steps_in_flight;
   draft.step.push_back(std::move(entry));
   draft.work.push_back({pointer, rows, samples});
+}
+
+void Scheduler::CompleteLayers(int64_t bytes) {
+  for (const Work& work : in_flight_.front()) {
+    Sequence& sequence = *work.sequence;
+    if (work.samples && sequence.state == State::kRunning) {
+      Announce(sequence, options_.layout.PagesFor(sequence.prompt_length()),
+               bytes);
+    }
+  }
 }
 
 void Scheduler::Complete(std::span<const kernels::SampleResult> results) {
@@ -228,6 +255,7 @@ void Scheduler::Complete(std::span<const kernels::SampleResult> results) {
     stats_.prompt_tokens_computed +=
         std::clamp(sequence.prompt_length() - sequence.computed, 0, work.rows);
     if (result != nullptr && result->token == kernels::kNoToken) {
+      ++stats_.non_finite_logits;
       Fail(sequence, Internal("no token can be sampled: the model's logits "
                               "are not finite, or every token is banned"));
       continue;
@@ -271,6 +299,9 @@ void Scheduler::Unseat(Sequence& sequence) {
 }
 
 void Scheduler::Accept(Sequence& sequence, Token token) {
+  sequence.pages.Publish(
+      std::span(sequence.keys)
+          .first(sequence.computed / options_.layout.page_size));
   sequence.tokens.push_back(token.id);
   ExtendPrefixKeys(sequence.request.cache_salt, sequence.tokens,
                    options_.layout.page_size, sequence.keys);
@@ -295,22 +326,31 @@ void Scheduler::Accept(Sequence& sequence, Token token) {
 }
 
 void Scheduler::MarkComputed(Sequence& sequence, int32_t positions) {
+  const CacheLayout& layout = options_.layout;
   sequence.computed = positions;
-  const int32_t full_pages = positions / options_.layout.page_size;
-  sequence.pages.Publish(std::span(sequence.keys).first(full_pages));
-  if (sequence.hand_off != HandOff::kExport) return;
+  Announce(sequence,
+           positions == sequence.prompt_length() ? layout.PagesFor(positions)
+                                                 : positions / layout.page_size,
+           layout.page_bytes);
+}
 
-  const int32_t finished = positions == sequence.prompt_length()
-                               ? options_.layout.PagesFor(positions)
-                               : full_pages;
+void Scheduler::Announce(Sequence& sequence, int32_t end_page,
+                         int64_t end_byte) {
+  if (sequence.hand_off != HandOff::kExport ||
+      end_page <= sequence.pages_announced)
+    return;
   const auto pages =
-      sequence.pages.ids().first(finished).subspan(sequence.pages_announced);
-  if (pages.empty()) return;
-  sequence.pages_announced = finished;
+      sequence.pages.ids().first(end_page).subspan(sequence.pages_announced);
   sequence.mailbox.Post([&](Update& update) {
-    update.finished_pages.insert(update.finished_pages.end(), pages.begin(),
-                                 pages.end());
+    update.finished.push_back({{pages.begin(), pages.end()},
+                               sequence.bytes_announced,
+                               end_byte - sequence.bytes_announced});
   });
+  sequence.bytes_announced = end_byte;
+  if (end_byte == options_.layout.page_bytes) {
+    sequence.pages_announced = end_page;
+    sequence.bytes_announced = 0;
+  }
 }
 
 void Scheduler::Fail(Sequence& sequence, const absl::Status& status) {

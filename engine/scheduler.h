@@ -5,6 +5,10 @@
 // Requests are served first come, first served. When pages run out, the
 // youngest running request gives up its own and is recomputed later, so the
 // oldest always advances.
+//
+// A page enters the prefix cache only once a token has been sampled after it.
+// A NaN anywhere in a sequence's cache reaches those logits, so no bad page is
+// ever shared.
 #ifndef BATON_ENGINE_SCHEDULER_H_
 #define BATON_ENGINE_SCHEDULER_H_
 
@@ -40,6 +44,7 @@ struct SchedulerStats {
   int64_t prompt_tokens_computed = 0;
   int64_t tokens_generated = 0;
   int64_t preemptions = 0;
+  int64_t non_finite_logits = 0;
 };
 
 // Not thread-safe. News goes to each sequence's mailbox.
@@ -64,10 +69,12 @@ class Scheduler {
   // The next step, or none if nothing can run before a step completes or
   // another call is made. Steps may be taken ahead of their completion.
   std::optional<Step> Schedule();
+  // The oldest step has written the first `bytes` of its pages, and goes on.
+  void CompleteLayers(int64_t bytes);
   // Completes the oldest step, with a result for each entry that samples.
   void Complete(std::span<const kernels::SampleResult> results);
 
-  // Ends every request with `status`. No step may be completed afterwards.
+  // Ends every request with `status`.
   void FailAll(const absl::Status& status);
 
   SchedulerStats stats() const;
@@ -87,6 +94,7 @@ class Scheduler {
 
   Growth GrowRunning();
   bool Admit(Draft& draft);
+  bool IsBeingComputed(const Sequence& sequence, int32_t page) const;
   void AddRows(const SequencePtr& sequence, Draft& draft);
 
   // These three take a sequence that holds a seat.
@@ -95,6 +103,7 @@ class Scheduler {
   void Accept(Sequence& sequence, Token token);
 
   void MarkComputed(Sequence& sequence, int32_t positions);
+  void Announce(Sequence& sequence, int32_t end_page, int64_t end_byte);
   void Fail(Sequence& sequence, const absl::Status& status);
   int32_t PagesToHold(int32_t tokens) const;
 

@@ -90,7 +90,7 @@ class Simulation {
  public:
   explicit Simulation(uint32_t seed)
       : random_(seed),
-        options_{.layout = {.page_size = kPageSize},
+        options_{.layout = {.page_size = kPageSize, .page_bytes = 64},
                  .pool_pages = Between(10, 16),
                  .chunk_tokens = Between(1, 60),
                  .max_running = Between(1, 12),
@@ -133,6 +133,7 @@ class Simulation {
     Scheduler::SequencePtr sequence;
     std::vector<int32_t> output;
     std::vector<int32_t> exported;
+    int64_t exported_bytes = 0;
   };
 
   int32_t Between(int32_t low, int32_t high) {
@@ -172,6 +173,7 @@ class Simulation {
   // A step's writes land as late as they can, after any import made meanwhile.
   void Complete() {
     if (steps_.empty()) return;
+    if (Between(0, 1) == 0) scheduler_.CompleteLayers(32);
     scheduler_.Complete(device_.Run(steps_.front()));
     steps_.pop_front();
   }
@@ -202,15 +204,21 @@ class Simulation {
     if (!update) return false;
     EXPECT_TRUE(update->status.ok());
     if (update->reservation) Import(client, *update->reservation);
-    client.exported.insert(client.exported.end(),
-                           update->finished_pages.begin(),
-                           update->finished_pages.end());
+    for (const FinishedPages& finished : update->finished) {
+      EXPECT_EQ(finished.offset,
+                client.exported_bytes % options_.layout.page_bytes);
+      client.exported_bytes += finished.bytes;
+      if (finished.offset > 0) continue;
+      client.exported.insert(client.exported.end(), finished.pages.begin(),
+                             finished.pages.end());
+    }
     for (const Token& token : update->tokens) client.output.push_back(token.id);
     if (update->finish == Finish::kNotYet) return false;
 
     EXPECT_EQ(client.output, RightOutput(client.request));
     if (client.hand_off == HandOff::kExport) {
       const std::vector<int32_t>& prompt = client.request.prompt;
+      EXPECT_EQ(client.exported_bytes % options_.layout.page_bytes, 0);
       EXPECT_EQ(std::ssize(client.exported),
                 options_.layout.PagesFor(std::ssize(prompt)));
       for (int32_t i = 0; i < std::ssize(prompt); ++i) {
@@ -260,7 +268,7 @@ class SmallScheduler : public testing::Test {
   }
 
   int32_t added_ = 0;
-  Scheduler scheduler_{{.layout = {.page_size = kPageSize},
+  Scheduler scheduler_{{.layout = {.page_size = kPageSize, .page_bytes = 64},
                         .pool_pages = 20,
                         .chunk_tokens = 32,
                         .max_running = 4,
@@ -275,6 +283,26 @@ TEST_F(SmallScheduler, ALongPromptIsChunkedBesideRunningRequests) {
   EXPECT_EQ(NextRows(), (std::vector{1, 32}));
   EXPECT_EQ(NextRows(), (std::vector{1, 6}));
   EXPECT_EQ(NextRows(), (std::vector{1, 1}));
+}
+
+TEST_F(SmallScheduler, ARequestWaitsForAPrefixThatIsBeingComputed) {
+  ASSERT_TRUE(Add(20).ok());
+  --added_;
+  ASSERT_TRUE(Add(20).ok());
+  EXPECT_EQ(NextRows(), std::vector{20});
+  scheduler_.Complete(std::vector<kernels::SampleResult>(1));
+  EXPECT_EQ(NextRows(), (std::vector{1, 4}));
+}
+
+TEST_F(SmallScheduler, NoPageIsCachedFromAPromptWhoseLogitsAreNotFinite) {
+  ASSERT_TRUE(Add(40).ok());
+  EXPECT_EQ(NextRows(), std::vector{32});
+  scheduler_.Complete({});
+  EXPECT_EQ(NextRows(), std::vector{8});
+  scheduler_.Complete(
+      std::vector<kernels::SampleResult>{{.token = kernels::kNoToken}});
+  EXPECT_EQ(scheduler_.stats().pages.free, 20);
+  EXPECT_EQ(scheduler_.stats().non_finite_logits, 1);
 }
 
 TEST_F(SmallScheduler, TheQueueIsBounded) {

@@ -45,7 +45,9 @@ struct Sequence {
   PageList pages;
   int32_t seat = -1;
   int32_t pages_on_device = 0;  // In its block table; 0 until its first step.
+  // Exported so far: whole pages, and the leading bytes of all the rest.
   int32_t pages_announced = 0;
+  int64_t bytes_announced = 0;
 
   // Positions in the cache: by finished steps, and once all queued ones are.
   int32_t computed = 0;

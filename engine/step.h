@@ -27,6 +27,9 @@ struct StepEntry {
   // Set if a token is sampled after its last row.
   std::optional<kernels::SampleParams> sampling;
   std::vector<int32_t> banned_tokens;
+
+  // It ends an exported prompt: a peer waits for each layer of these rows.
+  bool awaited = false;
 };
 
 using Step = std::vector<StepEntry>;

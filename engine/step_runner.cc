@@ -17,6 +17,22 @@ using kernels::SampleResult;
 
 constexpr size_t kPatchesAtOnce = 8192;
 
+// Less than this is not worth announcing before its step ends.
+constexpr int64_t kLeastStreamedBytes = 4 << 20;
+
+// Each group is half of what is left: few notices, and only an eighth of the
+// pages' bytes still to move when the step ends.
+std::map<int32_t, int64_t> LayerGroups(const Plan& plan) {
+  std::map<int32_t, int64_t> groups;
+  for (const int32_t share : {2, 4, 8}) {
+    const int32_t left = plan.config.layers / share;
+    if (left == 0) break;
+    const int32_t layers = plan.config.layers - left;
+    groups[layers] = plan.layout.BytesBefore(layers);
+  }
+  return groups;
+}
+
 // Doubles up to 16, then grows slowly enough that padding wastes little.
 int32_t NextGraphSize(int32_t size) {
   return size < 16 ? 2 * size
@@ -52,7 +68,9 @@ StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
     : device_(device),
       decoder_(decoder),
       max_seqs_(plan.max_running),
-      max_context_(plan.max_context) {
+      max_context_(plan.max_context),
+      bytes_per_token_(plan.layout.page_bytes / plan.layout.page_size),
+      layer_groups_(LayerGroups(plan)) {
   const auto seats = static_cast<size_t>(max_seqs_);
   table_.tokens_stride = plan.SlotsPerRequest();
   table_.tokens = arena.Array<int32_t>(seats * table_.tokens_stride);
@@ -92,7 +110,9 @@ absl::Status StepRunner::CaptureGraphs() {
 void StepRunner::Launch(const Step& step) {
   BATON_CHECK(steps_in_flight() < kMaxStepsInFlight);
   Shape shape{.seqs = static_cast<int32_t>(step.size())};
+  int64_t awaited_bytes = 0;
   for (const StepEntry& entry : step) {
+    if (entry.awaited) awaited_bytes += entry.rows * bytes_per_token_;
     shape.rows += entry.rows;
     shape.samples += entry.sampling ? 1 : 0;
     shape.max_seq_rows = std::max(shape.max_seq_rows, entry.rows);
@@ -107,7 +127,7 @@ void StepRunner::Launch(const Step& step) {
     graph->second->Launch();
   } else {
     UploadInputs(step, shape);
-    QueueOps(shape);
+    QueueOps(shape, awaited_bytes >= kLeastStreamedBytes);
   }
 
   const std::span results(host_results_ + next_share_ * max_seqs_,
@@ -116,22 +136,22 @@ void StepRunner::Launch(const Step& step) {
   if (!results.empty()) {
     device_.Download(results_, results.data(), results.size_bytes());
   }
-  in_flight_.push_back({device_.Record(), results});
+  milestones_.push_back({device_.Record(), {.results = results}});
+  ++steps_in_flight_;
 }
 
-absl::StatusOr<std::optional<StepRunner::Results>> StepRunner::Collect(
+absl::StatusOr<std::optional<StepRunner::Progress>> StepRunner::Collect(
     std::chrono::microseconds timeout) {
   using State = kernels::Event::State;
-  const State state = in_flight_.front().done->Wait(timeout);
+  const State state = milestones_.front().reached->Wait(timeout);
   if (state == State::kFailed) {
     return Internal("{} failed: {}", device_.info().name, device_.error());
   }
-  std::optional<Results> results;
-  if (state == State::kDone) {
-    results = in_flight_.front().results;
-    in_flight_.pop_front();
-  }
-  return results;
+  if (state == State::kPending) return std::nullopt;
+  const Progress progress = milestones_.front().progress;
+  milestones_.pop_front();
+  if (progress.results) --steps_in_flight_;
+  return progress;
 }
 
 void StepRunner::UpdateTable(const Step& step) {
@@ -188,7 +208,7 @@ void StepRunner::UploadInputs(const Step& step, const Shape& shape) {
   device_.Upload(host_inputs_.data(), inputs_, layout.BytesWith(biases));
 }
 
-void StepRunner::QueueOps(const Shape& shape) {
+void StepRunner::QueueOps(const Shape& shape, bool by_layer_group) {
   const InputLayout layout(shape);
   const auto ints = [&](size_t offset) {
     return reinterpret_cast<const int32_t*>(inputs_ + offset);
@@ -203,7 +223,12 @@ void StepRunner::QueueOps(const Shape& shape) {
                              .row_seats = row_seats_,
                              .row_positions = row_positions_};
   device_.BeginStep(batch);
-  decoder_.Forward(device_, batch);
+  decoder_.Forward(device_, batch, [&](int32_t layers) {
+    if (by_layer_group && layer_groups_.contains(layers)) {
+      milestones_.push_back(
+          {device_.Record(), {.finished_bytes = layer_groups_.at(layers)}});
+    }
+  });
   if (shape.samples == 0) return;
   const int32_t* batch_rows = ints(layout.batch_rows);
   device_.Sample(

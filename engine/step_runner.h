@@ -27,6 +27,14 @@ class StepRunner {
   static constexpr int kMaxStepsInFlight = 2;
   using Results = std::span<const kernels::SampleResult>;
 
+  // How far the oldest step has got.
+  struct Progress {
+    // It has finished; these are valid until the next Launch.
+    std::optional<Results> results;
+    // It goes on, but this many leading bytes of its pages are final.
+    int64_t finished_bytes = 0;
+  };
+
   // The most rows in any step: a chunk beside one row for every request.
   static int32_t MaxRows(const Plan& plan) {
     return plan.chunk_tokens + plan.max_running;
@@ -41,14 +49,14 @@ class StepRunner {
   // each then costs one launch.
   absl::Status CaptureGraphs();
 
-  int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
+  int steps_in_flight() const { return steps_in_flight_; }
 
   // Queues `step` and returns. Fewer than kMaxStepsInFlight are in flight.
   void Launch(const Step& step);
 
-  // The oldest step's results, valid until the next Launch; or empty if it is
-  // still running after `timeout`. An error means that the device has failed.
-  absl::StatusOr<std::optional<Results>> Collect(
+  // Empty if the oldest step gets no further within `timeout`. An error means
+  // that the device has failed.
+  absl::StatusOr<std::optional<Progress>> Collect(
       std::chrono::microseconds timeout);
 
  private:
@@ -61,20 +69,23 @@ class StepRunner {
     int32_t max_seq_length = 0;
   };
   struct InputLayout;
-  struct InFlight {
-    std::unique_ptr<kernels::Event> done;
-    Results results;
+  struct Milestone {
+    std::unique_ptr<kernels::Event> reached;
+    Progress progress;
   };
 
   Shape GraphShape(int32_t seqs) const;
   void UpdateTable(const Step& step);
   void UploadInputs(const Step& step, const Shape& shape);
-  void QueueOps(const Shape& shape);
+  void QueueOps(const Shape& shape, bool by_layer_group = false);
 
   kernels::Device& device_;
   const Decoder& decoder_;
   const int32_t max_seqs_;
   const int32_t max_context_;
+  const int64_t bytes_per_token_;
+  // By the number of layers run: the bytes of a page that are then final.
+  const std::map<int32_t, int64_t> layer_groups_;
 
   // On the device. The table's lengths and pages are one array, for Scatter.
   kernels::SequenceTable table_;
@@ -87,7 +98,8 @@ class StepRunner {
   kernels::SampleResult* host_results_;  // A share for each step in flight.
   std::vector<std::byte> host_inputs_;
   std::map<int32_t, std::unique_ptr<kernels::Graph>> graphs_;  // By batch size.
-  std::deque<InFlight> in_flight_;
+  std::deque<Milestone> milestones_;
+  int steps_in_flight_ = 0;
   int next_share_ = 0;
 };
 

@@ -46,6 +46,17 @@ struct HostMatrix {
   int32_t cols = 0;
 };
 
+// The same `bytes` bytes of several pages: slice i starts at
+// base + pages[i] * stride. Addresses and sizes are multiples of 16. `base` is
+// device memory, a peer's that is mapped here, or from AllocateHost; `pages` is
+// ordinary host memory.
+struct PageSlices {
+  void* base = nullptr;
+  size_t stride = 0;
+  size_t bytes = 0;
+  std::span<const int32_t> pages;
+};
+
 // A point in the stream.
 class Event {
  public:
@@ -86,7 +97,7 @@ class Device : public Ops {
 
   // Contents are unspecified. Running out of memory is not a sticky failure.
   virtual Buffer Allocate(size_t bytes) = 0;
-  // Host memory that Download can write to.
+  // Host memory that Download can write to. Any thread may call it.
   virtual Buffer AllocateHost(size_t bytes) = 0;
 
   // Stacks `parts`, which have equal widths, into one matrix for activations
@@ -112,13 +123,14 @@ class Device : public Ops {
   // error() set, on failure.
   virtual std::unique_ptr<Graph> Capture(const std::function<void()>& body) = 0;
 
-  // Sets sums[i] to the checksum (portable.h) of page pages[i] of `pool`.
-  // `pages` and `sums` are host memory; `page_bytes` is a multiple of 16.
-  // Blocks, runs beside the stream, and may be called from any thread. False
-  // on failure.
-  virtual bool ChecksumPages(const void* pool, size_t page_bytes,
-                             std::span<const int32_t> pages,
+  // These two block, run beside the stream, and may be called from any thread.
+  // False on failure.
+  //
+  // Sets sums[i] to the checksum (portable.h) of slice i.
+  virtual bool ChecksumPages(const PageSlices& slices,
                              std::span<uint64_t> sums) = 0;
+  // Copies each slice of `from` to the matching one of `to`, in one operation.
+  virtual bool CopyPages(const PageSlices& from, const PageSlices& to) = 0;
 };
 
 // `threads` of 0 means one for each core that the process may use.

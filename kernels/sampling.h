@@ -63,11 +63,14 @@ BATON_PORTABLE uint64_t NoiseKey(uint64_t seed, int32_t position) {
                static_cast<uint64_t>(position) * kGoldenGamma);
 }
 
+BATON_PORTABLE uint64_t NoiseBits(uint64_t key, int32_t token) {
+  return Mix64(key + (static_cast<uint64_t>(token) + 1) * kGoldenGamma);
+}
+
 // Standard Gumbel noise. It is a pure function of seed, position and token, so
 // a request draws the same tokens on whichever worker and in whichever batch.
 BATON_PORTABLE float GumbelNoise(uint64_t key, int32_t token) {
-  const uint64_t bits =
-      Mix64(key + (static_cast<uint64_t>(token) + 1) * kGoldenGamma);
+  const uint64_t bits = NoiseBits(key, token);
   // Large noise comes from small u, where floats are dense. That keeps the
   // tail, which decides how often unlikely tokens win, accurate.
   const float u =

@@ -4,15 +4,31 @@ if(NOT ucx_root)
   set(ucx_root ${BATON_ROOT}/.deps/ucx)
 endif()
 find_path(UCX_INCLUDE_DIR ucp/api/ucp.h HINTS ${ucx_root}/include REQUIRED)
-find_library(UCX_UCP ucp HINTS ${ucx_root}/lib REQUIRED)
-find_library(UCX_UCS ucs HINTS ${ucx_root}/lib REQUIRED)
+foreach(library ucp ucs uct)
+  find_library(UCX_${library} ${library} HINTS ${ucx_root}/lib REQUIRED)
+endforeach()
 
 baton_library(baton_kvtransfer
-  SOURCES manifest.cc service.cc transfer_plan.cc ucx/context.cc
-          ucx/transport.cc
-  DEPS baton_common baton_ops baton_proto_transfer ${UCX_UCP} ${UCX_UCS})
+  SOURCES arrivals.cc link.cc manifest.cc rpc_service.cc service.cc session.cc
+          staging.cc transfer_plan.cc ucx/context.cc ucx/endpoint.cc
+          ucx/inventory.cc ucx/staging_buffers.cc ucx/transport.cc
+  DEPS baton_grpc baton_ops baton_proto_transfer
+       ${UCX_ucp} ${UCX_ucs} ${UCX_uct})
 target_include_directories(baton_kvtransfer SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
 
-baton_test(kvtransfer_test
-  SOURCES kvtransfer_test.cc
-  DEPS baton_kvtransfer baton_kernels)
+# Only NCCL's header is needed to build: the library is loaded on first use.
+if(BATON_CUDA AND CMAKE_CUDA_COMPILER)
+  find_package(CUDAToolkit REQUIRED)
+  find_path(NCCL_INCLUDE_DIR nccl.h
+            HINTS ${CUDAToolkit_INCLUDE_DIRS} ${BATON_ROOT}/.deps/nccl/include)
+endif()
+if(BATON_CUDA AND NCCL_INCLUDE_DIR)
+  target_sources(baton_kvtransfer
+    PRIVATE nccl/communicator.cc nccl/transport.cc)
+  target_include_directories(baton_kvtransfer SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(baton_kvtransfer
+    PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+else()
+  message(STATUS "Building without NCCL")
+  target_sources(baton_kvtransfer PRIVATE nccl/no_nccl.cc)
+endif()

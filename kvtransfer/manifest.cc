@@ -37,6 +37,49 @@ std::string ValueOf(const Entries& entries, const std::string& name) {
 
 }  // namespace
 
+absl::StatusOr<v1::Manifest> MakeManifest(const CacheContents& contents,
+                                          const Pool& pool) {
+  v1::Manifest manifest;
+  manifest.set_protocol_version(kProtocolVersion);
+  manifest.set_page_bytes(pool.page_bytes);
+  for (const auto& [name, value] : contents.fields) {
+    v1::Manifest::Field& field = *manifest.add_fields();
+    field.set_name(name);
+    field.set_value(value);
+  }
+  for (const Region& from : contents.regions) {
+    const int64_t offset = reinterpret_cast<intptr_t>(from.in_first_page) -
+                           reinterpret_cast<intptr_t>(pool.base);
+    if (from.page_stride != pool.page_bytes ||
+        !pool.Holds({offset, from.bytes})) {
+      return FailedPrecondition(
+          "region {} lies outside the pool that is transferred", from.name);
+    }
+    v1::Manifest::Region& region = *manifest.add_regions();
+    region.set_name(from.name);
+    region.set_format(from.format);
+    region.set_offset(offset);
+    region.set_bytes(from.bytes);
+  }
+  return manifest;
+}
+
+absl::Status CheckRegionsAreOffered(const v1::Manifest& manifest,
+                                    const v1::PoolAccess& pool) {
+  // The spare page comes last.
+  const int64_t last_page = pool.pages() * manifest.page_bytes();
+  for (const v1::Manifest::Region& region : manifest.regions()) {
+    if (pool.pages() < 1 ||
+        last_page + region.offset() + region.bytes() > pool.bytes()) {
+      return FailedPrecondition(
+          "region {} lies outside the {} bytes that prefill has registered for "
+          "{} pages",
+          region.name(), pool.bytes(), pool.pages());
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CompareManifests(const v1::Manifest& prefill,
                               const v1::Manifest& decode) {
   const Entries of_prefill = EntriesOf(prefill);

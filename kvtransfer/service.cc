@@ -1,22 +1,55 @@
 #include "kvtransfer/service.h"
 
 #include <utility>
+#include <vector>
 
+#include "absl/time/clock.h"
+#include "common/grpc.h"
 #include "common/status.h"
-#include "kvtransfer/manifest.h"
+#include "kernels/portable.h"
+#include "kvtransfer/session.h"
 
 namespace baton::kvtransfer {
 
+absl::StatusOr<std::unique_ptr<TransferService>> TransferService::Create(
+    CacheContents contents, const Pool& pool, kernels::Device& device,
+    std::unique_ptr<Transport> transport, ServiceOptions options) {
+  contents.fields.emplace_back("transport", transport->name());
+  BATON_ASSIGN_OR_RETURN(v1::Manifest manifest, MakeManifest(contents, pool));
+  std::unique_ptr<TransferService> service(
+      new TransferService(std::move(manifest), pool, device,
+                          std::move(transport), std::move(options)));
+  BATON_RETURN_IF_ERROR(service->FillSparePage());
+  return service;
+}
+
 TransferService::TransferService(v1::Manifest manifest, const Pool& pool,
-                                 std::unique_ptr<Transport> transport,
                                  kernels::Device& device,
-                                 std::chrono::milliseconds timeout)
+                                 std::unique_ptr<Transport> transport,
+                                 ServiceOptions options)
     : manifest_(std::move(manifest)),
-      pool_(pool),
-      transport_(std::move(transport)),
-      device_(device),
-      timeout_(timeout) {
-  BATON_CHECK(manifest_.page_bytes() == pool_.page_bytes);
+      options_(std::move(options)),
+      local_{.pool = pool, .device = device, .timeout = options_.timeout},
+      transport_(std::move(transport)) {}
+
+// Every worker's spare page holds the same bytes. Decode therefore knows what a
+// trial must bring, and trials of several links can run at once.
+absl::Status TransferService::FillSparePage() {
+  const Pool& pool = local_.pool;
+  std::vector<uint64_t> words(pool.page_bytes / sizeof(uint64_t));
+  for (size_t i = 0; i < words.size(); ++i) {
+    words[i] = kernels::Mix64(i + 1);
+    spare_checksum_ += kernels::ChecksumTerm(words[i], i);
+  }
+  local_.device.Upload(
+      words.data(),
+      static_cast<std::byte*>(pool.base) + pool.pages * pool.page_bytes,
+      pool.page_bytes);
+  if (local_.device.Record()->Wait(std::chrono::minutes(1)) !=
+      kernels::Event::State::kDone) {
+    return Internal("cannot write to the pool: {}", local_.device.error());
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::HandshakeResponse> TransferService::Accept(
@@ -24,59 +57,72 @@ absl::StatusOr<v1::HandshakeResponse> TransferService::Accept(
   BATON_RETURN_IF_ERROR(CompareManifests(manifest_, request.manifest()));
   v1::HandshakeResponse response;
   *response.mutable_manifest() = manifest_;
-  *response.mutable_pool() = transport_->access();
+  *response.mutable_pool() = transport_->Access();
+  response.set_incarnation(options_.incarnation);
   return response;
 }
 
-absl::StatusOr<std::vector<uint64_t>> TransferService::Checksum(
-    std::span<const int32_t> pages) const {
-  std::vector<uint64_t> sums(pages.size());
-  if (!pages.empty() &&
-      !device_.ChecksumPages(pool_.base, pool_.page_bytes, pages, sums)) {
-    return Internal("cannot checksum pages: {}", device_.error());
+absl::Status TransferService::Serve(const v1::SessionRequest::Open& open,
+                                    PeerSession& session) {
+  if (open.incarnation() != options_.incarnation) {
+    return Unavailable("it has restarted since the handshake");
   }
-  return sums;
+  session.Reply({});
+  return transport_->Serve(open, session, options_.timeout);
 }
 
-absl::StatusOr<Peer> TransferService::Link(
-    const v1::HandshakeResponse& response) const {
-  BATON_RETURN_IF_ERROR(CompareManifests(response.manifest(), manifest_));
-  Peer peer{transport_->Connect(response.pool()), response.pool().pages()};
-  const PageRun spare{
-      .source = peer.pages, .destination = pool_.pages, .count = 1};
-  BATON_RETURN_IF_ERROR(Annotate(peer.connection->Read({&spare, 1}, timeout_),
-                                 "the trial transfer failed"));
-  return peer;
-}
-
-absl::Status TransferService::Pull(
-    const Peer& peer, const v1::PrefillNotice& notice,
-    std::span<const int32_t> destinations) const {
-  BATON_CHECK(std::ssize(destinations) == notice.pages_size());
-  if (notice.checksums_size() != notice.pages_size()) {
-    return DataLoss("prefill announced {} pages with {} checksums",
-                    notice.pages_size(), notice.checksums_size());
-  }
-  const std::span<const int32_t> sources(notice.pages().data(),
-                                         destinations.size());
-  for (const int32_t page : sources) {
-    if (page < 0 || page >= peer.pages) {
-      return DataLoss("prefill announced page {} of a pool of {}", page,
-                      peer.pages);
-    }
-  }
-  if (sources.empty()) return absl::OkStatus();
-
-  BATON_RETURN_IF_ERROR(
-      peer.connection->Read(PlanRuns(sources, destinations), timeout_));
+absl::StatusOr<v1::PrefillNotice> TransferService::Announce(
+    std::span<const int32_t> pages, Slice slice) const {
   BATON_ASSIGN_OR_RETURN(const std::vector<uint64_t> sums,
-                         Checksum(destinations));
-  for (int i = 0; i < notice.checksums_size(); ++i) {
-    if (sums[i] != notice.checksums(i)) {
-      return DataLoss("prefill's page {} failed its checksum", sources[i]);
-    }
+                         local_.Checksum(pages, slice));
+  v1::PrefillNotice notice;
+  notice.mutable_pages()->Add(pages.begin(), pages.end());
+  notice.mutable_checksums()->Add(sums.begin(), sums.end());
+  notice.set_offset(slice.offset);
+  notice.set_bytes(slice.bytes);
+  return notice;
+}
+
+absl::StatusOr<std::unique_ptr<Link>> TransferService::Connect(
+    const std::shared_ptr<grpc::ChannelInterface>& channel,
+    uint64_t incarnation) {
+  const absl::Time deadline = absl::Now() + options_.timeout;
+  const std::unique_ptr<v1::Transfer::Stub> stub =
+      v1::Transfer::NewStub(channel);
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(deadline));
+  v1::HandshakeRequest request;
+  *request.mutable_manifest() = manifest_;
+  v1::HandshakeResponse peer;
+  BATON_RETURN_IF_ERROR(FromGrpc(stub->Handshake(&context, request, &peer)));
+  if (peer.incarnation() != incarnation) {
+    return Unavailable("the prefill worker has restarted");
   }
-  return absl::OkStatus();
+  // Prefill has compared the manifests too, but it is decode that would give
+  // the wrong answer.
+  BATON_RETURN_IF_ERROR(CompareManifests(peer.manifest(), manifest_));
+  BATON_RETURN_IF_ERROR(CheckRegionsAreOffered(manifest_, peer.pool()));
+
+  auto session = std::make_unique<Session>(*stub);
+  BATON_ASSIGN_OR_RETURN(std::unique_ptr<Connection> connection,
+                         transport_->Connect(peer, *session, deadline));
+  auto link = std::make_unique<Link>(local_, peer.pool().pages(),
+                                     std::move(session), std::move(connection));
+  BATON_RETURN_IF_ERROR(
+      Annotate(link->Try(spare_checksum_), "the trial transfer failed"));
+  BATON_RETURN_IF_ERROR(CheckSpeed(link->path()));
+  return link;
+}
+
+absl::Status TransferService::CheckSpeed(const v1::LinkPath& path) const {
+  const std::string& required = options_.required_link;
+  if (required.empty() || (!path.staged() && (path.kind() == required ||
+                                              path.kind() == "cuda_ipc"))) {
+    return absl::OkStatus();
+  }
+  return FailedPrecondition("--require-link is {}, and this pair has only {}{}",
+                            required, path.kind(),
+                            path.staged() ? " through host memory" : "");
 }
 
 }  // namespace baton::kvtransfer

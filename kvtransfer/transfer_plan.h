@@ -1,26 +1,30 @@
-// Turns a list of page moves into as few reads as possible: an operation costs
-// about 8 microseconds whatever its size.
+// Turns a move into few, large operations: each costs about 8 microseconds
+// whatever its size.
 #ifndef BATON_KVTRANSFER_TRANSFER_PLAN_H_
 #define BATON_KVTRANSFER_TRANSFER_PLAN_H_
 
 #include <cstdint>
-#include <span>
 #include <vector>
+
+#include "kvtransfer/pool.h"
 
 namespace baton::kvtransfer {
 
-// `count` neighbouring pages of a peer's pool, and where they go in ours.
-struct PageRun {
-  int32_t source = 0;
-  int32_t destination = 0;
-  int32_t count = 0;
+// Contiguous bytes, as offsets into the peer's memory and ours.
+struct ByteRun {
+  int64_t source = 0;
+  int64_t destination = 0;
+  int64_t bytes = 0;
 
-  bool operator==(const PageRun&) const = default;
+  bool operator==(const ByteRun&) const = default;
 };
 
-// Page sources[i] goes to destinations[i]; the spans have equal sizes.
-std::vector<PageRun> PlanRuns(std::span<const int32_t> sources,
-                              std::span<const int32_t> destinations);
+// For reading in place: merges slices that are neighbours on both sides.
+std::vector<ByteRun> PlanRuns(const Move& move, int64_t page_bytes);
+
+// For gathering first: parts of `move`, in order, of at most `most_bytes`,
+// which is at least one slice.
+std::vector<Move> PlanPieces(const Move& move, int64_t most_bytes);
 
 }  // namespace baton::kvtransfer
 

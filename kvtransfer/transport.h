@@ -1,49 +1,74 @@
-// How pages get from a peer's pool into ours.
+// How pages get from a prefill worker's pool into a decode worker's. ucx/ and
+// nccl/ implement it.
 #ifndef BATON_KVTRANSFER_TRANSPORT_H_
 #define BATON_KVTRANSFER_TRANSPORT_H_
 
-#include <chrono>
-#include <cstdint>
 #include <memory>
-#include <span>
+#include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "baton/v1/transfer.pb.h"
-#include "kvtransfer/transfer_plan.h"
+#include "kvtransfer/pool.h"
 
 namespace baton::kvtransfer {
 
-// Memory for `pages` pages and then a spare one. No request uses the spare,
-// so links can be tried by reading a peer's into our own.
-struct Pool {
-  void* base = nullptr;
-  int32_t pages = 0;
-  int64_t page_bytes = 0;
-};
+class Session;
 
 // A way to read one peer's pool. Thread-safe.
 class Connection {
  public:
   virtual ~Connection() = default;
 
-  // Blocks until `runs`, which lie within both pools, have arrived. Whatever
-  // it returns, nothing writes to their destinations afterwards. A failure may
-  // fail other reads in progress; the next one connects afresh.
-  virtual absl::Status Read(std::span<const PageRun> runs,
-                            std::chrono::milliseconds timeout) = 0;
+  virtual v1::LinkPath path() const = 0;
+
+  // Blocks until `move`, which is not empty and lies within both pools, has
+  // arrived. Whatever it returns, nothing writes to the destinations
+  // afterwards. After a failure, any other read may fail too.
+  virtual absl::Status Read(const Move& move, absl::Time deadline) = 0;
 };
 
-// Owns the registration of one pool, and outlives its connections.
-// Thread-safe.
+// Prefill's end of a session that has been accepted. For one thread at a time.
+class PeerSession {
+ public:
+  virtual ~PeerSession() = default;
+
+  // Blocks. False once the session has ended.
+  virtual bool Next(v1::SessionRequest::Run& run) = 0;
+  virtual void Reply(const v1::SessionReply& reply) = 0;
+  virtual bool ended() const = 0;
+};
+
+// The fields that do not depend on the transport.
+inline v1::PoolAccess AccessTo(const Pool& pool,
+                               const kernels::Device& device) {
+  v1::PoolAccess access;
+  access.set_pages(pool.pages);
+  access.set_bytes(pool.bytes());
+  access.set_on_gpu(device.info().kind == kernels::DeviceKind::kCuda);
+  return access;
+}
+
+// Serves one pool, and outlives its connections. Thread-safe.
 class Transport {
  public:
   virtual ~Transport() = default;
 
+  // As --transport spells it. Both workers must use the same.
+  virtual std::string name() const = 0;
+  virtual std::string version() const = 0;
   // What a peer needs to read our pool.
-  virtual const v1::PoolAccess& access() const = 0;
+  virtual v1::PoolAccess Access() const = 0;
 
-  // Does not block: the first Read connects.
-  virtual std::unique_ptr<Connection> Connect(const v1::PoolAccess& peer) = 0;
+  // Decode's side. Opens `session`, which outlives the result.
+  virtual absl::StatusOr<std::unique_ptr<Connection>> Connect(
+      const v1::HandshakeResponse& peer, Session& session,
+      absl::Time deadline) = 0;
+
+  // Prefill's side. Does what one link asks until its session ends, allowing
+  // `timeout` for each thing.
+  virtual absl::Status Serve(const v1::SessionRequest::Open& open,
+                             PeerSession& session, absl::Duration timeout) = 0;
 };
 
 }  // namespace baton::kvtransfer

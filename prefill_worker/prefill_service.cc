@@ -16,63 +16,51 @@ using Clock = std::chrono::steady_clock;
 // Decode hears from a request at least this often, even while it is queued.
 constexpr std::chrono::milliseconds kSignOfLifeInterval(250);
 
-// Sends notices up to the last one. The first `skip` pages are not announced.
-absl::Status Announce(const Runtime& runtime, Ticket& ticket, int32_t skip,
-                      Watchdog& lease, grpc::ServerContext& context,
+// Sends notices up to the last one.
+absl::Status Announce(const Runtime& runtime, Ticket& ticket, Watchdog& lease,
+                      grpc::ServerContext& context,
                       PrefillService::Stream& stream) {
   Clock::time_point last_notice = Clock::now();
   for (bool last = false; !last;) {
-    const Update update = ticket.Wait(kCancelCheckInterval).value_or(Update{});
+    Update update = ticket.Wait(kCancelCheckInterval).value_or(Update{});
     BATON_RETURN_IF_ERROR(update.status);
     if (context.IsCancelled()) return Cancelled("decode has gone");
     lease.Feed();  // It is decode that waits, so far.
 
-    const auto skipped = std::min<size_t>(skip, update.finished_pages.size());
-    skip -= static_cast<int32_t>(skipped);
-    const auto pages = std::span(update.finished_pages).subspan(skipped);
     last = !update.tokens.empty();
-    if (pages.empty() && !last &&
-        Clock::now() - last_notice < kSignOfLifeInterval) {
-      continue;
+    if (update.finished.empty() &&
+        (last || Clock::now() - last_notice >= kSignOfLifeInterval)) {
+      update.finished.emplace_back();
     }
-
-    BATON_ASSIGN_OR_RETURN(const std::vector<uint64_t> sums,
-                           runtime.transfer->Checksum(pages));
-    v1::PrefillNotice notice;
-    notice.mutable_pages()->Add(pages.begin(), pages.end());
-    notice.mutable_checksums()->Add(sums.begin(), sums.end());
-    if (last) {
-      *notice.mutable_first_token() = ToProto(update.tokens.front());
-      notice.set_cached_tokens(update.cached_tokens);
+    for (const FinishedPages& finished : update.finished) {
+      BATON_ASSIGN_OR_RETURN(
+          v1::PrefillNotice notice,
+          runtime.transfer->Announce(finished.pages,
+                                     {finished.offset, finished.bytes}));
+      if (last && &finished == &update.finished.back()) {
+        *notice.mutable_first_token() = ToProto(update.tokens.front());
+        notice.set_cached_tokens(update.cached_tokens);
+      }
+      if (!stream.Write(notice)) return Cancelled("decode has gone");
+      lease.Feed();
+      last_notice = Clock::now();
     }
-    if (!stream.Write(notice)) return Cancelled("decode has gone");
-    last_notice = Clock::now();
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-grpc::Status PrefillService::Handshake(grpc::ServerContext*,
-                                       const v1::HandshakeRequest* request,
-                                       v1::HandshakeResponse* response) {
-  absl::StatusOr<v1::HandshakeResponse> accepted = Accept(*request);
-  if (accepted.ok()) *response = *std::move(accepted);
-  return ToGrpc(accepted.status());
-}
+PrefillService::PrefillService(Worker& worker)
+    : worker_(worker),
+      transfer_([&worker]() -> absl::StatusOr<kvtransfer::TransferService*> {
+        BATON_ASSIGN_OR_RETURN(const Runtime* runtime, worker.Serving());
+        return runtime->transfer.get();
+      }) {}
 
 grpc::Status PrefillService::Compute(grpc::ServerContext* context,
                                      Stream* stream) {
   return ToGrpc(Serve(*context, *stream));
-}
-
-absl::StatusOr<v1::HandshakeResponse> PrefillService::Accept(
-    const v1::HandshakeRequest& request) const {
-  BATON_ASSIGN_OR_RETURN(const Runtime* runtime, worker_.Serving());
-  BATON_ASSIGN_OR_RETURN(v1::HandshakeResponse response,
-                         runtime->transfer->Accept(request));
-  response.set_incarnation(worker_.incarnation());
-  return response;
 }
 
 absl::Status PrefillService::Serve(grpc::ServerContext& context,
@@ -81,27 +69,25 @@ absl::Status PrefillService::Serve(grpc::ServerContext& context,
   Watchdog lease(worker_.options().transfer_timeout(),
                  [&] { context.TryCancel(); });
   v1::PrefillControl control;
-  if (!stream.Read(&control) || !control.has_start() ||
-      control.start().first_page() < 0) {
-    return InvalidArgument("the call must begin with a valid Start");
+  if (!stream.Read(&control) || !control.has_start()) {
+    return InvalidArgument("the call must begin with Start");
   }
   const v1::PrefillControl::Start& start = control.start();
   if (start.incarnation() != worker_.incarnation()) {
     return Unavailable("prefill worker {} has restarted since it was linked",
                        worker_.options().id);
   }
+  Request request = FromProto(start.request());
+  request.first_exported_page = start.first_page();
   BATON_ASSIGN_OR_RETURN(
       const std::unique_ptr<Ticket> ticket,
-      runtime->engine->Submit(FromProto(start.request()), HandOff::kExport));
-  BATON_RETURN_IF_ERROR(
-      Announce(*runtime, *ticket, start.first_page(), lease, context, stream));
+      runtime->engine->Submit(std::move(request), HandOff::kExport));
+  BATON_RETURN_IF_ERROR(Announce(*runtime, *ticket, lease, context, stream));
 
   // The ticket pins the pages until decode closes its side or falls silent.
-  const int64_t page_bytes = runtime->transfer->manifest().page_bytes();
   while (stream.Read(&control)) {
     lease.Feed();
-    worker_.counters().kv_bytes_sent +=
-        page_bytes * std::max(control.progress().pages_pulled(), 0);
+    bytes_sent_ += std::max<int64_t>(control.progress().bytes_pulled(), 0);
   }
   return absl::OkStatus();
 }

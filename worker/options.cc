@@ -10,12 +10,23 @@ std::chrono::milliseconds FromSeconds(double seconds) {
 
 }  // namespace
 
+bool WorkerOptions::on_loopback() const {
+  return host.starts_with("127.") || host == "localhost" || host == "::1" ||
+         host == "[::1]";
+}
+
 std::chrono::milliseconds WorkerOptions::transfer_timeout() const {
   return FromSeconds(transfer_timeout_seconds);
 }
 
 std::chrono::milliseconds WorkerOptions::drain_timeout() const {
   return FromSeconds(drain_timeout_seconds);
+}
+
+std::chrono::milliseconds WorkerOptions::step_timeout(bool on_gpu) const {
+  const double by_default = on_gpu ? 60 : 600;
+  return FromSeconds(step_timeout_seconds > 0 ? step_timeout_seconds
+                                              : by_default);
 }
 
 void AddWorkerFlags(Flags& flags, WorkerOptions& options) {
@@ -33,6 +44,11 @@ void AddWorkerFlags(Flags& flags, WorkerOptions& options) {
             "Seconds that a peer may be silent during a hand-off");
   flags.Add("--drain-timeout", options.drain_timeout_seconds, 0, kDay,
             "Seconds to let requests finish after SIGTERM");
+  flags.Add(
+      "--step-timeout", options.step_timeout_seconds, 0.1, kDay,
+      "Exit if a step takes this many seconds [60 on a GPU, 600 on the CPU]");
+  flags.AddChoice("--transport", options.transport, {"ucx", "nccl"},
+                  "What moves pages between workers");
   AddEngineFlags(flags, options.engine);
 }
 

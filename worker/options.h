@@ -19,11 +19,17 @@ struct WorkerOptions {
   double memory_fraction = 0;  // 0: the device's default.
   double transfer_timeout_seconds = 30;
   double drain_timeout_seconds = 30;
-  int local_prefill_tokens = 0;  // Decode only; it adds the flag.
+  double step_timeout_seconds = 0;  // 0: the device's default.
+  std::string transport = "ucx";
+  // Decode only; it adds their flags.
+  int local_prefill_tokens = 0;
+  std::string required_link;
   EngineOptions engine;
 
+  bool on_loopback() const;
   std::chrono::milliseconds transfer_timeout() const;
   std::chrono::milliseconds drain_timeout() const;
+  std::chrono::milliseconds step_timeout(bool on_gpu) const;
 };
 
 void AddWorkerFlags(Flags& flags, WorkerOptions& options);

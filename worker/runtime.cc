@@ -7,7 +7,7 @@
 #include "common/log.h"
 #include "common/status.h"
 #include "engine/build_id.h"
-#include "kvtransfer/manifest.h"
+#include "kvtransfer/nccl/transport.h"
 #include "kvtransfer/ucx/transport.h"
 
 namespace baton {
@@ -27,29 +27,25 @@ absl::StatusOr<std::unique_ptr<kernels::Device>> OpenDevice(
   return device;
 }
 
-v1::Manifest ManifestOf(const LoadedModel& model) {
+kvtransfer::CacheContents ContentsOf(const LoadedModel& model) {
   const Plan& plan = model.plan();
-  NamedValues fields = plan.config.Arithmetic();
-  fields.emplace_back("dtype", NameOf(plan.dtype));
-  fields.emplace_back("page_size", std::to_string(plan.layout.page_size));
-  fields.emplace_back("weights", model.weights_fingerprint());
-
-  v1::Manifest manifest;
-  manifest.set_protocol_version(kvtransfer::kProtocolVersion);
-  for (const auto& [name, value] : fields) {
-    v1::Manifest::Field& field = *manifest.add_fields();
-    field.set_name(name);
-    field.set_value(value);
+  kvtransfer::CacheContents contents{.fields = plan.config.Arithmetic()};
+  contents.fields.emplace_back("dtype", NameOf(plan.dtype));
+  contents.fields.emplace_back("page_size",
+                               std::to_string(plan.layout.page_size));
+  contents.fields.emplace_back("weights", model.weights_fingerprint());
+  for (const CacheRegion& region : plan.layout.regions) {
+    // The addresses are the model's own, not what the layout says they should
+    // be.
+    const kernels::KvCache& cache = model.decoder().cache(region.layer);
+    contents.regions.push_back(
+        {.name = region.Name(),
+         .format = region.Format(),
+         .in_first_page = cache.data,
+         .page_stride = cache.page_stride_bytes,
+         .bytes = region.bytes_per_token * cache.page_size});
   }
-  for (const CacheRegion& from : plan.layout.regions) {
-    v1::Manifest::Region& region = *manifest.add_regions();
-    region.set_name(from.Name());
-    region.set_format(from.Format());
-    region.set_offset(from.offset);
-    region.set_bytes(from.bytes_per_token * plan.layout.page_size);
-  }
-  manifest.set_page_bytes(plan.layout.page_bytes);
-  return manifest;
+  return contents;
 }
 
 v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
@@ -74,15 +70,33 @@ v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
   return info;
 }
 
-bool IsLoopback(const std::string& host) {
-  return host.starts_with("127.") || host == "localhost" || host == "::1" ||
-         host == "[::1]";
+absl::StatusOr<std::unique_ptr<kvtransfer::TransferService>> StartTransfers(
+    const LoadedModel& model, kernels::Device& device,
+    const WorkerOptions& options, uint64_t incarnation) {
+  const kvtransfer::Pool pool{model.pool(), model.plan().pool_pages,
+                              model.plan().layout.page_bytes};
+  BATON_ASSIGN_OR_RETURN(
+      std::unique_ptr<kvtransfer::Transport> transport,
+      options.transport == "nccl"
+          ? kvtransfer::OpenNcclTransport(pool, device)
+          : kvtransfer::OpenUcxTransport(
+                pool, device, {.loopback_only = options.on_loopback()}));
+  return kvtransfer::TransferService::Create(
+      ContentsOf(model), pool, device, std::move(transport),
+      {.incarnation = incarnation,
+       .timeout = absl::FromChrono(options.transfer_timeout()),
+       .required_link = options.required_link});
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
-    const WorkerOptions& options) {
+    const WorkerOptions& options, uint64_t incarnation) {
+  if (options.transport == "nccl" && !options.required_link.empty()) {
+    return InvalidArgument(
+        "--require-link needs --transport ucx: NCCL does not tell which path "
+        "it takes");
+  }
   const int gpus =
       options.engine.device == "cpu" ? 0 : kernels::CountCudaDevices();
   BATON_ASSIGN_OR_RETURN(const DeviceKind kind,
@@ -107,14 +121,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
   runtime->info = InfoOf(model, device);
   runtime->info.set_tokenizer_fingerprint(tokenizer);
 
-  const kvtransfer::Pool pool{model.pool(), plan.pool_pages,
-                              plan.layout.page_bytes};
-  BATON_ASSIGN_OR_RETURN(
-      std::unique_ptr<kvtransfer::Transport> transport,
-      kvtransfer::OpenUcxTransport(pool, device, IsLoopback(options.host)));
-  runtime->transfer = std::make_unique<kvtransfer::TransferService>(
-      ManifestOf(model), pool, std::move(transport), device,
-      options.transfer_timeout());
+  BATON_ASSIGN_OR_RETURN(runtime->transfer,
+                         StartTransfers(model, device, options, incarnation));
   runtime->engine =
       std::make_unique<Engine>(model, device, options.local_prefill_tokens);
 

@@ -6,14 +6,17 @@
 
 #include <cstdlib>
 #include <future>
+#include <optional>
 #include <random>
 #include <utility>
 
 #include "baton/v1/worker.grpc.pb.h"
+#include "common/files.h"
 #include "common/grpc.h"
 #include "common/log.h"
 #include "common/signals.h"
 #include "common/status.h"
+#include "kvtransfer/ucx/inventory.h"
 
 namespace baton {
 namespace {
@@ -30,14 +33,21 @@ uint64_t NewIncarnation() {
   return std::uniform_int_distribution<uint64_t>(1)(source);
 }
 
+std::string NvidiaDriverVersion() {
+  const std::string text =
+      ReadTextFile("/sys/module/nvidia/version").value_or("");
+  return text.substr(0, text.find('\n'));
+}
+
 class StatusService final : public v1::Worker::Service {
  public:
-  explicit StatusService(const Worker& worker) : worker_(worker) {}
+  StatusService(const Worker& worker, const Role& role)
+      : worker_(worker), role_(role) {}
 
   grpc::Status GetStatus(grpc::ServerContext*,
                          const v1::GetWorkerStatusRequest*,
                          v1::WorkerStatus* status) override {
-    *status = worker_.status();
+    *status = Status();
     return grpc::Status::OK;
   }
 
@@ -45,7 +55,7 @@ class StatusService final : public v1::Worker::Service {
       grpc::ServerContext*, const v1::WatchWorkerStatusRequest*,
       grpc::ServerWriter<v1::WorkerStatus>* stream) override {
     for (;;) {
-      const v1::WorkerStatus status = worker_.status();
+      const v1::WorkerStatus status = Status();
       if (status.state() == v1::WORKER_STATE_DOWN || !stream->Write(status)) {
         return {grpc::StatusCode::UNAVAILABLE, "the worker has stopped"};
       }
@@ -53,8 +63,29 @@ class StatusService final : public v1::Worker::Service {
     }
   }
 
+  grpc::Status DescribeHost(grpc::ServerContext*,
+                            const v1::DescribeHostRequest*,
+                            v1::HostDescription* host) override {
+    const absl::StatusOr<Runtime*> runtime = worker_.Serving();
+    if (!runtime.ok()) return ToGrpc(runtime.status());
+    const kvtransfer::Transport& transport = (*runtime)->transfer->transport();
+    host->set_nvidia_driver(NvidiaDriverVersion());
+    host->set_gpus(kernels::CountCudaDevices());
+    host->set_transport(transport.name() + " " + transport.version());
+    for (std::string& name : kvtransfer::FindUcxTransports())
+      host->add_ucx_transports(std::move(name));
+    return grpc::Status::OK;
+  }
+
  private:
+  v1::WorkerStatus Status() const {
+    v1::WorkerStatus status = worker_.status();
+    role_.Report(status);
+    return status;
+  }
+
   const Worker& worker_;
+  const Role& role_;
 };
 
 }  // namespace
@@ -69,12 +100,16 @@ Worker::Worker(v1::WorkerRole role, WorkerOptions options)
         incarnation_ >> 32);
   }
   InitLogging(options_.id);
+  // NCCL takes this from the environment only. The operator's own value wins.
+  if (options_.on_loopback()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
 }
 
-int Worker::Run(grpc::Service& role_service) {
-  StatusService status_service(*this);
-  const absl::StatusOr<GrpcServer> grpc = StartGrpcServer(
-      options_.host, options_.port, {&status_service, &role_service});
+int Worker::Run(Role& role) {
+  StatusService status_service(*this, role);
+  std::vector<grpc::Service*> services = role.services();
+  services.push_back(&status_service);
+  const absl::StatusOr<GrpcServer> grpc =
+      StartGrpcServer(options_.host, options_.port, services);
   if (!grpc.ok()) {
     LogError("--port: {}", MessageOf(grpc.status()));
     return 1;
@@ -88,15 +123,12 @@ int Worker::Run(grpc::Service& role_service) {
 
   absl::Status status = Load();
   if (status.ok()) {
-    const Engine& engine = *Serving().value()->engine;
-    set_ready(true);
     LogInfo("ready on {}", JoinHostPort(options_.host, grpc->port));
-    status = ServeUntilStopped(engine);
-    set_ready(false);
-    if (status.ok()) Drain(engine);
+    status = Serve(*Serving().value(), role, set_ready);
   }
   if (!status.ok()) LogError("{}", MessageOf(status));
   SetState(v1::WORKER_STATE_DOWN);
+  role.Stop();
   grpc->server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   // A failed device may never finish what the destructors would wait for.
   if (!status.ok()) std::_Exit(1);
@@ -104,7 +136,8 @@ int Worker::Run(grpc::Service& role_service) {
 }
 
 absl::Status Worker::Load() {
-  auto loading = std::async(std::launch::async, Runtime::Load, options_);
+  auto loading =
+      std::async(std::launch::async, Runtime::Load, options_, incarnation_);
   while (loading.wait_for(kSignalInterval) != std::future_status::ready) {
     // Loading cannot be interrupted, and there is nothing to drain yet.
     if (WaitForStopSignal(milliseconds(0))) std::_Exit(0);
@@ -116,24 +149,35 @@ absl::Status Worker::Load() {
   return absl::OkStatus();
 }
 
-absl::Status Worker::ServeUntilStopped(const Engine& engine) const {
-  while (!WaitForStopSignal(kSignalInterval)) {
-    BATON_RETURN_IF_ERROR(engine.health());
-  }
-  return absl::OkStatus();
-}
+absl::Status Worker::Serve(const Runtime& runtime, Role& role,
+                           const std::function<void(bool)>& set_ready) {
+  using Clock = std::chrono::steady_clock;
+  const milliseconds step_timeout = options_.step_timeout(
+      runtime.device->info().kind == kernels::DeviceKind::kCuda);
+  set_ready(true);
+  std::optional<Clock::time_point> drain_deadline;
+  for (;;) {
+    const bool signalled = WaitForStopSignal(kSignalInterval);
+    BATON_RETURN_IF_ERROR(runtime.engine->CheckHealth(step_timeout));
+    // An idle loop would not notice a failure that a transfer ran into.
+    if (const std::string error = runtime.device->error(); !error.empty()) {
+      return Internal("{} failed: {}", runtime.device->info().name, error);
+    }
+    role.Maintain();
 
-// A prefill worker's request lasts until its pages have been pulled, so this
-// waits for open transfers too.
-void Worker::Drain(const Engine& engine) {
-  SetState(v1::WORKER_STATE_DRAINING);
-  const auto deadline =
-      std::chrono::steady_clock::now() + options_.drain_timeout();
-  while (const int32_t requests = engine.stats().requests) {
-    if (std::chrono::steady_clock::now() >= deadline ||
-        WaitForStopSignal(kSignalInterval)) {
-      LogWarning("stopping with {} requests unfinished", requests);
-      return;
+    if (drain_deadline) {
+      // A prefill worker's request lasts until its pages have been pulled, so
+      // this waits for open transfers too.
+      const int32_t requests = runtime.engine->stats().requests;
+      if (requests == 0) return absl::OkStatus();
+      if (signalled || Clock::now() >= *drain_deadline) {
+        LogWarning("stopping with {} requests unfinished", requests);
+        return absl::OkStatus();
+      }
+    } else if (signalled) {
+      set_ready(false);
+      SetState(v1::WORKER_STATE_DRAINING);
+      drain_deadline = Clock::now() + options_.drain_timeout();
     }
   }
 }
@@ -157,9 +201,6 @@ v1::WorkerStatus Worker::status() const {
   status.set_role(role_);
   status.set_pid(getpid());
   status.set_incarnation(incarnation_);
-  status.set_kv_bytes_sent(counters_.kv_bytes_sent);
-  status.set_kv_bytes_received(counters_.kv_bytes_received);
-  status.set_local_fallbacks(counters_.local_fallbacks);
 
   const absl::MutexLock lock(&mutex_);
   status.set_state(state_);
@@ -178,6 +219,8 @@ v1::WorkerStatus Worker::status() const {
   status.set_prompt_tokens_computed(stats.prompt_tokens_computed);
   status.set_tokens_generated(stats.tokens_generated);
   status.set_preemptions(stats.preemptions);
+  status.set_non_finite_logits(stats.non_finite_logits);
+  status.set_checksum_mismatches(runtime_->transfer->checksum_mismatches());
   return status;
 }
 

@@ -3,10 +3,11 @@
 #ifndef BATON_WORKER_WORKER_H_
 #define BATON_WORKER_WORKER_H_
 
-#include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
@@ -24,28 +25,35 @@ namespace baton {
 // How often a call that is waiting looks whether its client has gone.
 inline constexpr std::chrono::milliseconds kCancelCheckInterval(100);
 
+// What makes a worker a prefill or a decode one. Thread-safe.
+class Role {
+ public:
+  virtual ~Role() = default;
+
+  virtual std::vector<grpc::Service*> services() = 0;
+  // Adds its own counters.
+  virtual void Report(v1::WorkerStatus& status) const = 0;
+  // Called many times a second while the worker is ready.
+  virtual void Maintain() {}
+  // Ends calls that would otherwise keep the server from stopping.
+  virtual void Stop() {}
+};
+
 // Thread-safe.
 class Worker {
  public:
-  struct Counters {
-    std::atomic<int64_t> kv_bytes_sent = 0;
-    std::atomic<int64_t> kv_bytes_received = 0;
-    std::atomic<int64_t> local_fallbacks = 0;
-  };
-
-  // Call BlockStopSignals first.
+  // Call BlockStopSignals first, and start no thread before this.
   Worker(v1::WorkerRole role, WorkerOptions options);
 
-  // Listens, loads, serves `role_service` until SIGTERM or SIGINT, and drains.
+  // Listens, loads, plays `role` until SIGTERM or SIGINT, and drains.
   // Returns the process's exit code. Call it once.
-  int Run(grpc::Service& role_service);
+  int Run(Role& role);
 
   // For a new call: valid while this worker lives. Unavailable unless ready.
   absl::StatusOr<Runtime*> Serving() const;
 
   const WorkerOptions& options() const { return options_; }
   uint64_t incarnation() const { return incarnation_; }
-  Counters& counters() { return counters_; }
 
   v1::WorkerStatus status() const;
   // Returns early if the state is, or becomes, other than `state`.
@@ -54,14 +62,13 @@ class Worker {
 
  private:
   absl::Status Load();
-  absl::Status ServeUntilStopped(const Engine& engine) const;
-  void Drain(const Engine& engine);
+  absl::Status Serve(const Runtime& runtime, Role& role,
+                     const std::function<void(bool)>& set_ready);
   void SetState(v1::WorkerState state);
 
   const v1::WorkerRole role_;
   WorkerOptions options_;
   const uint64_t incarnation_;
-  Counters counters_;
 
   mutable absl::Mutex mutex_;
   v1::WorkerState state_ ABSL_GUARDED_BY(mutex_) = v1::WORKER_STATE_STARTING;

@@ -24,6 +24,13 @@ std::string CacheRegion::Format() const {
   return fmt::format("{}[2,{},{}]", NameOf(dtype), heads, head_dim);
 }
 
+int64_t CacheLayout::BytesBefore(int32_t layers) const {
+  const auto next = std::ranges::find_if(regions, [&](const CacheRegion& r) {
+    return r.owner != RegionOwner::kTarget || r.layer >= layers;
+  });
+  return next == regions.end() ? page_bytes : next->offset;
+}
+
 kernels::KvCache CacheLayout::KvOf(RegionOwner owner, int32_t layer,
                                    void* pool) const {
   const auto region = std::ranges::find_if(regions, [&](const CacheRegion& r) {

@@ -47,6 +47,10 @@ struct CacheLayout {
     return static_cast<int32_t>((slots + page_size - 1) / page_size);
   }
 
+  // The leading bytes of a page that are final once the target's first `layers`
+  // layers have run.
+  int64_t BytesBefore(int32_t layers) const;
+
   // What attention needs to reach a layer's keys and values in `pool`.
   kernels::KvCache KvOf(RegionOwner owner, int32_t layer, void* pool) const;
 };

@@ -35,6 +35,7 @@ class PageList {
   ~PageList() { Clear(); }
 
   std::span<const int32_t> ids() const { return ids_; }
+  int32_t published() const { return static_cast<int32_t>(published_); }
   int32_t size() const { return static_cast<int32_t>(ids_.size()); }
 
   // Fills an empty list with `count` pages of `pool`, which outlives them: the

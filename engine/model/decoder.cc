@@ -52,14 +52,16 @@ void Decoder::AttachCache(const CacheLayout& layout, void* pool) {
   }
 }
 
-void Decoder::Forward(kernels::Ops& ops, const kernels::Batch& batch) const {
+void Decoder::Forward(kernels::Ops& ops, const kernels::Batch& batch,
+                      const std::function<void(int32_t)>& queued) const {
   const Rows residual = residual_.First(batch.num_rows);
   const Rows hidden = hidden_.First(batch.num_rows);
   ops.Embed(batch, *embeddings_, residual);
   Rows delta;
-  for (const Layer& layer : layers_) {
-    RunLayer(ops, batch, layer, delta);
+  for (int32_t i = 0; i < config_.layers; ++i) {
+    RunLayer(ops, batch, layers_[i], delta);
     delta = hidden;
+    if (queued) queued(i + 1);
   }
   ops.AddRmsNorm(delta, residual, final_norm_, config_.norm_eps, hidden);
 }

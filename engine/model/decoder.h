@@ -3,6 +3,7 @@
 #define BATON_ENGINE_MODEL_DECODER_H_
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "engine/cache/layout.h"
@@ -30,8 +31,16 @@ class Decoder {
   // Comes before the first Forward.
   void AttachCache(const CacheLayout& layout, void* pool);
 
-  // Runs the batch through every layer, writing its keys and values.
-  void Forward(kernels::Ops& ops, const kernels::Batch& batch) const;
+  // Runs the batch through every layer, writing its keys and values. After
+  // queueing each layer it tells `queued`, if given, how many are queued.
+  void Forward(
+      kernels::Ops& ops, const kernels::Batch& batch,
+      const std::function<void(int32_t layers)>& queued = nullptr) const;
+
+  // Where attention reads a layer's cache.
+  const kernels::KvCache& cache(int32_t layer) const {
+    return layers_[layer].cache;
+  }
 
   // The float32 logits of some rows of the last Forward; valid until the next
   // call. `batch_rows` is on the device.

@@ -50,6 +50,11 @@ const CpuMatrix& Own(const Matrix& matrix) {
   return static_cast<const CpuMatrix&>(matrix);
 }
 
+std::byte* SliceAt(const PageSlices& slices, size_t index) {
+  return static_cast<std::byte*>(slices.base) +
+         slices.pages[index] * slices.stride;
+}
+
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int threads) : context_(threads) {
@@ -130,19 +135,24 @@ class CpuDevice final : public Device {
     return error().empty() ? std::move(graph) : nullptr;
   }
 
-  bool ChecksumPages(const void* pool, size_t page_bytes,
-                     std::span<const int32_t> pages,
+  bool ChecksumPages(const PageSlices& slices,
                      std::span<uint64_t> sums) override {
-    for (size_t i = 0; i < pages.size(); ++i) {
-      const std::byte* page =
-          static_cast<const std::byte*>(pool) + pages[i] * page_bytes;
+    for (size_t i = 0; i < slices.pages.size(); ++i) {
+      const std::byte* slice = SliceAt(slices, i);
       uint64_t sum = 0;
-      for (size_t index = 0; index < page_bytes / sizeof(sum); ++index) {
+      for (size_t index = 0; index < slices.bytes / sizeof(sum); ++index) {
         uint64_t word;
-        std::memcpy(&word, page + index * sizeof(word), sizeof(word));
+        std::memcpy(&word, slice + index * sizeof(word), sizeof(word));
         sum += ChecksumTerm(word, index);
       }
       sums[i] = sum;
+    }
+    return error().empty();
+  }
+
+  bool CopyPages(const PageSlices& from, const PageSlices& to) override {
+    for (size_t i = 0; i < from.pages.size(); ++i) {
+      std::memcpy(SliceAt(to, i), SliceAt(from, i), from.bytes);
     }
     return error().empty();
   }

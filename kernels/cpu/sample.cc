@@ -36,8 +36,7 @@ int BucketOf(float z) {
 // An upper bound on GumbelNoise that needs no logarithm: the noise is below
 // -log(u), and the leading zeros of its random bits bound u from below.
 float NoiseCeiling(uint64_t key, int32_t token) {
-  const uint64_t bits =
-      Mix64(key + (static_cast<uint64_t>(token) + 1) * kGoldenGamma);
+  const uint64_t bits = NoiseBits(key, token);
   return (std::countl_zero(bits) + 1.01f) * std::numbers::ln2_v<float>;
 }
 

@@ -14,6 +14,7 @@ endif()
 
 enable_language(CUDA)
 find_package(CUDAToolkit 12.8 REQUIRED)
+set_property(GLOBAL PROPERTY BATON_CUDA_VERSION ${CMAKE_CUDA_COMPILER_VERSION})
 
 set(architectures ${BATON_CUDA_ARCHITECTURES})
 if(NOT architectures)
@@ -50,10 +51,11 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "${host_options}")
 
 baton_library(baton_kernels_cuda
   SOURCES
-    attention.cu attention_fold.cu attention_plan.cu checksum.cu gemm.cu
-    gemm_epilogue.cu gemm_probe.cu indexing.cu rms_norm.cu rope.cu sample.cu
+    attention.cu attention_fold.cu attention_plan.cu checksum.cu copy_pages.cu
+    gemm.cu gemm_epilogue.cu gemm_probe.cu indexing.cu rms_norm.cu rope.cu
+    sample.cu
     cublas_lt.cc device.cc matmul.cc matmul_tuner.cc matrix_store.cc
-    page_checksummer.cc runtime.cc upload_ring.cc
+    page_mover.cc runtime.cc upload_ring.cc
   DEPS baton_ops)
 # Static, so that programs start on machines with no CUDA libraries.
 target_link_libraries(baton_kernels_cuda

@@ -125,7 +125,9 @@ class Bench {
     std::iota(pages.begin(), pages.end(), 0);
     std::vector<uint64_t> sums(count);
     const double seconds = Median([&] {
-      device_.ChecksumPages(model_.pool(), model_.page_bytes(), pages, sums);
+      device_.ChecksumPages(
+          {model_.pool(), model_.page_bytes(), model_.page_bytes(), pages},
+          sums);
     });
     Report("checksum " + std::to_string(count) + " pages", seconds,
            {static_cast<double>(model_.page_bytes()) * count});

@@ -14,7 +14,7 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/matrix_store.h"
-#include "kernels/cuda/page_checksummer.h"
+#include "kernels/cuda/page_mover.h"
 #include "kernels/cuda/runtime.h"
 #include "kernels/cuda/upload_ring.h"
 
@@ -93,7 +93,7 @@ class CudaDevice final : public Device {
     multiplier_ = std::make_unique<Multiplier>(CublasLt::Open(failure_));
     uploads_ =
         std::make_unique<UploadRing>(queue_.stream, kUploadSlabs, failure_);
-    checksummer_ = std::make_unique<PageChecksummer>(queue_, failure_);
+    mover_ = std::make_unique<PageMover>(queue_, failure_);
   }
 
   ~CudaDevice() override {
@@ -220,10 +220,13 @@ class CudaDevice final : public Device {
                : nullptr;
   }
 
-  bool ChecksumPages(const void* pool, size_t page_bytes,
-                     std::span<const int32_t> pages,
+  bool ChecksumPages(const PageSlices& slices,
                      std::span<uint64_t> sums) override {
-    return Ready() && checksummer_->Run(pool, page_bytes, pages, sums);
+    return Ready() && mover_->Checksum(slices, sums);
+  }
+
+  bool CopyPages(const PageSlices& from, const PageSlices& to) override {
+    return Ready() && mover_->Copy(from, to);
   }
 
   void Scatter(const Patch* patches, int32_t count, int32_t* target) override {
@@ -369,7 +372,7 @@ class CudaDevice final : public Device {
   PagedAttention attention_;
   std::unique_ptr<Multiplier> multiplier_;
   std::unique_ptr<UploadRing> uploads_;
-  std::unique_ptr<PageChecksummer> checksummer_;
+  std::unique_ptr<PageMover> mover_;
 };
 
 }  // namespace

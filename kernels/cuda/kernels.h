@@ -34,10 +34,12 @@ cudaError_t LaunchRopeAndStore(const Queue& queue, const Batch& batch,
 cudaError_t LaunchSample(const Queue& queue, const Batch& batch,
                          const SampleArgs& args, Scratch scratch);
 
-// Adds each page's checksum to its sum. All pointers are to device memory.
-cudaError_t LaunchChecksum(const Queue& queue, const void* pool,
-                           size_t page_bytes, const int32_t* pages,
-                           int32_t count, uint64_t* sums);
+// In these two, the lists of pages are device memory too. The first adds each
+// slice's checksum to its sum.
+cudaError_t LaunchChecksum(const Queue& queue, const PageSlices& slices,
+                           uint64_t* sums);
+cudaError_t LaunchCopyPages(const Queue& queue, const PageSlices& from,
+                            const PageSlices& to);
 
 }  // namespace baton::kernels::cuda
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <numeric>
 #include <thread>
 #include <vector>
 
@@ -112,7 +113,7 @@ TEST_P(DeviceTest, ChecksumsPagesFromAnyThread) {
     const size_t words = page_bytes / sizeof(uint64_t);
     std::vector<uint64_t> pool(kPages * words);
     for (uint64_t& word : pool) word = random_.Bits();
-    const uint64_t* on_device = rig.Put(pool);
+    uint64_t* on_device = rig.Put(pool);
     rig.Sync();
 
     const std::vector<int32_t> pages =
@@ -123,13 +124,54 @@ TEST_P(DeviceTest, ChecksumsPagesFromAnyThread) {
     }
     const auto check = [&] {
       std::vector<uint64_t> sums(pages.size(), 1);
-      EXPECT_TRUE(
-          rig.device().ChecksumPages(on_device, page_bytes, pages, sums));
+      EXPECT_TRUE(rig.device().ChecksumPages(
+          {on_device, page_bytes, page_bytes, pages}, sums));
       EXPECT_EQ(sums, expected) << page_bytes << " bytes in a page";
     };
     const std::jthread other(check);
     check();
-    EXPECT_TRUE(rig.device().ChecksumPages(on_device, page_bytes, {}, {}));
+    EXPECT_TRUE(
+        rig.device().ChecksumPages({on_device, page_bytes, page_bytes}, {}));
+  }
+}
+
+TEST_P(DeviceTest, CopiesSlicesOfScatteredPagesThroughHostMemory) {
+  Rig rig(GetParam());
+  rig.Prepare();
+  for (const auto& [count, words] :
+       {std::pair<int32_t, size_t>{1500, 2}, {5, 9002}}) {
+    // Each slice leaves out its page's first and last 16 bytes.
+    const size_t stride = words + 4;
+    std::vector<uint64_t> from(count * stride);
+    for (uint64_t& word : from) word = random_.Bits();
+    std::vector<uint64_t> expected(from.size(), 7);
+    uint64_t* source = rig.Put(from);
+    uint64_t* target = rig.Put(expected);
+    rig.Sync();
+
+    std::vector<int32_t> in_order(count);
+    std::iota(in_order.begin(), in_order.end(), 0);
+    const std::vector<int32_t> reversed(in_order.rbegin(), in_order.rend());
+    const std::vector<int32_t> picked = random_.Ints(count, count);
+    std::vector<uint64_t> expected_sums;
+    for (int32_t i = 0; i < count; ++i) {
+      const uint64_t* slice = &from[picked[i] * stride + 2];
+      std::copy_n(slice, words, &expected[reversed[i] * stride + 2]);
+      expected_sums.push_back(reference::Checksum(slice, words));
+    }
+
+    const size_t bytes = words * sizeof(uint64_t);
+    const Buffer host = rig.device().AllocateHost(count * bytes);
+    const PageSlices packed{host.get(), bytes, bytes, in_order};
+    const PageSlices scattered{target + 2, stride * sizeof(uint64_t), bytes,
+                               reversed};
+    ASSERT_TRUE(rig.device().CopyPages(
+        {source + 2, scattered.stride, bytes, picked}, packed));
+    ASSERT_TRUE(rig.device().CopyPages(packed, scattered));
+    EXPECT_EQ(rig.Get(target, expected.size()), expected);
+    std::vector<uint64_t> sums(count);
+    ASSERT_TRUE(rig.device().ChecksumPages(scattered, sums));
+    EXPECT_EQ(sums, expected_sums);
   }
 }
 

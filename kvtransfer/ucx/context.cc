@@ -2,9 +2,10 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
-#include <string>
+#include <future>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -15,7 +16,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds kPollAfterWork(5);
+constexpr std::chrono::milliseconds kPollAfterWork(2);
 // Not every transport can wake a sleeper; these bound what that costs.
 constexpr int kBusySleepMs = 1;
 constexpr int kIdleSleepMs = 200;
@@ -29,6 +30,17 @@ absl::Status SetDefault(ucp_config_t* config, const char* name,
   return FromUcx(ucp_config_modify(config, name, value), name);
 }
 
+// UCX warns of a setting for a transport that it is not using.
+bool MayUse(std::initializer_list<std::string_view> names) {
+  const char* variable = std::getenv("UCX_TLS");
+  const std::string_view list = variable == nullptr ? "all" : variable;
+  const bool listed = std::ranges::any_of(names, [&](std::string_view name) {
+    return fmt::format(",{},", list.substr(list.starts_with('^') ? 1 : 0))
+               .find(fmt::format(",{},", name)) != std::string::npos;
+  });
+  return list == "all" || listed != list.starts_with('^');
+}
+
 }  // namespace
 
 absl::Status FromUcx(ucs_status_t status, const char* action) {
@@ -37,12 +49,11 @@ absl::Status FromUcx(ucs_status_t status, const char* action) {
 }
 
 absl::StatusOr<std::unique_ptr<UcxContext>> UcxContext::Open(
-    const Pool& pool, kernels::Device& device, bool loopback_only) {
-  const bool on_gpu = device.info().kind == kernels::DeviceKind::kCuda;
+    kernels::Device& device, bool loopback_only) {
   device.BindThread();
-  std::unique_ptr<UcxContext> context(new UcxContext(pool));
-  BATON_RETURN_IF_ERROR(context->Initialize(on_gpu, loopback_only));
-  BATON_RETURN_IF_ERROR(context->Register(on_gpu));
+  std::unique_ptr<UcxContext> context(new UcxContext);
+  BATON_RETURN_IF_ERROR(context->Initialize(
+      device.info().kind == kernels::DeviceKind::kCuda, loopback_only));
   context->thread_ = std::thread([self = context.get(), &device] {
     device.BindThread();
     self->Progress();
@@ -60,7 +71,7 @@ UcxContext::~UcxContext() {
     thread_.join();
   }
   if (worker_ != nullptr) ucp_worker_destroy(worker_);
-  if (registration_ != nullptr) ucp_mem_unmap(context_, registration_);
+  for (ucp_mem_h handle : registrations_) ucp_mem_unmap(context_, handle);
   if (context_ != nullptr) ucp_cleanup(context_);
 }
 
@@ -69,22 +80,31 @@ absl::Status UcxContext::Initialize(bool on_gpu, bool loopback_only) {
   BATON_RETURN_IF_ERROR(FromUcx(ucp_config_read(nullptr, nullptr, &config),
                                 "reading UCX_ variables"));
   const absl::Cleanup release = [config] { ucp_config_release(config); };
-  if (loopback_only) {
+  if (loopback_only)
     BATON_RETURN_IF_ERROR(SetDefault(config, "NET_DEVICES", "lo"));
+  if (MayUse({"sm", "shm", "mm", "posix", "sysv"})) {
+    // Without this, asking to hear of a peer's death rules out shared memory.
+    BATON_RETURN_IF_ERROR(SetDefault(config, "MM_ERROR_HANDLING", "y"));
   }
-  // Without this, asking to hear of a peer's death rules out shared memory.
-  BATON_RETURN_IF_ERROR(SetDefault(config, "MM_ERROR_HANDLING", "y"));
-  if (on_gpu) {
-    // Without this, a read between GPUs that have no NVLink goes through the
-    // host, a thousand times slower.
+  if (on_gpu && MayUse({"cuda", "cuda_ipc"})) {
+    // Without this, UCX offers no read between GPUs that have no NVLink.
     BATON_RETURN_IF_ERROR(
         SetDefault(config, "CUDA_IPC_ENABLE_GET_ZCOPY", "on"));
+    // UCX's cache would keep a dead peer's pool mapped, and so allocated, for
+    // good. Without it a mapping lasts as long as the key that holds it.
+    BATON_RETURN_IF_ERROR(SetDefault(config, "CUDA_IPC_CACHE", "n"));
   }
 
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES,
                             .features = UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP};
   BATON_RETURN_IF_ERROR(
       FromUcx(ucp_init(&params, config, &context_), "starting"));
+  ucp_context_attr_t abilities{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+  BATON_RETURN_IF_ERROR(FromUcx(ucp_context_query(context_, &abilities),
+                                "asking for memory types"));
+  reaches_gpus_ =
+      (abilities.memory_types & (uint64_t{1} << UCS_MEMORY_TYPE_CUDA)) != 0;
+
   const ucp_worker_params_t worker_params{
       .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
       .thread_mode = UCS_THREAD_MODE_SERIALIZED};
@@ -93,55 +113,53 @@ absl::Status UcxContext::Initialize(bool on_gpu, bool loopback_only) {
               "creating a worker"));
   BATON_RETURN_IF_ERROR(
       FromUcx(ucp_worker_get_efd(worker_, &events_fd_), "asking for wake-ups"));
-
   ucp_worker_attr_t attributes{.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
   BATON_RETURN_IF_ERROR(FromUcx(ucp_worker_query(worker_, &attributes),
                                 "asking for our address"));
-  access_.set_ucx_address(attributes.address, attributes.address_length);
+  address_.assign(reinterpret_cast<const char*>(attributes.address),
+                  attributes.address_length);
   ucp_worker_release_address(worker_, attributes.address);
   return absl::OkStatus();
 }
 
-absl::Status UcxContext::Register(bool on_gpu) {
-  const ucs_memory_type_t type =
-      on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
-  ucp_context_attr_t attributes{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
-  BATON_RETURN_IF_ERROR(FromUcx(ucp_context_query(context_, &attributes),
-                                "asking for memory types"));
-  if ((attributes.memory_types & (uint64_t{1} << type)) == 0) {
-    return FailedPrecondition(
-        "UCX {} cannot reach GPU memory: it was built without CUDA, or UCX_TLS "
-        "leaves out cuda_copy",
-        ucp_get_version_string());
-  }
-
+absl::StatusOr<UcxContext::Registration> UcxContext::Register(void* base,
+                                                              size_t bytes,
+                                                              bool on_gpu) {
   const ucp_mem_map_params_t params{
       .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
                     UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                     UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
-      .address = pool_.base,
-      .length = static_cast<size_t>(pool_.page_bytes) * (pool_.pages + 1),
-      .memory_type = type};
-  BATON_RETURN_IF_ERROR(FromUcx(ucp_mem_map(context_, &params, &registration_),
-                                "registering the pool"));
-  void* key = nullptr;
-  size_t key_bytes = 0;
-  BATON_RETURN_IF_ERROR(
-      FromUcx(ucp_rkey_pack(context_, registration_, &key, &key_bytes),
-              "packing the pool's key"));
-  access_.set_ucx_key(key, key_bytes);
-  ucp_rkey_buffer_release(key);
-  access_.set_base(reinterpret_cast<uintptr_t>(pool_.base));
-  access_.set_pages(pool_.pages);
-  return absl::OkStatus();
+      .address = base,
+      .length = bytes,
+      .memory_type = on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST};
+  Registration result{.base = base};
+  result.for_peers.set_address(reinterpret_cast<uintptr_t>(base));
+  ucs_status_t status = UCS_OK;
+  Run([&] {
+    status = ucp_mem_map(context_, &params, &result.handle);
+    if (status != UCS_OK) return;
+    registrations_.push_back(result.handle);
+    void* key = nullptr;
+    size_t key_bytes = 0;
+    status = ucp_rkey_pack(context_, result.handle, &key, &key_bytes);
+    if (status != UCS_OK) return;
+    result.for_peers.set_key(key, key_bytes);
+    ucp_rkey_buffer_release(key);
+  });
+  BATON_RETURN_IF_ERROR(FromUcx(status, "registering memory"));
+  return result;
 }
 
-void UcxContext::Post(std::function<void()> task) {
+void UcxContext::Run(const std::function<void()>& task) {
+  const auto packaged =
+      std::make_shared<std::packaged_task<void()>>(std::cref(task));
+  std::future<void> done = packaged->get_future();
   {
     const absl::MutexLock lock(&mutex_);
-    tasks_.push_back(std::move(task));
+    tasks_.emplace_back([packaged] { (*packaged)(); });
   }
   ucp_worker_signal(worker_);  // The one call that UCX allows from any thread.
+  done.get();
 }
 
 void UcxContext::Progress() {

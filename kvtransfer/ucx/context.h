@@ -1,5 +1,4 @@
-// UCX itself: one context, one worker, one registered pool, and the thread
-// that drives them.
+// UCX itself: one context, one worker, and the thread that drives them.
 #ifndef BATON_KVTRANSFER_UCX_CONTEXT_H_
 #define BATON_KVTRANSFER_UCX_CONTEXT_H_
 
@@ -7,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -15,7 +15,6 @@
 #include "absl/synchronization/mutex.h"
 #include "baton/v1/transfer.pb.h"
 #include "kernels/device.h"
-#include "kvtransfer/transport.h"
 
 namespace baton::kvtransfer {
 
@@ -25,36 +24,45 @@ absl::Status FromUcx(ucs_status_t status, const char* action);
 // on links that cannot do them in hardware, and sleeps when there is no work.
 class UcxContext {
  public:
+  struct Registration {
+    void* base = nullptr;
+    ucp_mem_h handle = nullptr;
+    v1::UcxMemory for_peers;
+  };
+
   static absl::StatusOr<std::unique_ptr<UcxContext>> Open(
-      const Pool& pool, kernels::Device& device, bool loopback_only);
-  // Runs the tasks already posted first.
+      kernels::Device& device, bool loopback_only);
   ~UcxContext();
 
-  // Runs `task` on the progress thread, in order. Any thread may call it.
-  void Post(std::function<void()> task);
+  // Runs `task` on the progress thread, and waits for it. UCX's calls do not
+  // block, so neither does that for long. Any other thread may call it.
+  void Run(const std::function<void()>& task);
 
-  const Pool& pool() const { return pool_; }
-  const v1::PoolAccess& access() const { return access_; }
+  // For the context's life, because a peer's read may come at any time; the
+  // memory must outlive it. Any thread but the progress thread may call it.
+  absl::StatusOr<Registration> Register(void* base, size_t bytes, bool on_gpu);
+
+  const std::string& address() const { return address_; }
+  bool reaches_gpus() const { return reaches_gpus_; }
   ucp_worker_h worker() const { return worker_; }
-  ucp_mem_h registration() const { return registration_; }
 
   // Progress thread only. It polls, instead of sleeping, just after starting
   // reads: a wake-up would cost more than most of them take.
   void CountReads(int change) { reads_ += change; }
 
  private:
-  explicit UcxContext(const Pool& pool) : pool_(pool) {}
+  UcxContext() = default;
 
   absl::Status Initialize(bool on_gpu, bool loopback_only);
-  absl::Status Register(bool on_gpu);
   void Progress();
 
-  const Pool pool_;
-  v1::PoolAccess access_;
   ucp_context_h context_ = nullptr;
   ucp_worker_h worker_ = nullptr;
-  ucp_mem_h registration_ = nullptr;
+  std::string address_;
+  bool reaches_gpus_ = false;
   int events_fd_ = -1;  // UCX's own.
+  // Progress thread only.
+  std::vector<ucp_mem_h> registrations_;
   int reads_ = 0;
 
   absl::Mutex mutex_;

@@ -1,188 +1,252 @@
 #include "kvtransfer/ucx/transport.h"
 
-#include <future>
+#include <algorithm>
+#include <optional>
 #include <utility>
 
+#include "common/log.h"
 #include "common/status.h"
-#include "kvtransfer/ucx/context.h"
+#include "kvtransfer/session.h"
+#include "kvtransfer/staging.h"
+#include "kvtransfer/ucx/endpoint.h"
+#include "kvtransfer/ucx/staging_buffers.h"
 
 namespace baton::kvtransfer {
 namespace {
 
-// Closing an endpoint makes its reads call back at once; this is generous.
-constexpr std::chrono::seconds kCloseDeadline(30);
+using Registration = UcxContext::Registration;
 
-// A UCX endpoint and the key to the peer's pool. Progress thread only.
-class Endpoint {
- public:
-  Endpoint() = default;
-  Endpoint(const Endpoint&) = delete;
-  Endpoint& operator=(const Endpoint&) = delete;
-  ~Endpoint() {
-    if (key_ != nullptr) ucp_rkey_destroy(key_);
-    Close();
-  }
-
-  absl::Status Open(ucp_worker_h worker, const v1::PoolAccess& peer) {
-    if (peer.ucx_address().empty() || peer.ucx_key().empty()) {
-      return InvalidArgument("the peer gave no UCX address or key");
-    }
-    const ucp_ep_params_t params{
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
-        .address =
-            reinterpret_cast<const ucp_address_t*>(peer.ucx_address().data()),
-        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-        .err_handler = {[](void* self, ucp_ep_h, ucs_status_t) {
-                          static_cast<Endpoint*>(self)->failed_ = true;
-                        },
-                        this}};
-    BATON_RETURN_IF_ERROR(
-        FromUcx(ucp_ep_create(worker, &params, &handle_), "connecting"));
-    return FromUcx(ucp_ep_rkey_unpack(handle_, peer.ucx_key().data(), &key_),
-                   "unpacking the peer's key");
-  }
-
-  // Does not wait for the peer. Reads in progress call back, with an error.
-  void Close() {
-    if (handle_ == nullptr) return;
-    const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    void* request = ucp_ep_close_nbx(std::exchange(handle_, nullptr), &params);
-    if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
-  }
-
-  bool usable() const {
-    return key_ != nullptr && handle_ != nullptr && !failed_;
-  }
-  ucp_ep_h handle() const { return handle_; }
-  ucp_rkey_h key() const { return key_; }
-
- private:
-  ucp_ep_h handle_ = nullptr;
-  ucp_rkey_h key_ = nullptr;
-  bool failed_ = false;
-};
-
-// The reads of one Connection::Read. Progress thread only, but for the future
-// of `done`.
-struct ReadSet {
-  static void OnRead(void* request, ucs_status_t status, void* self) {
-    ucp_request_free(request);
-    static_cast<ReadSet*>(self)->Finish(FromUcx(status, "reading pages"));
-  }
-
-  void Finish(const absl::Status& result) {
-    status.Update(result);
-    if (--unfinished > 0) return;
-    context->CountReads(-1);
-    done.set_value(status);
-    // UCX is still inside the callback, so the endpoint must not go just yet.
-    context->Post(
-        [last_owner = std::move(self)] { last_owner->endpoint.reset(); });
-  }
-
-  UcxContext* context = nullptr;
-  std::shared_ptr<ReadSet> self;       // While reads are unfinished.
-  std::shared_ptr<Endpoint> endpoint;  // Its key outlives the reads.
-  int unfinished = 1;                  // One stands for the posting itself.
-  absl::Status status;
-  std::promise<absl::Status> done;
-};
+// The fastest kind of network among an endpoint's transports.
+std::string NetworkOf(UcxEndpoint& endpoint) {
+  const std::vector<std::string> names = endpoint.Transports();
+  const auto has = [&](std::initializer_list<std::string_view> prefixes) {
+    return std::ranges::any_of(names, [&](const std::string& name) {
+      return std::ranges::any_of(prefixes,
+                                 [&](auto p) { return name.starts_with(p); });
+    });
+  };
+  if (has({"rc_", "dc_", "srd"})) return "rdma";
+  return has({"sysv", "posix", "cma", "xpmem", "knem", "self"})
+             ? "shared_memory"
+             : "tcp";
+}
 
 class UcxConnection : public Connection {
  public:
-  UcxConnection(UcxContext& context, v1::PoolAccess peer)
-      : context_(context), peer_(std::move(peer)) {}
-
-  ~UcxConnection() override {
-    context_.Post([current = std::move(current_)] { current->reset(); });
+  UcxConnection(std::unique_ptr<UcxEndpoint> endpoint, const std::string& kind,
+                bool staged)
+      : endpoint_(std::move(endpoint)) {
+    path_.set_kind(kind);
+    path_.set_staged(staged);
   }
+  v1::LinkPath path() const override { return path_; }
 
-  absl::Status Read(std::span<const PageRun> runs,
-                    std::chrono::milliseconds timeout) override {
-    const auto reads = std::make_shared<ReadSet>();
-    std::future<absl::Status> done = reads->done.get_future();
-    context_.Post([this, reads, runs] { Start(reads, runs); });
-    if (done.wait_for(timeout) == std::future_status::ready) return done.get();
-
-    // A read cannot be cancelled, and its pages cannot be reused while it may
-    // still land. Closing the endpoint ends it.
-    context_.Post([reads] {
-      if (reads->endpoint) reads->endpoint->Close();
-    });
-    BATON_CHECK(done.wait_for(kCloseDeadline) == std::future_status::ready);
-    return DeadlineExceeded("the pages did not arrive within {} ms",
-                            timeout.count());
-  }
+ protected:
+  UcxEndpoint& endpoint() { return *endpoint_; }
 
  private:
-  void Start(const std::shared_ptr<ReadSet>& reads,
-             std::span<const PageRun> runs) {
-    reads->context = &context_;
-    reads->self = reads;
-    context_.CountReads(1);
-    std::shared_ptr<Endpoint>& endpoint = *current_;
-    absl::Status status;
-    if (!endpoint || !endpoint->usable()) {
-      endpoint = std::make_shared<Endpoint>();
-      status = endpoint->Open(context_.worker(), peer_);
-    }
-    reads->endpoint = endpoint;
-
-    const Pool& pool = context_.pool();
-    const ucp_request_param_t params{
-        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
-                        UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_MEMH,
-        .cb = {.send = ReadSet::OnRead},
-        .user_data = reads.get(),
-        .memh = context_.registration()};
-    for (size_t i = 0; i < runs.size() && status.ok(); ++i) {
-      ++reads->unfinished;
-      void* request = ucp_get_nbx(
-          endpoint->handle(),
-          static_cast<char*>(pool.base) + runs[i].destination * pool.page_bytes,
-          runs[i].count * pool.page_bytes,
-          peer_.base() + runs[i].source * pool.page_bytes, endpoint->key(),
-          &params);
-      if (!UCS_PTR_IS_PTR(request)) {
-        --reads->unfinished;
-        status = FromUcx(UCS_PTR_STATUS(request), "reading pages");
-      }
-    }
-    reads->Finish(status);
-  }
-
-  UcxContext& context_;
-  const v1::PoolAccess peer_;
-  // The inner pointer belongs to the progress thread.
-  std::shared_ptr<std::shared_ptr<Endpoint>> current_ =
-      std::make_shared<std::shared_ptr<Endpoint>>();
+  const std::unique_ptr<UcxEndpoint> endpoint_;
+  v1::LinkPath path_;
 };
 
-class UcxTransport : public Transport {
+// The mapping keeps the peer's memory alive even if the peer dies, so a copy
+// always finishes.
+class MappedConnection final : public UcxConnection {
  public:
-  explicit UcxTransport(std::unique_ptr<UcxContext> context)
-      : context_(std::move(context)) {}
+  MappedConnection(std::unique_ptr<UcxEndpoint> endpoint, const Pool& remote,
+                   const Pool& local, kernels::Device& device)
+      : UcxConnection(std::move(endpoint), "cuda_ipc", /*staged=*/false),
+        remote_(remote),
+        local_(local),
+        device_(device) {}
 
-  const v1::PoolAccess& access() const override { return context_->access(); }
-
-  std::unique_ptr<Connection> Connect(const v1::PoolAccess& peer) override {
-    return std::make_unique<UcxConnection>(*context_, peer);
+  absl::Status Read(const Move& move, absl::Time) override {
+    return CopyPages(device_, remote_.At(move.sources, move.slice),
+                     local_.At(move.destinations, move.slice));
   }
 
  private:
-  const std::unique_ptr<UcxContext> context_;
+  const Pool remote_;
+  const Pool local_;
+  kernels::Device& device_;
+};
+
+class InPlaceConnection final : public UcxConnection {
+ public:
+  InPlaceConnection(std::unique_ptr<UcxEndpoint> endpoint,
+                    const std::string& kind, v1::UcxMemory remote,
+                    Registration local, int64_t page_bytes)
+      : UcxConnection(std::move(endpoint), kind, /*staged=*/false),
+        remote_(std::move(remote)),
+        local_(std::move(local)),
+        page_bytes_(page_bytes) {}
+
+  absl::Status Read(const Move& move, absl::Time deadline) override {
+    return endpoint().Read(remote_, local_, PlanRuns(move, page_bytes_),
+                           deadline);
+  }
+
+ private:
+  const v1::UcxMemory remote_;
+  const Registration local_;
+  const int64_t page_bytes_;
+};
+
+class StagedConnection final : public UcxConnection {
+ public:
+  StagedConnection(std::unique_ptr<UcxEndpoint> endpoint,
+                   const std::string& kind, Session& session,
+                   StagingBuffers::Loan buffer, const Pool& pool,
+                   kernels::Device& device)
+      : UcxConnection(std::move(endpoint), kind, /*staged=*/true),
+        session_(session),
+        buffer_(std::move(buffer)),
+        pool_(pool),
+        device_(device) {}
+
+  // Those ahead have earlier deadlines, so the wait for a turn is bounded.
+  absl::Status Read(const Move& move, absl::Time deadline) override {
+    const absl::MutexLock lock(&mutex_);
+    // A failure leaves replies unread, which a later run would take for its
+    // own.
+    if (status_.ok())
+      status_ = ReadPieces(PlanPieces(move, StagingBytes(pool_)), deadline);
+    return status_;
+  }
+
+ private:
+  // Prefill gathers each piece while the one before it travels.
+  absl::Status ReadPieces(const std::vector<Move>& pieces, absl::Time deadline)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    BATON_RETURN_IF_ERROR(session_.Send(AskFor(pieces.front(), runs_asked_++)));
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      if (i + 1 < pieces.size()) {
+        BATON_RETURN_IF_ERROR(
+            session_.Send(AskFor(pieces[i + 1], runs_asked_++)));
+      }
+      BATON_ASSIGN_OR_RETURN(const v1::SessionReply reply,
+                             session_.Receive(deadline));
+      const ByteRun all{.bytes = pieces[i].bytes()};
+      BATON_RETURN_IF_ERROR(
+          endpoint().Read(reply.staged(), *buffer_, {&all, 1}, deadline));
+      BATON_RETURN_IF_ERROR(Scatter(buffer_->base, pieces[i], pool_, device_));
+    }
+    return absl::OkStatus();
+  }
+
+  Session& session_;
+  const StagingBuffers::Loan buffer_;
+  const Pool pool_;
+  kernels::Device& device_;
+  absl::Mutex mutex_;
+  uint64_t runs_asked_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+};
+
+class UcxTransport final : public Transport {
+ public:
+  UcxTransport(const Pool& pool, kernels::Device& device)
+      : pool_(pool),
+        device_(device),
+        on_gpu_(device.info().kind == kernels::DeviceKind::kCuda),
+        buffers_(device, StagingBytes(pool)) {}
+
+  absl::Status Open(const UcxOptions& options) {
+    BATON_ASSIGN_OR_RETURN(context_,
+                           UcxContext::Open(device_, options.loopback_only));
+    if (options.always_stage || (on_gpu_ && !context_->reaches_gpus())) {
+      LogWarning(
+          "UCX {} cannot reach GPU memory (it lacks CUDA, or UCX_TLS leaves "
+          "out "
+          "cuda_copy), so pages will be staged through pinned host memory",
+          ucp_get_version_string());
+      return absl::OkStatus();
+    }
+    BATON_ASSIGN_OR_RETURN(
+        registration_, context_->Register(pool_.base, pool_.bytes(), on_gpu_));
+    return absl::OkStatus();
+  }
+
+  std::string name() const override { return "ucx"; }
+  std::string version() const override { return ucp_get_version_string(); }
+
+  v1::PoolAccess Access() const override {
+    v1::PoolAccess access = AccessTo(pool_, device_);
+    access.set_ucx_address(context_->address());
+    if (registration_) *access.mutable_ucx_pool() = registration_->for_peers;
+    return access;
+  }
+
+  absl::StatusOr<std::unique_ptr<Connection>> Connect(
+      const v1::HandshakeResponse& peer, Session& session,
+      absl::Time deadline) override {
+    v1::SessionRequest::Open open;
+    open.set_incarnation(peer.incarnation());
+    BATON_RETURN_IF_ERROR(session.Open(open, deadline));
+    const v1::PoolAccess& remote = peer.pool();
+    BATON_ASSIGN_OR_RETURN(std::unique_ptr<UcxEndpoint> endpoint,
+                           UcxEndpoint::Open(*context_, remote.ucx_address()));
+    const std::string network = NetworkOf(*endpoint);
+
+    if (registration_ && remote.has_ucx_pool()) {
+      void* mapped = on_gpu_ && remote.on_gpu()
+                         ? endpoint->Map(remote.ucx_pool())
+                         : nullptr;
+      if (mapped != nullptr) {
+        return std::make_unique<MappedConnection>(
+            std::move(endpoint), Pool{mapped, remote.pages(), pool_.page_bytes},
+            pool_, device_);
+      }
+      // Over other networks UCX would copy GPU memory a few kilobytes at a
+      // time.
+      if (network == "rdma" || (!on_gpu_ && !remote.on_gpu())) {
+        return std::make_unique<InPlaceConnection>(
+            std::move(endpoint), network, remote.ucx_pool(), *registration_,
+            pool_.page_bytes);
+      }
+    }
+    BATON_ASSIGN_OR_RETURN(StagingBuffers::Loan buffer,
+                           buffers_.Borrow(*context_));
+    return std::make_unique<StagedConnection>(std::move(endpoint), network,
+                                              session, std::move(buffer), pool_,
+                                              device_);
+  }
+
+  // Only a staged link asks for anything.
+  absl::Status Serve(const v1::SessionRequest::Open&, PeerSession& session,
+                     absl::Duration) override {
+    StagingBuffers::Loan buffers[2];
+    v1::SessionRequest::Run run;
+    for (uint64_t number = 0; session.Next(run); ++number) {
+      StagingBuffers::Loan& buffer = buffers[number % 2];
+      if (!buffer) {
+        BATON_ASSIGN_OR_RETURN(buffer, buffers_.Borrow(*context_));
+      }
+      BATON_RETURN_IF_ERROR(Gather(run, number, pool_, device_, buffer->base));
+      v1::SessionReply reply;
+      *reply.mutable_staged() = buffer->for_peers;
+      session.Reply(reply);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  const Pool pool_;
+  kernels::Device& device_;
+  const bool on_gpu_;
+  StagingBuffers buffers_;
+  std::unique_ptr<UcxContext> context_;
+  std::optional<Registration>
+      registration_;  // Of the pool, if UCX can reach it.
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Transport>> OpenUcxTransport(
-    const Pool& pool, kernels::Device& device, bool loopback_only) {
-  BATON_ASSIGN_OR_RETURN(std::unique_ptr<UcxContext> context,
-                         UcxContext::Open(pool, device, loopback_only));
-  return std::make_unique<UcxTransport>(std::move(context));
+    const Pool& pool, kernels::Device& device, const UcxOptions& options) {
+  auto transport = std::make_unique<UcxTransport>(pool, device);
+  BATON_RETURN_IF_ERROR(transport->Open(options));
+  return transport;
 }
 
 }  // namespace baton::kvtransfer

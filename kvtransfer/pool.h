@@ -1,0 +1,57 @@
+// Pages, and moving parts of them from a peer's pool to ours.
+#ifndef BATON_KVTRANSFER_POOL_H_
+#define BATON_KVTRANSFER_POOL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kernels/device.h"
+
+namespace baton::kvtransfer {
+
+// The same bytes of every page: all of it, or a group of layers.
+struct Slice {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+
+  int64_t end() const { return offset + bytes; }
+  bool operator==(const Slice&) const = default;
+};
+
+// Memory for `pages` pages and then a spare one. No request uses the spare, so
+// a link can be tried by reading a peer's into our own.
+struct Pool {
+  void* base = nullptr;
+  int32_t pages = 0;
+  int64_t page_bytes = 0;
+
+  int64_t bytes() const { return page_bytes * (pages + int64_t{1}); }
+  Slice whole_page() const { return {0, page_bytes}; }
+
+  // Whether a peer's `slice` is one that the device can copy and checksum.
+  bool Holds(Slice slice) const {
+    return slice.offset >= 0 && slice.bytes > 0 &&
+           slice.bytes <= page_bytes - slice.offset && slice.offset % 16 == 0 &&
+           slice.bytes % 16 == 0;
+  }
+
+  kernels::PageSlices At(std::span<const int32_t> ids, Slice slice) const {
+    return {static_cast<std::byte*>(base) + slice.offset,
+            static_cast<size_t>(page_bytes), static_cast<size_t>(slice.bytes),
+            ids};
+  }
+};
+
+// `slice` of the peer's page sources[i] goes to our page destinations[i].
+struct Move {
+  std::span<const int32_t> sources;
+  std::span<const int32_t> destinations;
+  Slice slice;
+
+  int64_t bytes() const { return slice.bytes * std::ssize(sources); }
+};
+
+}  // namespace baton::kvtransfer
+
+#endif  // BATON_KVTRANSFER_POOL_H_
