@@ -14,6 +14,11 @@ using LinkStatus = v1::GetStatusResponse::Link;
 
 constexpr absl::Duration kFirstBackOff = absl::Milliseconds(100);
 constexpr absl::Duration kLongestBackOff = absl::Seconds(5);
+// A link that breaks sooner than this keeps the back-off that it had reached.
+constexpr absl::Duration kProvenAfter = absl::Seconds(10);
+// A status written before a link was mended can arrive after the news that it
+// was. Workers repeat their reports, so a true one is only put off.
+constexpr absl::Duration kStaleStatusWindow = absl::Milliseconds(500);
 
 std::string_view RoleName(v1::WorkerRole role) {
   if (role == v1::WORKER_ROLE_PREFILL) return "prefill";
@@ -35,6 +40,10 @@ v1::WorkerStatus Placeholder(const std::string& id, v1::WorkerRole role,
 }
 
 }  // namespace
+
+bool Fleet::Link::settled() const {
+  return state == LinkStatus::STATE_READY || state == LinkStatus::STATE_REFUSED;
+}
 
 Fleet::Fleet(std::span<const WorkerAddress> workers,
              std::string tokenizer_fingerprint)
@@ -65,7 +74,8 @@ std::string Fleet::Objection(const Worker& worker) const {
   return "";
 }
 
-void Fleet::OnStatus(int index, const v1::WorkerStatus& status) {
+void Fleet::OnStatus(int index, const v1::WorkerStatus& status,
+                     absl::Time now) {
   Worker& worker = workers_[index];
   Candidate& candidate = candidates_[index];
   const bool restarted = status.incarnation() != worker.status.incarnation();
@@ -90,6 +100,7 @@ void Fleet::OnStatus(int index, const v1::WorkerStatus& status) {
     candidate.usable = usable;
     ResetLinks(index);
   }
+  NoteBrokenLinks(index, now);
   NoteIfWarm();
 }
 
@@ -128,6 +139,34 @@ void Fleet::ResetLinks(int index) {
   if (!is_prefill) UpdateLinked(index);
 }
 
+void Fleet::NoteBrokenLinks(int decode, absl::Time now) {
+  for (const v1::BrokenLink& broken : status(decode).broken_links()) {
+    for (auto& [prefill, link] : workers_[decode].links) {
+      if (status(prefill).incarnation() != broken.prefill_incarnation() ||
+          link.state != LinkStatus::STATE_READY ||
+          now - link.ready_at < kStaleStatusWindow) {
+        continue;
+      }
+      if (now - link.ready_at >= kProvenAfter) link.back_off = {};
+      Break(decode, prefill, broken.problem(), now);
+      UpdateLinked(decode);
+    }
+  }
+}
+
+void Fleet::Break(int decode, int prefill, std::string_view problem,
+                  absl::Time now) {
+  Link& link = workers_[decode].links.at(prefill);
+  if (link.problem != problem) {
+    LogWarning("the link from {} to {} is broken: {}", status(prefill).id(),
+               status(decode).id(), problem);
+  }
+  link.state = LinkStatus::STATE_BROKEN;
+  link.problem = problem;
+  link.back_off = std::clamp(2 * link.back_off, kFirstBackOff, kLongestBackOff);
+  link.retry_at = now + link.back_off;
+}
+
 void Fleet::UpdateLinked(int decode) {
   Candidate& candidate = candidates_[decode];
   candidate.linked.clear();
@@ -135,8 +174,7 @@ void Fleet::UpdateLinked(int decode) {
   for (const auto& [prefill, link] : workers_[decode].links) {
     if (link.state == LinkStatus::STATE_READY) {
       candidate.linked.push_back(prefill);
-    } else if (link.state == LinkStatus::STATE_CONNECTING &&
-               link.back_off == absl::ZeroDuration()) {
+    } else if (link.state == LinkStatus::STATE_CONNECTING) {
       candidate.linking = true;
     }
   }
@@ -146,8 +184,7 @@ std::vector<LinkAttempt> Fleet::TakeDueLinks(absl::Time now) {
   std::vector<LinkAttempt> attempts;
   for (int decode = 0; decode < std::ssize(workers_); ++decode) {
     for (auto& [prefill, link] : workers_[decode].links) {
-      if (link.state != LinkStatus::STATE_CONNECTING || link.serial != 0 ||
-          now < link.retry_at) {
+      if (link.settled() || link.serial != 0 || now < link.retry_at) {
         continue;
       }
       link.serial = ++last_serial_;
@@ -160,7 +197,8 @@ std::vector<LinkAttempt> Fleet::TakeDueLinks(absl::Time now) {
   return attempts;
 }
 
-void Fleet::OnLinkResult(const LinkAttempt& attempt, const absl::Status& result,
+void Fleet::OnLinkResult(const LinkAttempt& attempt,
+                         const absl::StatusOr<v1::LinkPath>& result,
                          absl::Time now) {
   std::map<int, Link>& links = workers_[attempt.decode].links;
   const auto found = links.find(attempt.prefill);
@@ -172,19 +210,17 @@ void Fleet::OnLinkResult(const LinkAttempt& attempt, const absl::Status& result,
                                        status(attempt.prefill).id());
   if (result.ok()) {
     link.state = LinkStatus::STATE_READY;
+    link.problem.clear();
+    link.path = *result;
+    link.ready_at = now;
     LogInfo("linked {}", pair);
-  } else if (absl::IsFailedPrecondition(result)) {
+  } else if (absl::IsFailedPrecondition(result.status())) {
     link.state = LinkStatus::STATE_REFUSED;
-    LogWarning("refused to link {}: {}", pair, MessageOf(result));
+    link.problem = MessageOf(result.status());
+    LogWarning("refused to link {}: {}", pair, link.problem);
   } else {
-    link.back_off =
-        std::clamp(2 * link.back_off, kFirstBackOff, kLongestBackOff);
-    link.retry_at = now + link.back_off;
-    if (link.problem != MessageOf(result)) {
-      LogWarning("cannot link {} yet: {}", pair, MessageOf(result));
-    }
+    Break(attempt.decode, attempt.prefill, MessageOf(result.status()), now);
   }
-  link.problem = MessageOf(result);
   UpdateLinked(attempt.decode);
   NoteIfWarm();
 }
@@ -210,9 +246,7 @@ void Fleet::AddLoad(int index, int requests) {
 }
 
 void Fleet::NoteIfWarm() {
-  const auto settled = [](const auto& entry) {
-    return entry.second.state != LinkStatus::STATE_CONNECTING;
-  };
+  const auto settled = [](const auto& entry) { return entry.second.settled(); };
   warm_ = warm_ || std::ranges::all_of(workers_, [&](const Worker& worker) {
             return worker.status.state() == v1::WORKER_STATE_READY &&
                    std::ranges::all_of(worker.links, settled);
@@ -248,6 +282,9 @@ v1::GetStatusResponse Fleet::Describe() const {
       link_entry.set_decode_id(worker.status.id());
       link_entry.set_state(link.state);
       link_entry.set_problem(link.problem);
+      if (link.state == LinkStatus::STATE_READY) {
+        *link_entry.mutable_path() = link.path;
+      }
     }
   }
   response.set_healthy(healthy());

@@ -7,9 +7,10 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "baton/v1/admin.pb.h"
 #include "router/placement.h"
@@ -36,21 +37,21 @@ class Fleet {
   Fleet(std::span<const WorkerAddress> workers,
         std::string tokenizer_fingerprint);
 
-  void OnStatus(int index, const v1::WorkerStatus& status);
+  void OnStatus(int index, const v1::WorkerStatus& status, absl::Time now);
   // The worker could not be reached, or no longer can be.
   void OnLost(int index, const std::string& cause);
 
   // Each attempt is returned once, and must be answered with OnLinkResult.
   std::vector<LinkAttempt> TakeDueLinks(absl::Time now);
-  void OnLinkResult(const LinkAttempt& attempt, const absl::Status& result,
-                    absl::Time now);
+  void OnLinkResult(const LinkAttempt& attempt,
+                    const absl::StatusOr<v1::LinkPath>& result, absl::Time now);
 
   // Counts the request against the workers chosen until each is released.
   std::optional<Placement> Assign(const Demand& demand);
   void Release(int index);
 
-  // False until every worker has been ready with every link settled; from then
-  // on, whether a decode worker is usable.
+  // False until every worker has been ready with every link ready or refused;
+  // from then on, whether a decode worker is usable.
   bool healthy() const;
   // The largest among usable decode workers; 0 if there is none.
   int max_context() const;
@@ -66,9 +67,14 @@ class Fleet {
     v1::GetStatusResponse::Link::State state =
         v1::GetStatusResponse::Link::STATE_CONNECTING;
     std::string problem;
+    v1::LinkPath path;  // These two hold while it is ready.
+    absl::Time ready_at;
     uint64_t serial = 0;  // Of the attempt under way, or 0.
     absl::Time retry_at = absl::InfinitePast();
-    absl::Duration back_off;  // Zero until an attempt has failed.
+    absl::Duration back_off;  // Zero until it has failed.
+
+    // Whether no further attempt is wanted.
+    bool settled() const;
   };
   struct Worker {
     WorkerAddress listed;
@@ -83,6 +89,8 @@ class Fleet {
 
   std::string Objection(const Worker& worker) const;
   void ResetLinks(int index);
+  void NoteBrokenLinks(int decode, absl::Time now);
+  void Break(int decode, int prefill, std::string_view problem, absl::Time now);
   void UpdateLinked(int decode);
   void AddLoad(int index, int requests);
   void NoteIfWarm();

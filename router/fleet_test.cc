@@ -1,5 +1,6 @@
 #include "router/fleet.h"
 
+#include <utility>
 #include <vector>
 
 #include "router/test_support.h"
@@ -11,14 +12,17 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
+v1::LinkPath Tcp() { return Proto<v1::LinkPath>(R"(kind: "tcp")"); }
+
 class FleetTest : public testing::Test {
  protected:
+  void Report(int index) { fleet_.OnStatus(index, statuses_[index], now_); }
   void ReportAll() {
-    for (int i = 0; i < 3; ++i) fleet_.OnStatus(i, statuses_[i]);
+    for (int i = 0; i < 3; ++i) Report(i);
   }
 
   // Answers every link that is due, and returns how many there were.
-  size_t AnswerLinks(const absl::Status& result) {
+  size_t AnswerLinks(const absl::StatusOr<v1::LinkPath>& result) {
     const std::vector<LinkAttempt> attempts = fleet_.TakeDueLinks(now_);
     for (const LinkAttempt& attempt : attempts) {
       fleet_.OnLinkResult(attempt, result, now_);
@@ -28,7 +32,14 @@ class FleetTest : public testing::Test {
 
   void WarmUp() {
     ReportAll();
-    AnswerLinks(absl::OkStatus());
+    AnswerLinks(Tcp());
+  }
+
+  // From now on d1 says that its link to that prefill process is broken.
+  void ClaimBroken(uint64_t incarnation) {
+    v1::BrokenLink& broken = *statuses_[1].add_broken_links();
+    broken.set_prefill_incarnation(incarnation);
+    broken.set_problem("reset");
   }
 
   Placement Assign() { return fleet_.Assign({.prompt_tokens = 5}).value(); }
@@ -45,11 +56,11 @@ class FleetTest : public testing::Test {
 };
 
 TEST_F(FleetTest, IsHealthyOnceAllIsWarmAndThenWhileADecodeWorkerIsUsable) {
-  fleet_.OnStatus(1, statuses_[1]);
+  Report(1);
   EXPECT_FALSE(fleet_.healthy());
   ReportAll();
   EXPECT_FALSE(fleet_.healthy());
-  EXPECT_EQ(AnswerLinks(absl::OkStatus()), 2);
+  EXPECT_EQ(AnswerLinks(Tcp()), 2);
   EXPECT_TRUE(fleet_.healthy());
 
   fleet_.OnLost(0, "gone");
@@ -57,17 +68,17 @@ TEST_F(FleetTest, IsHealthyOnceAllIsWarmAndThenWhileADecodeWorkerIsUsable) {
   EXPECT_TRUE(fleet_.healthy());
   EXPECT_TRUE(Assign().prefill_unavailable);
   statuses_[2].set_state(v1::WORKER_STATE_DRAINING);
-  fleet_.OnStatus(2, statuses_[2]);
+  Report(2);
   EXPECT_FALSE(fleet_.healthy());
   EXPECT_FALSE(fleet_.Assign({}));
-  fleet_.OnStatus(1, statuses_[1]);
+  Report(1);
   EXPECT_TRUE(fleet_.healthy());
 }
 
 TEST_F(FleetTest, TellsNeverReachedFromLost) {
   statuses_[1].set_pid(42);
   statuses_[1].set_requests(3);
-  fleet_.OnStatus(1, statuses_[1]);
+  Report(1);
   fleet_.OnLost(0, "refused");
   fleet_.OnLost(1, "reset");
   fleet_.OnLost(1, "refused");
@@ -85,7 +96,7 @@ TEST_F(FleetTest, RetriesAFailedLinkWithBackOff) {
   EXPECT_FALSE(fleet_.healthy());
   EXPECT_FALSE(Assign().prefill);
   ExpectProto(fleet_.Describe().links(0), R"(prefill_id: "p" decode_id: "d1"
-      state: STATE_CONNECTING problem: "blocked")");
+      state: STATE_BROKEN problem: "blocked")");
   for (const int wait_ms : {100, 200, 400, 800, 1600, 3200, 5000, 5000}) {
     now_ += absl::Milliseconds(wait_ms - 1);
     EXPECT_EQ(AnswerLinks(Unavailable("blocked")), 0);
@@ -93,9 +104,52 @@ TEST_F(FleetTest, RetriesAFailedLinkWithBackOff) {
     EXPECT_EQ(AnswerLinks(Unavailable("blocked")), 2);
   }
   now_ += absl::Seconds(5);
-  AnswerLinks(absl::OkStatus());
+  AnswerLinks(Tcp());
   EXPECT_EQ(Assign().prefill, 0);
   EXPECT_EQ(fleet_.Describe().links(0).problem(), "");
+}
+
+TEST_F(FleetTest, ALinkReportedBrokenIsUnusedUntilItIsMadeAgain) {
+  WarmUp();
+  now_ += absl::Seconds(1);
+  ClaimBroken(1);
+  ReportAll();
+  ExpectProto(fleet_.Describe().links(0), R"(prefill_id: "p" decode_id: "d1"
+      state: STATE_BROKEN problem: "reset")");
+  EXPECT_TRUE(fleet_.healthy());
+  EXPECT_EQ(Assign().decode, 2);
+  EXPECT_TRUE(Assign().prefill_unavailable);
+
+  now_ += absl::Milliseconds(100);
+  ReportAll();  // Saying so again does not put the retry off.
+  EXPECT_EQ(AnswerLinks(Tcp()), 1);
+  ReportAll();  // Written before the link was made again.
+  ExpectProto(fleet_.Describe().links(0), R"(prefill_id: "p" decode_id: "d1"
+      state: STATE_READY path { kind: "tcp" })");
+}
+
+TEST_F(FleetTest, ALinkThatKeepsBreakingBacksOffUntilItHasLasted) {
+  WarmUp();
+  ClaimBroken(1);
+  for (const auto& [lasted_s, wait_ms] :
+       {std::pair(1, 100), {1, 200}, {1, 400}, {10, 100}}) {
+    now_ += absl::Seconds(lasted_s);
+    ReportAll();
+    now_ += absl::Milliseconds(wait_ms - 1);
+    EXPECT_EQ(AnswerLinks(Tcp()), 0);
+    now_ += absl::Milliseconds(1);
+    EXPECT_EQ(AnswerLinks(Tcp()), 1);
+  }
+}
+
+TEST_F(FleetTest, IgnoresABrokenLinkToAnotherIncarnation) {
+  WarmUp();
+  now_ += absl::Seconds(1);
+  ClaimBroken(7);
+  ReportAll();
+  EXPECT_EQ(Assign().prefill, 0);
+  now_ += absl::Seconds(1);
+  EXPECT_EQ(AnswerLinks(Tcp()), 0);
 }
 
 TEST_F(FleetTest, ARefusedLinkIsSettledUntilAWorkerRestarts) {
@@ -107,11 +161,11 @@ TEST_F(FleetTest, ARefusedLinkIsSettledUntilAWorkerRestarts) {
       state: STATE_REFUSED problem: "page_size: 16 and 32")");
   now_ += absl::Hours(1);
   ReportAll();
-  EXPECT_EQ(AnswerLinks(absl::OkStatus()), 0);
+  EXPECT_EQ(AnswerLinks(Tcp()), 0);
 
   statuses_[2].set_incarnation(2);
   ReportAll();
-  EXPECT_EQ(AnswerLinks(absl::OkStatus()), 1);
+  EXPECT_EQ(AnswerLinks(Tcp()), 1);
 }
 
 TEST_F(FleetTest, IgnoresALinkToAnEarlierIncarnation) {
@@ -122,7 +176,7 @@ TEST_F(FleetTest, IgnoresALinkToAnEarlierIncarnation) {
   ReportAll();
   EXPECT_EQ(fleet_.TakeDueLinks(now_).at(0).prefill_incarnation, 2);
   for (const LinkAttempt& attempt : old) {
-    fleet_.OnLinkResult(attempt, absl::OkStatus(), now_);
+    fleet_.OnLinkResult(attempt, Tcp(), now_);
   }
   EXPECT_FALSE(Assign().prefill);
 }

@@ -43,6 +43,15 @@ absl::Status WorkerFailure(const std::string& worker,
 
 }  // namespace
 
+// What it takes to place a request. One attempt at a time uses it.
+struct Generation::Job {
+  v1::GenerateRequest request;
+  std::vector<int32_t> prompt;
+  Demand demand;
+  const text::Tokenizer* tokenizer;  // Null if the model has none.
+  Registry* registry;
+};
+
 // The call to the decode worker. It owns itself, and its generation, until the
 // call is done.
 class Generation::Stream final
@@ -78,8 +87,7 @@ class Generation::Stream final
 
   void OnDone(const grpc::Status& result) override {
     const std::shared_ptr<Stream> last_owner = std::move(self_);
-    // No effect if the output was complete, or the request already cancelled.
-    generation_->Cancel(WorkerFailure(worker_, FromGrpc(result)));
+    generation_->OnStreamEnd(WorkerFailure(worker_, FromGrpc(result)));
   }
 
  private:
@@ -96,32 +104,44 @@ class Generation::Stream final
 Generation::Generation()
     : id_(fmt::format("{:016x}{:016x}", RandomBits(), RandomBits())) {}
 
-void Generation::Start(const v1::GenerateRequest& request,
-                       const ServedModel& model, Registry& registry) {
+void Generation::Start(v1::GenerateRequest request, const ServedModel& model,
+                       Registry& registry) {
   {
     const absl::MutexLock lock(&mutex_);
     if (outcome_) return;
   }
-  if (absl::Status status = Open(request, model, registry); !status.ok()) {
+  if (absl::Status status = Open(std::move(request), model, registry);
+      !status.ok()) {
     Cancel(std::move(status));
   }
 }
 
-absl::Status Generation::Open(const v1::GenerateRequest& request,
+absl::Status Generation::Open(v1::GenerateRequest request,
                               const ServedModel& model, Registry& registry) {
   BATON_RETURN_IF_ERROR(ValidateRequest(request));
-  BATON_ASSIGN_OR_RETURN(const std::vector<int32_t> prompt,
+  BATON_ASSIGN_OR_RETURN(std::vector<int32_t> prompt,
                          model.EncodePrompt(request));
-  BATON_ASSIGN_OR_RETURN(
-      Assignment assignment,
-      registry.Assign({.prompt_tokens = std::ssize(prompt),
-                       .output_tokens = std::max(
-                           {1, request.max_tokens(), request.min_tokens()})}));
-  const text::Tokenizer* tokenizer = model.tokenizer.get();
+  Demand demand{.prompt_tokens = std::ssize(prompt),
+                .output_tokens =
+                    std::max({1, request.max_tokens(), request.min_tokens()})};
+  return Place(std::make_shared<Job>(Job{.request = std::move(request),
+                                         .prompt = std::move(prompt),
+                                         .demand = std::move(demand),
+                                         .tokenizer = model.tokenizer.get(),
+                                         .registry = &registry}));
+}
+
+absl::Status Generation::Place(const std::shared_ptr<Job>& job) {
+  const v1::GenerateRequest& request = job->request;
+  const text::Tokenizer* tokenizer = job->tokenizer;
+  BATON_ASSIGN_OR_RETURN(Assignment assignment,
+                         job->registry->Assign(job->demand));
+  job->demand.tried.push_back(assignment.decode);
+  // Defaults and limits are this worker's: another may have other weights.
   v1::TokenRequest& token_request = *assignment.call.mutable_request();
   BATON_ASSIGN_OR_RETURN(
       token_request,
-      MakeTokenRequest(request, prompt, assignment.model,
+      MakeTokenRequest(request, job->prompt, assignment.model,
                        tokenizer ? tokenizer->eos_token_id() : std::nullopt,
                        RandomBits()));
   token_request.set_id(id_);
@@ -135,6 +155,7 @@ absl::Status Generation::Open(const v1::GenerateRequest& request,
     if (request.return_prompt_token_ids()) {
       *unread_.mutable_prompt_token_ids() = token_request.prompt();
     }
+    if (std::ssize(job->demand.tried) <= kMaxRetries) job_ = job;
     stream_ = stream;
     decode_load_ = std::move(assignment.decode_load);
     prefill_load_ = std::move(assignment.prefill_load);
@@ -143,13 +164,32 @@ absl::Status Generation::Open(const v1::GenerateRequest& request,
   return absl::OkStatus();
 }
 
+void Generation::OnStreamEnd(absl::Status failure) {
+  std::shared_ptr<Job> job;
+  {
+    const absl::MutexLock lock(&mutex_);
+    job = std::exchange(job_, nullptr);
+    decode_load_.reset();
+    prefill_load_.reset();
+  }
+  // If no other worker can take it, the first cause is the one that matters.
+  if (job && absl::IsUnavailable(failure) && Place(job).ok()) {
+    LogInfo("request {}: placed again, because {}", id_, MessageOf(failure));
+    return;
+  }
+  Cancel(std::move(failure));
+}
+
 bool Generation::OnEvent(const v1::DecodeEvent& event) {
   bool read_on = true;
   std::shared_ptr<Stream> unwanted;
   {
     const absl::MutexLock lock(&mutex_);
     if (outcome_) return true;  // Read to the end, for the call to finish.
-    if (!event.tokens().empty()) prefill_load_.reset();
+    if (!event.tokens().empty()) {
+      job_.reset();
+      prefill_load_.reset();
+    }
     output_->Append(event, unread_);
     if (IsLast(unread_)) {
       End(absl::OkStatus());
@@ -196,6 +236,7 @@ void Generation::Cancel(absl::Status cause) {
 
 void Generation::End(absl::Status outcome) {
   outcome_ = std::move(outcome);
+  job_.reset();
   decode_load_.reset();
   prefill_load_.reset();
 }

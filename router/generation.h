@@ -26,12 +26,16 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   // With this many tokens unread, the worker's stream is read no further.
   static constexpr int kMaxUnreadTokens = 256;
+  // A request that a decode worker drops before its first token is placed
+  // again, on one that it has not been to, at most this often.
+  static constexpr int kMaxRetries = 2;
 
   Generation();
 
   // Checks, tokenizes and places the request, and opens the worker's stream.
-  // It may take long. A failure comes out of Next.
-  void Start(const v1::GenerateRequest& request, const ServedModel& model,
+  // It may take long. A failure comes out of Next. `model` and `registry` must
+  // outlive the generation.
+  void Start(v1::GenerateRequest request, const ServedModel& model,
              Registry& registry);
 
   // Calls `callback` once, with all the output since the last call as soon as
@@ -43,10 +47,14 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void Cancel(absl::Status cause);
 
  private:
+  struct Job;
   class Stream;
 
-  absl::Status Open(const v1::GenerateRequest& request,
-                    const ServedModel& model, Registry& registry);
+  absl::Status Open(v1::GenerateRequest request, const ServedModel& model,
+                    Registry& registry);
+  absl::Status Place(const std::shared_ptr<Job>& job);
+  // `failure` is what the client is told, unless the output was complete.
+  void OnStreamEnd(absl::Status failure);
   // Returns whether to read on.
   bool OnEvent(const v1::DecodeEvent& event);
   void End(absl::Status outcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -56,6 +64,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   const std::string id_;
   absl::Mutex mutex_;
   std::optional<absl::Status> outcome_ ABSL_GUARDED_BY(mutex_);
+  // Held only while the request could still be placed again.
+  std::shared_ptr<Job> job_ ABSL_GUARDED_BY(mutex_);
   std::optional<OutputBuilder> output_ ABSL_GUARDED_BY(mutex_);
   v1::GenerateResponse unread_ ABSL_GUARDED_BY(mutex_);
   Callback callback_ ABSL_GUARDED_BY(mutex_);

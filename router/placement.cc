@@ -6,23 +6,6 @@
 namespace baton::router {
 namespace {
 
-std::optional<int> ChooseDecode(std::span<const Candidate> workers,
-                                const Demand& demand) {
-  const auto cost = [&demand](const Candidate& worker) {
-    // If none is large enough, the refusal should quote the largest.
-    const int64_t shortfall = std::max<int64_t>(
-        0, demand.prompt_tokens + demand.output_tokens - worker.max_context);
-    return std::tuple(shortfall, worker.linking && worker.linked.empty(),
-                      worker.load);
-  };
-  std::optional<int> best;
-  for (int i = 0; i < std::ssize(workers); ++i) {
-    if (workers[i].is_prefill || !workers[i].usable) continue;
-    if (!best || cost(workers[i]) < cost(workers[*best])) best = i;
-  }
-  return best;
-}
-
 std::optional<int> ChoosePrefill(std::span<const Candidate> workers,
                                  const Candidate& decode,
                                  const Demand& demand) {
@@ -33,6 +16,26 @@ std::optional<int> ChoosePrefill(std::span<const Candidate> workers,
       continue;
     }
     if (!best || workers[i].load < workers[*best].load) best = i;
+  }
+  return best;
+}
+
+std::optional<int> ChooseDecode(std::span<const Candidate> workers,
+                                const Demand& demand) {
+  const auto cost = [&](const Candidate& worker) {
+    // If none is large enough, the refusal should quote the largest.
+    const int64_t shortfall = std::max<int64_t>(
+        0, demand.prompt_tokens + demand.output_tokens - worker.max_context);
+    return std::tuple(shortfall, worker.linking && worker.linked.empty(),
+                      worker.load, !ChoosePrefill(workers, worker, demand));
+  };
+  std::optional<int> best;
+  for (int i = 0; i < std::ssize(workers); ++i) {
+    if (workers[i].is_prefill || !workers[i].usable ||
+        std::ranges::count(demand.tried, i) > 0) {
+      continue;
+    }
+    if (!best || cost(workers[i]) < cost(workers[*best])) best = i;
   }
   return best;
 }

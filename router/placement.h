@@ -24,6 +24,7 @@ struct Candidate {
 struct Demand {
   int64_t prompt_tokens = 0;
   int64_t output_tokens = 1;  // The least that the context must have room for.
+  std::vector<int> tried;     // Decode workers that have turned it away.
 };
 
 struct Placement {
@@ -34,9 +35,9 @@ struct Placement {
 };
 
 // The least loaded usable decode worker, and the least loaded prefill worker
-// linked to it; ties go to the first. A decode worker that is too small for the
-// request, or still waits for its first link, is a last resort. Empty if no
-// decode worker is usable.
+// linked to it. Ties go to a decode worker that need not prefill by itself, and
+// then to the first. One that is too small for the request, or still waits for
+// its first link, is a last resort. Empty if no untried one is usable.
 std::optional<Placement> Place(std::span<const Candidate> workers,
                                const Demand& demand);
 

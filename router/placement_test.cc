@@ -8,7 +8,7 @@
 namespace baton::router {
 namespace {
 
-constexpr Demand kSmall{.prompt_tokens = 10};
+const Demand kSmall{.prompt_tokens = 10};
 
 Candidate Prefill(int load) {
   return {.is_prefill = true, .usable = true, .load = load, .max_context = 100};
@@ -61,6 +61,19 @@ TEST(Place, AvoidsAWorkerThatAwaitsItsFirstLink) {
   EXPECT_EQ(Place(workers, kSmall).value().decode, 2);
   workers[1].linking = false;
   EXPECT_EQ(Place(workers, kSmall).value().decode, 1);
+}
+
+TEST(Place, PrefersALinkedWorkerOnlyAtEqualLoad) {
+  std::vector workers = {Prefill(0), Decode(1), Decode(1, {0})};
+  EXPECT_EQ(Place(workers, kSmall).value().decode, 2);
+  workers[1].load = 0;
+  EXPECT_EQ(Place(workers, kSmall).value().decode, 1);
+}
+
+TEST(Place, NeverReturnsToAWorkerThatWasTried) {
+  const std::vector workers = {Decode(0), Decode(7)};
+  EXPECT_EQ(Place(workers, {.tried = {0}}).value().decode, 1);
+  EXPECT_FALSE(Place(workers, {.tried = {0, 1}}));
 }
 
 TEST(Place, AvoidsWorkersThatAreTooSmall) {

@@ -142,12 +142,13 @@ void Registry::StartLink(const LinkAttempt& attempt) {
   peer.set_address(options_.workers[attempt.prefill].address);
   peer.set_incarnation(attempt.prefill_incarnation);
   SetTimeout(call->context, options_.link_timeout);
-  const auto done = [this, attempt,
-                     &self = call->self](const grpc::Status& result) {
-    const std::shared_ptr<Call> last_owner = std::move(self);
+  const auto done = [this, attempt, &link = *call](const grpc::Status& result) {
+    const std::shared_ptr<Call> last_owner = std::move(link.self);
+    absl::StatusOr<v1::LinkPath> path = link.response.path();
+    if (!result.ok()) path = FromGrpc(result);
     const absl::MutexLock lock(&mutex_);
     if (stopping_) return;
-    fleet_.OnLinkResult(attempt, FromGrpc(result), SteadyNow());
+    fleet_.OnLinkResult(attempt, path, SteadyNow());
     PublishHealth();
   };
   v1::Decode::NewStub(channels_[attempt.decode])
@@ -160,7 +161,7 @@ void Registry::OnStatus(int index, const v1::WorkerStatus& status) {
   watches_[index].heard_at = SteadyNow();
   // There may be links to make.
   if (status.state() != fleet_.status(index).state()) wake_ = true;
-  fleet_.OnStatus(index, status);
+  fleet_.OnStatus(index, status, SteadyNow());
   PublishHealth();
 }
 
@@ -199,6 +200,7 @@ absl::StatusOr<Assignment> Registry::Assign(const Demand& demand) {
     return Unavailable("no decode worker is usable; `baton status` says why");
   }
   const v1::WorkerStatus& decode = fleet_.status(placement->decode);
+  assignment.decode = placement->decode;
   assignment.decode_id = decode.id();
   assignment.channel = channels_[placement->decode];
   assignment.model = decode.model();

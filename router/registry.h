@@ -34,6 +34,7 @@ using LoadTicket = std::shared_ptr<void>;
 
 // The workers for one request. It must not outlive its registry.
 struct Assignment {
+  int decode = 0;  // As Demand::tried names it.
   std::string decode_id;
   std::shared_ptr<grpc::Channel> channel;  // To the decode worker.
   v1::ModelInfo model;                     // The decode worker's.

@@ -66,9 +66,10 @@ absl::Status Router::Admit(const std::shared_ptr<Generation>& generation,
     if (!registry_) return Unavailable("the router is starting");
     workers = registry_.get();
   }
-  return pool_.Post([this, generation, workers, request = std::move(request)] {
-    generation->Start(request, model_, *workers);
-  });
+  return pool_.Post(
+      [this, generation, workers, request = std::move(request)]() mutable {
+        generation->Start(std::move(request), model_, *workers);
+      });
 }
 
 void Router::BeginDrain() {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <functional>
 #include <future>
+#include <list>
 #include <vector>
 
 #include "absl/time/clock.h"
@@ -42,9 +43,9 @@ v1::DecodeEvent Token(int id) {
 class FakeWorker : v1::Worker::Service, v1::Decode::Service {
  public:
   FakeWorker(const std::string& id, v1::WorkerRole role, int port = 0,
-             uint64_t incarnation = 1)
+             const std::string& differences = "")
       : status_(ReadyWorker(id, role)) {
-    status_.set_incarnation(incarnation);
+    status_.MergeFrom(Proto<v1::WorkerStatus>(differences));
     listener_ = StartGrpcServer("127.0.0.1", port,
                                 {static_cast<v1::Worker::Service*>(this),
                                  static_cast<v1::Decode::Service*>(this)})
@@ -71,6 +72,7 @@ class FakeWorker : v1::Worker::Service, v1::Decode::Service {
   std::atomic<bool> silent = false;
   std::atomic<bool> block_links = false;
   std::atomic<int> links = 0;
+  std::atomic<int> calls = 0;
   std::atomic<int> running = 0;
 
  private:
@@ -114,6 +116,7 @@ class FakeWorker : v1::Worker::Service, v1::Decode::Service {
       last_call_ = *request;
       script = script_;
     }
+    ++calls;
     ++running;
     const auto result = script ? script(*writer) : std::nullopt;
     if (!result) AwaitCancel(*context);
@@ -218,7 +221,7 @@ TEST_F(ReadyRouterTest, LinksARestartedWorkerAsANewPeer) {
   Begin();
   EXPECT_EQ(decode_->last_call().prefill().incarnation(), 1);
   const int port = prefill_->port();
-  prefill_.emplace("p", v1::WORKER_ROLE_PREFILL, port, /*incarnation=*/2);
+  prefill_.emplace("p", v1::WORKER_ROLE_PREFILL, port, "incarnation: 2");
   ASSERT_TRUE(Eventually([&] {
     const v1::GetStatusResponse status = router_.GetStatus();
     return status.workers(0).status().incarnation() == 2 &&
@@ -300,6 +303,89 @@ TEST_F(ReadyRouterTest, DrainingRefusesNewRequestsAndWaitsForOldOnes) {
               "shut down before");
   generation.reset();
   EXPECT_TRUE(router_.AwaitIdle(kPatience));
+}
+
+class RetryTest : public RouterTest {
+ protected:
+  // Workers are tried in the order added, and `decode_` last.
+  FakeWorker& Add(Script script, const std::string& differences = "") {
+    FakeWorker& worker =
+        others_.emplace_back(fmt::format("d{}", others_.size()),
+                             v1::WORKER_ROLE_DECODE, 0, differences);
+    worker.SetScript(std::move(script));
+    return worker;
+  }
+
+  void StartAll() {
+    RegistryOptions options;
+    for (const FakeWorker& worker : others_) {
+      options.workers.push_back(worker.address());
+    }
+    Start(options);
+    ASSERT_TRUE(HealthBecomes(true));
+  }
+
+  static Script Fail(grpc::StatusCode code) {
+    return [code](EventWriter&) { return grpc::Status(code, "not now"); };
+  }
+
+  void TearDown() override { router_.CancelAll(); }
+
+  std::list<FakeWorker> others_;
+};
+
+TEST_F(RetryTest, ATurnedAwayRequestTakesTheNextWorkersDefaults) {
+  const FakeWorker& first =
+      Add(Fail(grpc::UNAVAILABLE), "model { max_context: 50 }");
+  Add(Fail(grpc::CANCELLED));  // As a server that is shutting down does.
+  StartAll();
+  Begin();
+  EXPECT_EQ(first.last_call().request().max_tokens(), 49);
+  EXPECT_EQ(decode_->last_call().request().max_tokens(), 999999);
+  EXPECT_TRUE(decode_->last_call().has_prefill());
+}
+
+TEST_F(RetryTest, GivesUpAfterTwoRetries) {
+  for (int i = 0; i < 3; ++i) Add(Fail(grpc::UNAVAILABLE));
+  StartAll();
+  ExpectError(Next(*Generate()).status(), absl::StatusCode::kUnavailable,
+              "d2 failed: not now");
+  for (const FakeWorker& worker : others_) EXPECT_EQ(worker.calls, 1);
+  EXPECT_EQ(decode_->calls, 0);
+}
+
+TEST_F(RetryTest, KeepsTheFirstCauseIfNoOtherWorkerCanTakeIt) {
+  Add(Fail(grpc::UNAVAILABLE));
+  Add(OneTokenThenWait, "model { vocab_size: 2 }");
+  StartAll();
+  ExpectError(Next(*Generate()).status(), absl::StatusCode::kUnavailable,
+              "d0 failed: not now");
+}
+
+TEST_F(RetryTest, DoesNotRetryAfterATokenOrAnotherError) {
+  FakeWorker& first = Add([](EventWriter& writer) {
+    writer.Write(Token(7));
+    return grpc::Status(grpc::UNAVAILABLE, "");
+  });
+  StartAll();
+  const auto generation = Generate();
+  EXPECT_TRUE(Next(*generation).ok());
+  EXPECT_TRUE(absl::IsUnavailable(Next(*generation).status()));
+  first.SetScript(Fail(grpc::INTERNAL));
+  EXPECT_TRUE(absl::IsInternal(Next(*Generate()).status()));
+  EXPECT_EQ(decode_->calls, 0);
+}
+
+TEST_F(RetryTest, CancellingReachesTheSecondWorkerAndNoThird) {
+  Add(Fail(grpc::UNAVAILABLE));
+  const FakeWorker& second = Add(nullptr);
+  StartAll();
+  auto generation = Generate();
+  ASSERT_TRUE(Eventually([&] { return second.running == 1; }));
+  std::exchange(generation, nullptr)->Cancel(Cancelled("gone"));
+  EXPECT_TRUE(Eventually([&] { return second.running == 0; }));
+  EXPECT_TRUE(router_.AwaitIdle(kPatience));
+  EXPECT_EQ(decode_->calls, 0);
 }
 
 TEST_F(RouterTest, APrefillWorkerIsBusyUntilTheFirstToken) {
