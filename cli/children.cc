@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <string_view>
 
 namespace baton::cli {
@@ -14,6 +15,15 @@ constexpr double kCpuMemoryFraction = 0.25;
 template <typename T>
 void AddFlag(CommandLine& command, std::string_view flag, const T& value) {
   command.push_back(fmt::format("{}={}", flag, value));
+}
+
+// NCCL refuses to join two processes on one GPU unless they claim different
+// hosts, and then it uses sockets. Only a prefill and a decode worker are ever
+// joined, so every other worker keeps its real host and the fast paths.
+bool NeedsOwnNcclHost(const Seating& seating, Role role, const Seat& seat) {
+  const std::vector<Seat>& peers =
+      role == Role::kPrefill ? seating.decode : seating.prefill;
+  return std::ranges::count(peers, seat.gpu, &Seat::gpu) > 0;
 }
 
 ChildSpec DescribeWorker(const ServerOptions& options,
@@ -50,6 +60,17 @@ ChildSpec DescribeWorker(const ServerOptions& options,
   AddFlag(command, "--drain-timeout", options.drain_timeout);
   if (options.transfer_timeout > 0) {
     AddFlag(command, "--transfer-timeout", options.transfer_timeout);
+  }
+  if (options.step_timeout > 0) {
+    AddFlag(command, "--step-timeout", options.step_timeout);
+  }
+  AddFlag(command, "--transport", options.transport);
+  if (options.transport == "nccl" &&
+      NeedsOwnNcclHost(deployment.seating, role, seat)) {
+    child.environment["NCCL_HOSTID"] = "baton-" + child.name;
+  }
+  if (!prefill && !options.require_link.empty()) {
+    AddFlag(command, "--require-link", options.require_link);
   }
   if (!prefill && options.local_prefill_tokens >= 0) {
     AddFlag(command, "--local-prefill-tokens", options.local_prefill_tokens);

@@ -30,7 +30,7 @@ struct Deployment {
 
 std::string ServedName(const ServerOptions& options);
 
-// The prefill workers, the decode workers, then the router.
+// The prefill workers, the decode workers, then the router. Pure.
 std::vector<ChildSpec> DescribeChildren(const ServerOptions& options,
                                         const Deployment& deployment);
 

@@ -32,8 +32,8 @@ absl::StatusOr<Pipe> OpenPipe() {
 
 // Runs between fork and exec, so it may neither allocate nor lock. If exec
 // fails, it writes errno to `failure`.
-[[noreturn]] void BecomeChild(char* const* argv, pid_t parent, int output,
-                              int failure) {
+[[noreturn]] void BecomeChild(char* const* argv, char* const* envp,
+                              pid_t parent, int output, int failure) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);  // The parent died before prctl.
   setpgid(0, 0);
@@ -50,11 +50,35 @@ absl::StatusOr<Pipe> OpenPipe() {
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(output, STDOUT_FILENO);
   close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-  execv(argv[0], argv);
+  execve(argv[0], argv, envp);
   const int error = errno;
   [[maybe_unused]] const ssize_t ignored =
       write(failure, &error, sizeof(error));
   _exit(1);
+}
+
+// NAME=VALUE for each of this process's variables, and for `added`, which wins.
+std::vector<std::string> Variables(const Environment& added) {
+  std::vector<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name(*entry, std::strcspn(*entry, "="));
+    if (!added.contains(name)) variables.emplace_back(*entry);
+  }
+  for (const auto& [name, value] : added) {
+    variables.push_back(fmt::format("{}={}", name, value));
+  }
+  return variables;
+}
+
+// The form that exec takes. It points into `words`.
+std::vector<char*> Pointers(const std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (const std::string& word : words) {
+    pointers.push_back(const_cast<char*>(word.c_str()));
+  }
+  pointers.push_back(nullptr);
+  return pointers;
 }
 
 Exit DescribeExit(int status) {
@@ -71,12 +95,10 @@ Exit DescribeExit(int status) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Process>> Process::Start(
-    const CommandLine& command, int output) {
-  std::vector<char*> argv;
-  for (const std::string& word : command) {
-    argv.push_back(const_cast<char*>(word.c_str()));
-  }
-  argv.push_back(nullptr);
+    const CommandLine& command, int output, const Environment& environment) {
+  const std::vector<std::string> variables = Variables(environment);
+  const std::vector<char*> argv = Pointers(command);
+  const std::vector<char*> envp = Pointers(variables);
   BATON_ASSIGN_OR_RETURN(Pipe failure, OpenPipe());
   // If this process inherited SIG_IGN, exit statuses would be thrown away.
   std::signal(SIGCHLD, SIG_DFL);
@@ -87,7 +109,9 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Start(
     return ResourceExhausted("cannot start {}: {}", command[0],
                              std::strerror(errno));
   }
-  if (pid == 0) BecomeChild(argv.data(), parent, output, failure.write.get());
+  if (pid == 0) {
+    BecomeChild(argv.data(), envp.data(), parent, output, failure.write.get());
+  }
 
   std::unique_ptr<Process> process(new Process(pid));
   failure.write = Descriptor();

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +17,9 @@ namespace baton::cli {
 
 // The program's path, then its arguments. No shell sees them.
 using CommandLine = std::vector<std::string>;
+
+// Variables that a child gets on top of this process's, by name.
+using Environment = std::map<std::string, std::string>;
 
 struct Exit {
   bool success = false;
@@ -30,7 +34,8 @@ class Process {
   // The child reads nothing, and shares standard error with this process.
   // `output` becomes its standard output.
   static absl::StatusOr<std::unique_ptr<Process>> Start(
-      const CommandLine& command, int output);
+      const CommandLine& command, int output,
+      const Environment& environment = {});
 
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;

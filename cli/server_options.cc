@@ -25,8 +25,6 @@ void AddUnimplementedFlags(Flags& flags, ServerOptions& options) {
             "Most drafts in a step; only 0");
   flags.AddChoice("--draft-budget", options.draft_budget, {"dynamic", "fixed"},
                   "How drafts are rationed; only dynamic");
-  flags.AddChoice("--transport", options.transport, {"ucx", "nccl"},
-                  "How KV pages travel; only ucx");
   flags.Add("--prefill-tp", options.prefill_tp, 1, 1024,
             "GPUs for each prefill worker; only 1");
   flags.Add("--decode-tp", options.decode_tp, 1, 1024,
@@ -53,6 +51,14 @@ absl::StatusOr<int> CountGpus() {
     return Internal("{} --count-gpus printed '{}'", program, *text);
   }
   return count;
+}
+
+absl::Status CheckTransport(const ServerOptions& options,
+                            const Machine& machine) {
+  if (options.transport != "nccl" || machine.gpus > 0) return absl::OkStatus();
+  return InvalidArgument(
+      "--transport nccl moves pages between GPUs, but the workers run on the "
+      "CPU; use --transport ucx");
 }
 
 }  // namespace
@@ -83,8 +89,15 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
             "GPU's, 0.25 of the host's]");
   flags.Add("--local-prefill-tokens", options.local_prefill_tokens, 0, 1 << 30,
             "Decode prefills by itself when fewer prompt tokens are uncached");
+  flags.AddChoice("--transport", options.transport, {"ucx", "nccl"},
+                  "What moves KV pages; nccl needs GPUs");
+  flags.AddChoice("--require-link", options.require_link, {"cuda_ipc", "rdma"},
+                  "Refuse a pair of workers whose link is slower than this");
   flags.Add("--transfer-timeout", options.transfer_timeout, 1.0, kMaxSeconds,
             "Seconds that a peer may be silent during a hand-off");
+  flags.Add("--step-timeout", options.step_timeout, 0.1, kMaxSeconds,
+            "Restart a worker whose step takes this many seconds [60 on a GPU, "
+            "600 on the CPU]");
   flags.Add("--drain-timeout", options.drain_timeout, 0.0, kMaxSeconds,
             "Seconds that requests get to finish after a stop signal");
   AddUnimplementedFlags(flags, options);
@@ -96,7 +109,6 @@ absl::Status RefuseUnimplemented(const ServerOptions& options) {
            Only("--draft", options.draft, only.draft),
            Only("--draft-tokens", options.draft_tokens, only.draft_tokens),
            Only("--draft-budget", options.draft_budget, only.draft_budget),
-           Only("--transport", options.transport, only.transport),
            Only("--prefill-tp", options.prefill_tp, only.prefill_tp),
            Only("--decode-tp", options.decode_tp, only.decode_tp),
        }) {
@@ -130,6 +142,7 @@ absl::StatusOr<Machine> ChooseMachine(const EngineOptions& options) {
 absl::StatusOr<PlannedModel> PlanModel(const ServerOptions& options,
                                        const Machine& machine,
                                        bool configs_only) {
+  BATON_RETURN_IF_ERROR(CheckTransport(options, machine));
   const auto make_plan = [&](const std::string& folder) {
     return MakePlan(folder, options.engine,
                     machine.gpus > 0 ? DeviceKind::kCuda : DeviceKind::kCpu);

@@ -28,14 +28,16 @@ struct ServerOptions {
   EngineOptions engine;
   double memory_fraction = 0;  // For all the workers on a device together.
   int local_prefill_tokens = -1;
+  std::string transport = "ucx";
+  std::string require_link;
   double transfer_timeout = 0;
+  double step_timeout = 0;
   double drain_timeout = 30;
 
   // Only these values are implemented.
   std::string draft = "none";
   int draft_tokens = 0;
   std::string draft_budget = "dynamic";
-  std::string transport = "ucx";
   int prefill_tp = 1;
   int decode_tp = 1;
   std::string api_key;

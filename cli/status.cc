@@ -1,9 +1,12 @@
 #include "cli/status.h"
 
+#include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "baton/v1/admin.pb.h"
 #include "cli/terminal.h"
 #include "common/json.h"
@@ -34,6 +37,36 @@ std::string StateOf(const Link& link) {
   return ShortName(Link::State_Name(link.state()));
 }
 
+// Protobuf's maps have no order.
+std::map<std::string, int64_t> FallbacksByCause(
+    const v1::WorkerStatus& status) {
+  const auto& counts = status.local_fallbacks_by_cause();
+  return {counts.begin(), counts.end()};
+}
+
+// The counters that stay at zero while all is well; empty if they have.
+std::string Mishaps(const v1::WorkerStatus& status) {
+  std::vector<std::string> causes;
+  for (const auto& [cause, count] : FallbacksByCause(status)) {
+    if (count > 0) causes.push_back(fmt::format("{} {}", cause, count));
+  }
+  std::vector<std::string> parts;
+  if (status.local_fallbacks() > 0) {
+    parts.push_back(fmt::format("local fallbacks: {} ({})",
+                                status.local_fallbacks(),
+                                absl::StrJoin(causes, ", ")));
+  }
+  if (status.checksum_mismatches() > 0) {
+    parts.push_back(
+        fmt::format("checksum mismatches: {}", status.checksum_mismatches()));
+  }
+  if (status.non_finite_logits() > 0) {
+    parts.push_back(fmt::format("requests ended by non-finite logits: {}",
+                                status.non_finite_logits()));
+  }
+  return absl::StrJoin(parts, "; ");
+}
+
 // Protobuf's own JSON would quote 64-bit numbers.
 OrderedJson WorkerJson(const Worker& worker) {
   using Field = google::protobuf::FieldDescriptor;
@@ -54,6 +87,7 @@ OrderedJson WorkerJson(const Worker& worker) {
       json[field->name()] = reflection.GetInt64(status, field);
     }
   }
+  json["local_fallbacks_by_cause"] = FallbacksByCause(status);
   return json;
 }
 
@@ -87,11 +121,18 @@ std::string StatusTable(const v1::GetStatusResponse& report) {
     if (!worker.problem().empty()) {
       note(fmt::format("{}: {}", rows.back()[0], worker.problem()));
     }
+    if (const std::string mishaps = Mishaps(worker.status());
+        !mishaps.empty()) {
+      note(fmt::format("{}: {}", rows.back()[0], mishaps));
+    }
   }
   int ready_links = 0;
+  std::set<std::string> paths;
   for (const Link& link : report.links()) {
     if (link.state() == Link::STATE_READY) {
       ++ready_links;
+      paths.insert(link.path().kind() +
+                   (link.path().staged() ? " (staged)" : ""));
       continue;
     }
     note(fmt::format("link {} -> {}: {}{}{}", link.prefill_id(),
@@ -101,13 +142,14 @@ std::string StatusTable(const v1::GetStatusResponse& report) {
   for (const std::string& warning : report.warnings()) {
     note("warning: " + warning);
   }
-  return fmt::format("{}: {}{}\n\n{}{}{}", OneLine(report.model()),
-                     report.healthy() ? "healthy" : "not healthy",
-                     report.links().empty()
-                         ? ""
-                         : fmt::format(", {} of {} links ready", ready_links,
-                                       report.links_size()),
-                     FormatTable(rows), notes.empty() ? "" : "\n", notes);
+  return fmt::format(
+      "{}: {}{}{}\n\n{}{}{}", OneLine(report.model()),
+      report.healthy() ? "healthy" : "not healthy",
+      report.links().empty() ? ""
+                             : fmt::format(", {} of {} links ready",
+                                           ready_links, report.links_size()),
+      paths.empty() ? "" : " over " + OneLine(absl::StrJoin(paths, ", ")),
+      FormatTable(rows), notes.empty() ? "" : "\n", notes);
 }
 
 std::string StatusJson(const v1::GetStatusResponse& report) {
@@ -123,6 +165,8 @@ std::string StatusJson(const v1::GetStatusResponse& report) {
     json["links"].push_back({{"prefill_id", link.prefill_id()},
                              {"decode_id", link.decode_id()},
                              {"state", StateOf(link)},
+                             {"kind", link.path().kind()},
+                             {"staged", link.path().staged()},
                              {"problem", link.problem()}});
   }
   for (const std::string& warning : report.warnings()) {

@@ -41,7 +41,8 @@ absl::Status Supervisor::Launch(Child& child) {
   child.since = Clock::now();
   // Libraries such as UCX log to standard output, which is `up`'s alone.
   BATON_ASSIGN_OR_RETURN(child.process,
-                         Process::Start(child.spec.command, STDERR_FILENO));
+                         Process::Start(child.spec.command, STDERR_FILENO,
+                                        child.spec.environment));
   return absl::OkStatus();
 }
 

@@ -20,6 +20,7 @@ struct ChildSpec {
   std::string name;
   Role role = Role::kRouter;
   CommandLine command;
+  Environment environment;
 };
 
 // The pause before a restart, given the previous pause (zero at first) and

@@ -32,22 +32,32 @@ def test_status_json_has_the_documented_fields(cluster):
     cluster.wait_clean()
     report = cluster.status()
     assert (report["healthy"], report["model"], report["warnings"]) == (True, cluster.model, [])
-    assert report["links"] == [
-        {"prefill_id": "prefill-0", "decode_id": "decode-0", "state": "ready", "problem": ""}
-    ]
+    (link,) = report["links"]
+    assert link.pop("kind") in ("shared_memory", "cuda_ipc", "tcp")
+    assert type(link.pop("staged")) is bool
+    assert link == {
+        "prefill_id": "prefill-0",
+        "decode_id": "decode-0",
+        "state": "ready",
+        "problem": "",
+    }
     prefill, decode = report["workers"]
     numbers = ["pid", "requests", "pages_total", "pages_pinned", "prompt_tokens_computed"]
     numbers += ["kv_bytes_sent", "kv_bytes_received", "local_fallbacks"]
-    numbers += ["drafts_proposed", "drafts_accepted"]
+    numbers += ["drafts_proposed", "drafts_accepted", "checksum_mismatches", "non_finite_logits"]
     for worker, role in ((prefill, "prefill"), (decode, "decode")):
         assert (worker["id"], worker["role"], worker["state"]) == (f"{role}-0", role, "ready")
         assert all(type(worker[name]) is int for name in numbers)
     assert prefill["kv_bytes_sent"] == decode["kv_bytes_received"] > 0
+    assert prefill["local_fallbacks_by_cause"] == {}
+    causes = ["no_link", "prefill", "timeout", "transport", "checksum"]
+    assert decode["local_fallbacks_by_cause"] == dict.fromkeys(causes, 0)
 
 
 def test_status_table_has_a_row_for_each_worker(cluster):
     lines = baton("status", "--router", cluster.grpc_address).stdout.splitlines()
-    assert lines[0] == f"{cluster.model}: healthy, 1 of 1 links ready"
+    kind = cluster.status()["links"][0]["kind"]
+    assert lines[0].startswith(f"{cluster.model}: healthy, 1 of 1 links ready over {kind}")
     assert [line.split()[:3] for line in lines[3:]] == [
         [worker["id"], "ready", str(worker["pid"])] for worker in cluster.workers()
     ]
