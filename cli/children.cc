@@ -69,6 +69,11 @@ ChildSpec DescribeWorker(const ServerOptions& options,
       NeedsOwnNcclHost(deployment.seating, role, seat)) {
     child.environment["NCCL_HOSTID"] = "baton-" + child.name;
   }
+  // The hooks serve only UCX's registration cache, and take a while to install.
+  // Without them it does not cache, and workers register each buffer once.
+  if (!deployment.ucx_cache_configured) {
+    child.environment["UCX_MEM_MMAP_HOOK_MODE"] = "none";
+  }
   if (!prefill && !options.require_link.empty()) {
     AddFlag(command, "--require-link", options.require_link);
   }

@@ -22,6 +22,8 @@ struct Deployment {
   std::string model_folder;
   Machine machine;
   Seating seating;
+  // The user's environment says how UCX is to cache registrations.
+  bool ucx_cache_configured = false;
   int http_port = 0;
   int grpc_port = 0;
   std::vector<int> prefill_ports;  // One for each seat.

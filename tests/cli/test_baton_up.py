@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 import requests
@@ -115,6 +116,18 @@ def test_it_is_ready_when_it_says_so(tmp_path):
     assert sorted(children) == ["decode-0", "decode-1", "prefill-0", "prefill-1"]
     assert {worker["id"]: worker["pid"] for worker in report["workers"]} == children
     assert [link["state"] for link in report["links"]] == ["ready"] * 4
+
+
+@pytest.mark.parametrize("chosen", [None, "bistro"])
+def test_workers_get_the_transfer_flags_and_the_users_environment(chosen):
+    flags = ["--model", QWEN, "--prefill", 0, "--step-timeout", 77, "--require-link", "rdma"]
+    with serve(*flags, env={"UCX_MEM_MMAP_HOOK_MODE": chosen} if chosen else None) as server:
+        process = Path("/proc", str(server.children()["decode-0"]))
+        arguments = (process / "cmdline").read_text().split("\0")
+        variables = (process / "environ").read_bytes().split(b"\0")
+    assert {"--step-timeout=77", "--require-link=rdma", "--transport=ucx"} <= set(arguments)
+    modes = [entry.decode() for entry in variables if entry.startswith(b"UCX_MEM_MMAP_HOOK_MODE")]
+    assert modes == [f"UCX_MEM_MMAP_HOOK_MODE={chosen or 'none'}"]
 
 
 def test_each_killed_process_comes_back_at_its_address():
