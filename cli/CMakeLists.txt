@@ -2,9 +2,9 @@ pkg_check_modules(CLI_CURL REQUIRED IMPORTED_TARGET libcurl>=7.85)
 pkg_check_modules(CLI_UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 baton_library(baton_cli
-  SOURCES chat.cc children.cc devices.cc plan.cc ports.cc process.cc
-          router_client.cc server_options.cc startup.cc status.cc supervisor.cc
-          terminal.cc up.cc
+  SOURCES chat.cc children.cc devices.cc doctor.cc findings.cc plan.cc ports.cc
+          process.cc router_client.cc server_options.cc startup.cc status.cc
+          supervisor.cc terminal.cc up.cc
           hub/blob.cc hub/cache.cc hub/client.cc hub/model.cc hub/progress.cc
           hub/settings.cc
   DEPS baton_common baton_engine_plan baton_grpc baton_proto_admin
@@ -16,6 +16,6 @@ target_compile_options(baton_cli PRIVATE -O0)
 baton_program(baton SOURCES main.cc DEPS baton_cli)
 
 baton_test(cli_test
-  SOURCES devices_test.cc process_test.cc startup_test.cc terminal_test.cc
-          hub/cache_test.cc
-  DEPS baton_cli)
+  SOURCES devices_test.cc findings_test.cc process_test.cc startup_test.cc
+          terminal_test.cc hub/cache_test.cc
+  DEPS baton_cli GTest::gmock)

@@ -134,5 +134,30 @@ TEST(DescribeChildren, DividesTheHostsMemory) {
                                       "decode-0 cpu --memory-fraction=0.25"}));
 }
 
+// Each child's NCCL_HOSTID, or "-": prefill, decode, then the router.
+std::string NcclHosts(const std::string& transport, const RoleRequest& prefill,
+                      const RoleRequest& decode) {
+  const Deployment deployment{
+      .machine = kEightGpus,
+      .seating = Assign(kEightGpus, prefill, decode),
+      .prefill_ports = std::vector<int>(prefill.workers),
+      .decode_ports = std::vector<int>(decode.workers)};
+  std::string hosts;
+  for (const ChildSpec& child :
+       DescribeChildren({.transport = transport}, deployment)) {
+    const auto host = child.environment.find("NCCL_HOSTID");
+    hosts += (host == child.environment.end() ? "-" : host->second) + " ";
+  }
+  return hosts;
+}
+
+TEST(DescribeChildren, GivesNcclHostsOnlyToPeersOnOneGpu) {
+  EXPECT_EQ(NcclHosts("nccl", {2, {"0", "1"}}, {2, {"1"}}),
+            "- baton-prefill-1 baton-decode-0 baton-decode-1 - ");
+  EXPECT_EQ(NcclHosts("nccl", {1}, {1}), "- - - ");
+  EXPECT_EQ(NcclHosts("nccl", {2, {"0"}}, {1, {"1"}}), "- - - - ");
+  EXPECT_EQ(NcclHosts("ucx", {1, {"0"}}, {1, {"0"}}), "- - - ");
+}
+
 }  // namespace
 }  // namespace baton::cli

@@ -2,6 +2,7 @@
 #include <string>
 
 #include "cli/chat.h"
+#include "cli/doctor.h"
 #include "cli/plan.h"
 #include "cli/router_client.h"
 #include "cli/server_options.h"
@@ -22,13 +23,15 @@ int Main(int argc, char** argv) {
   Flags flags("baton", "Serves language models with prefill and decode apart");
   Flags up = flags.Subcommand("up", "Run a router and its workers");
   Flags status = flags.Subcommand("status", "Show a router's workers");
+  Flags doctor =
+      flags.Subcommand("doctor", "Check a router's hosts, and time its links");
   Flags chat = flags.Subcommand("chat", "Talk to the served model");
   Flags plan = flags.Subcommand("plan", "Show the cache that `up` would use");
   for (Flags* command : {&up, &plan}) AddServerFlags(*command, server);
-  for (Flags* command : {&status, &chat}) {
+  for (Flags* command : {&status, &doctor, &chat}) {
     command->Add("--router", router, "The router's gRPC address");
   }
-  for (Flags* command : {&status, &plan}) {
+  for (Flags* command : {&status, &doctor, &plan}) {
     command->AddSwitch("--json", json, "Print JSON");
   }
   AddChatFlags(chat, chat_options);
@@ -36,6 +39,7 @@ int Main(int argc, char** argv) {
 
   const absl::Status result = up.chosen()       ? RunUp(server)
                               : status.chosen() ? RunStatus(router, json)
+                              : doctor.chosen() ? RunDoctor(router, json)
                               : chat.chosen()   ? RunChat(router, chat_options)
                                                 : RunPlan(server, json);
   if (result.ok()) return 0;

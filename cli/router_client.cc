@@ -17,6 +17,7 @@ namespace {
 using std::chrono::system_clock;
 
 constexpr std::chrono::seconds kStatusTimeout{10};
+constexpr std::chrono::minutes kDiagnoseTimeout{10};
 
 std::shared_ptr<grpc::Channel> OpenQuietChannel(const std::string& address) {
   // gRPC would print its own account of errors that it also returns.
@@ -43,6 +44,17 @@ absl::StatusOr<v1::GetStatusResponse> RouterClient::GetStatus() const {
   const absl::Status status = FromGrpc(
       v1::Admin::NewStub(channel_)->GetStatus(&context, {}, &response));
   if (!status.ok()) return Unreachable(status);
+  return response;
+}
+
+absl::StatusOr<v1::DiagnoseResponse> RouterClient::Diagnose() const {
+  BATON_RETURN_IF_ERROR(Ping());
+  grpc::ClientContext context;
+  context.set_deadline(system_clock::now() + kDiagnoseTimeout);
+  v1::DiagnoseResponse response;
+  BATON_RETURN_IF_ERROR(Annotate(
+      FromGrpc(v1::Admin::NewStub(channel_)->Diagnose(&context, {}, &response)),
+      "the router gave no diagnosis"));
   return response;
 }
 

@@ -14,6 +14,7 @@ class Channel;
 }
 
 namespace baton::v1 {
+class DiagnoseResponse;
 class GenerateRequest;
 class GenerateResponse;
 class GetStatusResponse;
@@ -34,6 +35,9 @@ class RouterClient {
   absl::Status Ping() const;
 
   absl::StatusOr<v1::GetStatusResponse> GetStatus() const;
+
+  // Takes a while: the router times every link.
+  absl::StatusOr<v1::DiagnoseResponse> Diagnose() const;
 
   // Passes on each message as it arrives. An error from `receive` cancels the
   // request. A router that freezes fails the call.

@@ -7,9 +7,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "baton/v1/admin.pb.h"
+#include "cli/router_client.h"
 #include "cli/terminal.h"
-#include "common/json.h"
 #include "common/status.h"
 
 namespace baton::cli {
@@ -27,14 +26,6 @@ std::string ShortName(const std::string& enum_name) {
 
 std::string RoleOf(const v1::WorkerStatus& status) {
   return ShortName(v1::WorkerRole_Name(status.role()));
-}
-
-std::string StateOf(const v1::WorkerStatus& status) {
-  return ShortName(v1::WorkerState_Name(status.state()));
-}
-
-std::string StateOf(const Link& link) {
-  return ShortName(Link::State_Name(link.state()));
 }
 
 // Protobuf's maps have no order.
@@ -71,10 +62,7 @@ std::string Mishaps(const v1::WorkerStatus& status) {
 OrderedJson WorkerJson(const Worker& worker) {
   using Field = google::protobuf::FieldDescriptor;
   const v1::WorkerStatus& status = worker.status();
-  OrderedJson json = {
-      {"id", status.id()},         {"role", RoleOf(status)},
-      {"state", StateOf(status)},  {"address", worker.address()},
-      {"device", status.device()}, {"problem", worker.problem()}};
+  OrderedJson json = IdentityJson(worker);
   // Every signed integer is a gauge or a counter, those added later included.
   const auto& fields = *v1::WorkerStatus::GetDescriptor();
   const auto& reflection = *v1::WorkerStatus::GetReflection();
@@ -93,7 +81,7 @@ OrderedJson WorkerJson(const Worker& worker) {
 
 std::vector<std::string> WorkerRow(const Worker& worker) {
   const v1::WorkerStatus& status = worker.status();
-  return {status.id().empty() ? worker.address() : status.id(),
+  return {NameOf(worker),
           StateOf(status),
           status.pid() == 0 ? "-" : std::to_string(status.pid()),
           std::to_string(status.requests()),
@@ -107,6 +95,45 @@ std::vector<std::string> WorkerRow(const Worker& worker) {
 }
 
 }  // namespace
+
+std::string StateOf(const v1::WorkerStatus& status) {
+  return ShortName(v1::WorkerState_Name(status.state()));
+}
+
+std::string StateOf(const Link& link) {
+  return ShortName(Link::State_Name(link.state()));
+}
+
+std::string NameOf(const Worker& worker) {
+  return worker.status().id().empty() ? worker.address() : worker.status().id();
+}
+
+std::string NameOf(const Link& link) {
+  return link.prefill_id() + " -> " + link.decode_id();
+}
+
+std::string NameOf(const v1::LinkPath& path) {
+  return path.kind() + (path.staged() ? " (staged)" : "");
+}
+
+OrderedJson IdentityJson(const Worker& worker) {
+  const v1::WorkerStatus& status = worker.status();
+  return {{"id", status.id()},         {"role", RoleOf(status)},
+          {"state", StateOf(status)},  {"address", worker.address()},
+          {"device", status.device()}, {"problem", worker.problem()}};
+}
+
+OrderedJson LinkJson(const Link& link) {
+  return {{"prefill_id", link.prefill_id()}, {"decode_id", link.decode_id()},
+          {"state", StateOf(link)},          {"kind", link.path().kind()},
+          {"staged", link.path().staged()},  {"problem", link.problem()}};
+}
+
+std::string FormatJson(const OrderedJson& json) {
+  return json.dump(2, ' ', /*ensure_ascii=*/true,
+                   OrderedJson::error_handler_t::replace) +
+         '\n';
+}
 
 std::string StatusTable(const v1::GetStatusResponse& report) {
   std::vector<std::vector<std::string>> rows = {
@@ -131,12 +158,10 @@ std::string StatusTable(const v1::GetStatusResponse& report) {
   for (const Link& link : report.links()) {
     if (link.state() == Link::STATE_READY) {
       ++ready_links;
-      paths.insert(link.path().kind() +
-                   (link.path().staged() ? " (staged)" : ""));
+      paths.insert(NameOf(link.path()));
       continue;
     }
-    note(fmt::format("link {} -> {}: {}{}{}", link.prefill_id(),
-                     link.decode_id(), StateOf(link),
+    note(fmt::format("link {}: {}{}{}", NameOf(link), StateOf(link),
                      link.problem().empty() ? "" : ": ", link.problem()));
   }
   for (const std::string& warning : report.warnings()) {
@@ -162,19 +187,12 @@ std::string StatusJson(const v1::GetStatusResponse& report) {
     json["workers"].push_back(WorkerJson(worker));
   }
   for (const Link& link : report.links()) {
-    json["links"].push_back({{"prefill_id", link.prefill_id()},
-                             {"decode_id", link.decode_id()},
-                             {"state", StateOf(link)},
-                             {"kind", link.path().kind()},
-                             {"staged", link.path().staged()},
-                             {"problem", link.problem()}});
+    json["links"].push_back(LinkJson(link));
   }
   for (const std::string& warning : report.warnings()) {
     json["warnings"].push_back(warning);
   }
-  return json.dump(2, ' ', /*ensure_ascii=*/true,
-                   OrderedJson::error_handler_t::replace) +
-         '\n';
+  return FormatJson(json);
 }
 
 absl::Status RunStatus(const std::string& router, bool json) {

@@ -1,13 +1,29 @@
-// `baton status`.
+// `baton status`, and the parts of its report that `baton doctor` shares.
 #ifndef BATON_CLI_STATUS_H_
 #define BATON_CLI_STATUS_H_
 
 #include <string>
 
 #include "absl/status/status.h"
-#include "cli/router_client.h"
+#include "baton/v1/admin.pb.h"
+#include "common/json.h"
 
 namespace baton::cli {
+
+// Such as "ready".
+std::string StateOf(const v1::WorkerStatus& status);
+std::string StateOf(const v1::GetStatusResponse::Link& link);
+
+// Its id, or its address if it has never been reached.
+std::string NameOf(const v1::GetStatusResponse::Worker& worker);
+std::string NameOf(const v1::GetStatusResponse::Link& link);
+std::string NameOf(const v1::LinkPath& path);
+
+// A worker's fields, without its counters.
+OrderedJson IdentityJson(const v1::GetStatusResponse::Worker& worker);
+OrderedJson LinkJson(const v1::GetStatusResponse::Link& link);
+// In ASCII, so that it cannot steer a terminal.
+std::string FormatJson(const OrderedJson& json);
 
 std::string StatusTable(const v1::GetStatusResponse& report);
 std::string StatusJson(const v1::GetStatusResponse& report);

@@ -292,6 +292,16 @@ v1::GetStatusResponse Fleet::Describe() const {
   return response;
 }
 
+std::vector<Pair> Fleet::Pairs() const {
+  std::vector<Pair> pairs;
+  for (int decode = 0; decode < std::ssize(workers_); ++decode) {
+    for (const auto& [prefill, link] : workers_[decode].links) {
+      pairs.push_back({.prefill = prefill, .decode = decode});
+    }
+  }
+  return pairs;
+}
+
 void Fleet::AddWarnings(v1::GetStatusResponse& response) const {
   using Field = const std::string& (v1::ModelInfo::*)() const;
   const auto compare = [&](Field field, std::string_view name,

@@ -22,6 +22,11 @@ struct WorkerAddress {
   v1::WorkerRole role;  // The one it was listed under.
 };
 
+struct Pair {
+  int prefill;
+  int decode;
+};
+
 // One call of Decode.Link that is to be made.
 struct LinkAttempt {
   int decode;
@@ -61,6 +66,8 @@ class Fleet {
   }
   // All but the model's name. Workers are in the order listed.
   v1::GetStatusResponse Describe() const;
+  // The two ends of each link, in the order of Describe.
+  std::vector<Pair> Pairs() const;
 
  private:
   struct Link {

@@ -220,6 +220,13 @@ int Registry::max_context() const {
   return fleet_.max_context();
 }
 
+Survey Registry::TakeSurvey() const {
+  const absl::MutexLock lock(&mutex_);
+  return {.report = fleet_.Describe(),
+          .channels = channels_,
+          .pairs = fleet_.Pairs()};
+}
+
 v1::GetStatusResponse Registry::Describe() const {
   struct Question {
     int index;

@@ -43,6 +43,13 @@ struct Assignment {
   LoadTicket prefill_load;
 };
 
+// The fleet at one moment, and how to reach it.
+struct Survey {
+  v1::GetStatusResponse report;
+  std::vector<std::shared_ptr<grpc::Channel>> channels;  // One for each worker.
+  std::vector<Pair> pairs;                               // One for each link.
+};
+
 // Any thread may call it. It keeps reconnecting until it is destroyed.
 class Registry {
  public:
@@ -60,6 +67,8 @@ class Registry {
   // Fleet::Describe with each worker asked afresh. Blocks for up to
   // status_timeout.
   v1::GetStatusResponse Describe() const;
+
+  Survey TakeSurvey() const;
 
  private:
   struct Call;

@@ -59,13 +59,7 @@ std::shared_ptr<Generation> Router::Generate(v1::GenerateRequest request) {
 absl::Status Router::Admit(const std::shared_ptr<Generation>& generation,
                            v1::GenerateRequest request) {
   BATON_RETURN_IF_ERROR(CheckModelName(request.model(), model_name_));
-  Registry* workers = nullptr;
-  {
-    const absl::MutexLock lock(&mutex_);
-    if (draining_) return Unavailable("the router is shutting down");
-    if (!registry_) return Unavailable("the router is starting");
-    workers = registry_.get();
-  }
+  BATON_ASSIGN_OR_RETURN(Registry * workers, Serving());
   return pool_.Post(
       [this, generation, workers, request = std::move(request)]() mutable {
         generation->Start(std::move(request), model_, *workers);
@@ -98,6 +92,13 @@ Registry* Router::registry() const {
   return registry_.get();
 }
 
+absl::StatusOr<Registry*> Router::Serving() const {
+  const absl::MutexLock lock(&mutex_);
+  if (draining_) return Unavailable("the router is shutting down");
+  if (!registry_) return Unavailable("the router is starting");
+  return registry_.get();
+}
+
 bool Router::has_tokenizer() const {
   return registry() != nullptr && model_.tokenizer != nullptr;
 }
@@ -118,6 +119,11 @@ v1::GetStatusResponse Router::GetStatus() const {
   response.set_healthy(response.healthy() && healthy());
   response.set_model(model_name_);
   return response;
+}
+
+absl::StatusOr<Survey> Router::TakeSurvey() const {
+  BATON_ASSIGN_OR_RETURN(const Registry* workers, Serving());
+  return workers->TakeSurvey();
 }
 
 }  // namespace baton::router

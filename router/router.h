@@ -45,6 +45,8 @@ class Router {
   v1::ListModelsResponse ListModels() const;
   // Blocks while it asks the workers.
   v1::GetStatusResponse GetStatus() const;
+  // Unavailable while starting or draining.
+  absl::StatusOr<Survey> TakeSurvey() const;
 
   // For a front end's own slow work.
   TaskPool& pool() { return pool_; }
@@ -53,6 +55,8 @@ class Router {
   absl::Status Admit(const std::shared_ptr<Generation>& generation,
                      v1::GenerateRequest request);
   Registry* registry() const;
+  // Unavailable while starting or draining.
+  absl::StatusOr<Registry*> Serving() const;
 
   const std::string model_name_;
   mutable absl::Mutex mutex_;

@@ -12,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "baton/v1/worker.grpc.pb.h"
 #include "common/grpc.h"
+#include "router/diagnosis.h"
 #include "router/test_support.h"
 
 namespace baton::router {
@@ -71,6 +72,7 @@ class FakeWorker : v1::Worker::Service, v1::Decode::Service {
 
   std::atomic<bool> silent = false;
   std::atomic<bool> block_links = false;
+  std::atomic<bool> block_measurements = false;
   std::atomic<int> links = 0;
   std::atomic<int> calls = 0;
   std::atomic<int> running = 0;
@@ -105,6 +107,27 @@ class FakeWorker : v1::Worker::Service, v1::Decode::Service {
     if (!block_links) return grpc::Status::OK;
     AwaitCancel(*context);
     return grpc::Status::CANCELLED;
+  }
+
+  grpc::Status DescribeHost(grpc::ServerContext* /*context*/,
+                            const v1::DescribeHostRequest* /*request*/,
+                            v1::HostDescription* host) override {
+    if (silent) return {grpc::UNAVAILABLE, "busy"};
+    host->set_transport("of " + status_.id());
+    return grpc::Status::OK;
+  }
+
+  // The speed tells which peer was asked for.
+  grpc::Status MeasureLink(grpc::ServerContext* context,
+                           const v1::MeasureLinkRequest* request,
+                           v1::MeasureLinkResponse* response) override {
+    if (block_measurements) AwaitCancel(*context);
+    EXPECT_EQ(++running, 1);
+    absl::SleepFor(absl::Milliseconds(20));
+    --running;
+    response->set_bytes_per_second(
+        static_cast<double>(request->prefill().incarnation()));
+    return grpc::Status::OK;
   }
 
   grpc::Status Generate(grpc::ServerContext* context,
@@ -303,6 +326,34 @@ TEST_F(ReadyRouterTest, DrainingRefusesNewRequestsAndWaitsForOldOnes) {
               "shut down before");
   generation.reset();
   EXPECT_TRUE(router_.AwaitIdle(kPatience));
+}
+
+TEST_F(RouterTest, DiagnosisAsksEachWorkerAndTimesEachLinkInTurn) {
+  const FakeWorker first("first", v1::WORKER_ROLE_PREFILL, 0, "incarnation: 9");
+  EXPECT_TRUE(absl::IsUnavailable(router_.TakeSurvey().status()));
+  Start({.workers = {first.address()}});
+  ASSERT_TRUE(HealthBecomes(true));
+  const auto diagnosis = Diagnose(router_.TakeSurvey().value(), nullptr);
+  ASSERT_EQ(diagnosis.workers_size(), 3);
+  for (const auto& worker : diagnosis.workers()) {
+    EXPECT_EQ(worker.transport(), "of " + worker.summary().status().id());
+  }
+  EXPECT_EQ(diagnosis.links(0).bytes_per_second(), 9);
+  EXPECT_EQ(diagnosis.links(1).bytes_per_second(), 1);
+}
+
+TEST_F(ReadyRouterTest, DiagnosisReportsWhatDoesNotAnswer) {
+  const Survey survey = router_.TakeSurvey().value();
+  decode_->block_measurements = true;
+  auto diagnosis = Diagnose(survey, nullptr, absl::Seconds(1));
+  EXPECT_THAT(diagnosis.links(0).problem(), HasSubstr("transfer failed"));
+  EXPECT_EQ(diagnosis.links(0).bytes_per_second(), 0);
+
+  decode_->silent = true;
+  diagnosis = Diagnose(survey, nullptr);
+  EXPECT_EQ(diagnosis.workers(0).problem(), "");
+  EXPECT_THAT(diagnosis.workers(1).problem(), HasSubstr("busy"));
+  EXPECT_THAT(diagnosis.links(0).problem(), HasSubstr("did not answer"));
 }
 
 class RetryTest : public RouterTest {

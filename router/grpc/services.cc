@@ -3,6 +3,7 @@
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
 
+#include <atomic>
 #include <chrono>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "baton/v1/inference.grpc.pb.h"
 #include "common/grpc.h"
 #include "common/status.h"
+#include "router/diagnosis.h"
 #include "router/router.h"
 
 namespace baton::router {
@@ -93,8 +95,24 @@ class AdminService final : public v1::Admin::Service {
     return grpc::Status::OK;
   }
 
+  grpc::Status Diagnose(grpc::ServerContext* context,
+                        const v1::DiagnoseRequest* /*request*/,
+                        v1::DiagnoseResponse* response) override {
+    const absl::StatusOr<Survey> survey = router_.TakeSurvey();
+    if (!survey.ok()) return ToGrpc(survey.status());
+    // Two at once would spoil each other's figures.
+    if (diagnosing_.exchange(true)) {
+      return ToGrpc(ResourceExhausted(
+          "the router is already timing its links; try again shortly"));
+    }
+    *response = router::Diagnose(*survey, context);
+    diagnosing_ = false;
+    return grpc::Status::OK;
+  }
+
  private:
   Router& router_;
+  std::atomic<bool> diagnosing_ = false;
 };
 
 }  // namespace
