@@ -3,6 +3,7 @@
 import argparse
 import gc
 import random
+import subprocess
 import sys
 import tempfile
 import time
@@ -12,7 +13,7 @@ from pathlib import Path
 import torch
 
 from bench import ceilings, checkpoint, serving
-from harness import Cluster
+from harness import BIN, Cluster
 from harness.answers import Answer, ask, ask_at_once, measure, pages, random_prompt
 from reference import continuations, make_fixtures
 
@@ -71,6 +72,19 @@ def serve(folder: Path, split: bool) -> Served:
     return served
 
 
+def hand_off(folder: Path) -> str:
+    flags = ("--device", "cuda", "--local-prefill-tokens", LONG_PROMPT, "--kv-pages", 2000)
+    with Cluster(*flags, model=folder, patience=300, quiet=True) as cluster:
+        with measure(cluster) as traffic:
+            added, local = serving.hand_off_seconds(cluster, LONG_PROMPT)
+        (link,) = cluster.status()["links"]
+    assert traffic.decode["local_fallbacks"] == 0 < traffic.decode["kv_bytes_received"]
+    return (
+        f"A hand-off of {LONG_PROMPT:,} tokens over {link['kind']} adds {1000 * added:.1f} ms "
+        f"to a prefill of {1000 * local:.0f} ms ({added / local:.1%})"
+    )
+
+
 def run(folder: Path, compiled: bool) -> None:
     if not (folder / "config.json").exists():
         note(f"writing the checkpoint to {folder}")
@@ -80,6 +94,9 @@ def run(folder: Path, compiled: bool) -> None:
     split = serve(folder, split=True)
     note(f"measuring Baton, combined (split: {split.decode_rate:.0f} tok/s)")
     combined = serve(folder, split=False)
+
+    hand_off_cost = hand_off(folder)
+    note(hand_off_cost)
 
     note("checking the answers")
     if split.answers != combined.answers:
@@ -135,6 +152,7 @@ def run(folder: Path, compiled: bool) -> None:
     print(f"The bandwidth floor is {floor:.0f} tok/s")
     print(f"Split and batched answers equal combined and single ones, bit for bit\n{errors}\n")
     print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    print(f"\n{hand_off_cost}\n", flush=True)
 
 
 def main() -> None:
@@ -150,6 +168,8 @@ def main() -> None:
         sys.exit("bench/run needs an NVIDIA GPU with about 60 GB of memory, and found none")
     with tempfile.TemporaryDirectory() as scratch:
         run(arguments.checkpoint or Path(scratch), compiled=not arguments.no_compile)
+    release_gpu_memory()
+    subprocess.run([BIN.parent / "testbin" / "transfer_bench"], check=True)
 
 
 if __name__ == "__main__":

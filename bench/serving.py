@@ -12,15 +12,33 @@ _seeds = itertools.count(1)
 GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
 
 
+def _first_token_once(cluster: Cluster, prompt_tokens: int) -> float:
+    prompt = random_prompt(prompt_tokens, next(_seeds))
+    start = time.perf_counter()
+    reply = cluster.complete(prompt, max_tokens=1, temperature=0)
+    elapsed = time.perf_counter() - start
+    assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+    return elapsed
+
+
 def first_token_seconds(cluster: Cluster, prompt_tokens: int) -> float:
-    times = []
-    for _ in range(9):
-        prompt = random_prompt(prompt_tokens, next(_seeds))
-        start = time.perf_counter()
-        reply = cluster.complete(prompt, max_tokens=1, temperature=0)
-        times.append(time.perf_counter() - start)
-        assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
-    return statistics.median(times[2:])
+    return statistics.median([_first_token_once(cluster, prompt_tokens) for _ in range(9)][2:])
+
+
+def hand_off_seconds(cluster: Cluster, threshold: int) -> tuple[float, float]:
+    """What a hand-off adds to the first token, and that token's time without one.
+
+    `threshold` is the cluster's --local-prefill-tokens: a prompt one token shorter stays on the
+    decode worker. The two alternate, so that the card's clock drifts alike for both. Decode sends
+    the first token only after it has queued the request, so this bounds the whole gap between the
+    end of prefill and the first decode step, and includes the call to prefill besides.
+    """
+    pairs = [
+        (_first_token_once(cluster, threshold), _first_token_once(cluster, threshold - 1))
+        for _ in range(22)
+    ][2:]
+    added = statistics.median(remote - local for remote, local in pairs)
+    return added, statistics.median(local for _, local in pairs)
 
 
 def decode_rate(cluster: Cluster, prompt_tokens: int, tokens: int) -> float:

@@ -4,7 +4,10 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
+#include <functional>
+#include <optional>
 #include <utility>
 
 #include "common/status.h"
@@ -18,23 +21,33 @@ using Output = std::vector<std::pair<int32_t, float>>;
 
 class RunningEngine {
  public:
-  explicit RunningEngine(bool graphs)
-      : device_(kernels::OpenCpuDevice(1)),
+  struct Settings {
+    bool graphs = false;
+    EngineOptions options = {.kv_pages = 64, .max_running = 7};
+    std::function<void(kernels::Device&)> before_start = [](kernels::Device&) {
+    };
+  };
+
+  explicit RunningEngine(
+      const Settings& settings,
+      std::unique_ptr<kernels::Device> device = kernels::OpenCpuDevice(1))
+      : device_(std::move(device)),
         model_(LoadedModel::Load(
                    kModel,
-                   MakePlan(kModel, {.kv_pages = 64, .max_running = 7},
-                            kernels::DeviceKind::kCpu)
+                   MakePlan(kModel, settings.options, device_->info().kind)
                        .value(),
-                   {.capture_graphs = graphs}, *device_)
-                   .value()),
-        engine_(*model_, *device_, 0) {}
+                   {.capture_graphs = settings.graphs}, *device_)
+                   .value()) {
+    settings.before_start(*device_);
+    engine_.emplace(*model_, *device_, 0);
+  }
 
-  Engine* operator->() { return &engine_; }
+  Engine* operator->() { return &*engine_; }
 
  private:
   std::unique_ptr<kernels::Device> device_;
   std::unique_ptr<LoadedModel> model_;
-  Engine engine_;
+  std::optional<Engine> engine_;
 };
 
 Output Collect(Ticket& ticket) {
@@ -62,8 +75,8 @@ Request RequestNumber(int32_t i) {
 }
 
 TEST(Engine, PaddedGraphsGiveTheSameBitsAsSingleRequests) {
-  RunningEngine with_graphs(true);
-  RunningEngine without(false);
+  RunningEngine with_graphs({.graphs = true});
+  RunningEngine without({.graphs = false});
   std::vector<std::unique_ptr<Ticket>> tickets(9);
   for (int32_t i = 0; i < 9; ++i) {
     tickets[i] = with_graphs->Submit(RequestNumber(i), HandOff::kNone).value();
@@ -94,7 +107,7 @@ TEST(Engine, RefusesWhatItCannotRunByName) {
        "top_logprobs"},
       {{.prompt = {1}, .sampling = {.presence_penalty = NAN}, .max_tokens = 1},
        "presence_penalty"}};
-  RunningEngine engine(false);
+  RunningEngine engine(RunningEngine::Settings{});
   for (const auto& [request, cause] : cases) {
     const absl::Status status =
         engine->Submit(request, HandOff::kNone).status();
@@ -104,12 +117,64 @@ TEST(Engine, RefusesWhatItCannotRunByName) {
 }
 
 TEST(Engine, TheLongestRequestFitsThePool) {
-  RunningEngine engine(false);
+  RunningEngine engine(RunningEngine::Settings{});
   const Request request{.prompt = std::vector<int32_t>(1000, 'a'),
                         .max_tokens = 23};
   EXPECT_EQ(Collect(*engine->Submit(request, HandOff::kNone).value()).size(),
             23);
   EXPECT_EQ(engine->stats().pages.pinned, 0);
+}
+
+TEST(Engine, ExportsTheLastChunkByLayerGroup) {
+  RunningEngine engine({.options = {.kv_pages = 200, .chunk_tokens = 4096}});
+  const auto ticket = engine
+                          ->Submit({.prompt = std::vector<int32_t>(2100, 'a'),
+                                    .first_exported_page = 2},
+                                   HandOff::kExport)
+                          .value();
+  std::vector<std::array<int64_t, 3>> announced;
+  for (bool last = false; !last;) {
+    const Update update = ticket->Wait(std::chrono::minutes(1)).value();
+    for (const FinishedPages& finished : update.finished) {
+      announced.push_back(
+          {std::ssize(finished.pages), finished.offset, finished.bytes});
+    }
+    last = !update.tokens.empty();
+  }
+  constexpr int64_t kLayer = int64_t{16} * 2 * 2 * 64 * sizeof(float);
+  EXPECT_EQ(announced,
+            (decltype(announced){{130, 0, kLayer}, {130, kLayer, kLayer}}));
+}
+
+void ExpectFailureIsReported(RunningEngine& engine, const std::string& cause) {
+  const auto ticket = engine->Submit(RequestNumber(8), HandOff::kNone).value();
+  const Update update = ticket->Wait(std::chrono::minutes(1)).value();
+  EXPECT_TRUE(update.tokens.empty());
+  EXPECT_NE(MessageOf(update.status).find(cause), std::string::npos)
+      << update.status;
+  EXPECT_EQ(engine->CheckHealth(std::chrono::minutes(1)), update.status);
+  EXPECT_EQ(engine->Submit(RequestNumber(0), HandOff::kNone).status(),
+            update.status);
+  EXPECT_EQ(engine->stats().pages.cached, 0);
+}
+
+TEST(Engine, ADeviceFailureEndsEveryRequest) {
+  RunningEngine engine({.before_start = [](kernels::Device& device) {
+    device.Capture([&] { device.Record(); });  // Not allowed, and sticky.
+  }});
+  ExpectFailureIsReported(engine, "Record");
+}
+
+// It leaves the process's GPU context unusable; no other test here needs that.
+TEST(Engine, AStickyCudaErrorEndsEveryRequest) {
+  if (kernels::CountCudaDevices() == 0) GTEST_SKIP() << "no GPU";
+  std::string error;
+  RunningEngine engine({.before_start =
+                            [](kernels::Device& device) {
+                              device.Scatter(nullptr, 1, nullptr);
+                            }},
+                       kernels::OpenCudaDevice(0, error));
+  ExpectFailureIsReported(engine, "illegal memory access");
 }
 
 }  // namespace

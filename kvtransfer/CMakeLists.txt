@@ -4,16 +4,16 @@ if(NOT ucx_root)
   set(ucx_root ${BATON_ROOT}/.deps/ucx)
 endif()
 find_path(UCX_INCLUDE_DIR ucp/api/ucp.h HINTS ${ucx_root}/include REQUIRED)
-foreach(library ucp ucs uct)
+foreach(library ucp ucs)
   find_library(UCX_${library} ${library} HINTS ${ucx_root}/lib REQUIRED)
 endforeach()
 
 baton_library(baton_kvtransfer
   SOURCES arrivals.cc link.cc manifest.cc rpc_service.cc service.cc session.cc
           staging.cc transfer_plan.cc ucx/context.cc ucx/endpoint.cc
-          ucx/inventory.cc ucx/staging_buffers.cc ucx/transport.cc
+          ucx/staging_buffers.cc ucx/transport.cc
   DEPS baton_grpc baton_ops baton_proto_transfer
-       ${UCX_ucp} ${UCX_ucs} ${UCX_uct})
+       ${UCX_ucp} ${UCX_ucs})
 target_include_directories(baton_kvtransfer SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
 
 # Only NCCL's header is needed to build: the library is loaded on first use.
@@ -31,4 +31,24 @@ if(BATON_CUDA AND NCCL_INCLUDE_DIR)
 else()
   message(STATUS "Building without NCCL")
   target_sources(baton_kvtransfer PRIVATE nccl/no_nccl.cc)
+endif()
+
+if(BATON_TESTS)
+  baton_library(baton_transfer_sides
+    SOURCES testing/sides.cc
+    DEPS baton_kvtransfer baton_kernels)
+  baton_program(transfer_peer
+    SOURCES testing/peer_main.cc
+    DEPS baton_transfer_sides)
+  baton_program(transfer_bench
+    SOURCES ${BATON_ROOT}/bench/transfer.cc
+    DEPS baton_transfer_sides)
+  target_include_directories(transfer_bench SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
+  baton_test(kvtransfer_test
+    SOURCES conformance_test.cc protocol_test.cc
+    DEPS baton_transfer_sides)
+  set_target_properties(transfer_peer transfer_bench kvtransfer_test PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/testbin)
+  add_dependencies(kvtransfer_test transfer_peer)
+  add_dependencies(transfer_bench transfer_peer)
 endif()

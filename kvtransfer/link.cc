@@ -35,7 +35,8 @@ absl::Status Link::health() const {
 }
 
 absl::Status Link::Pull(const v1::PrefillNotice& notice,
-                        std::span<const int32_t> destinations) {
+                        std::span<const int32_t> destinations,
+                        const std::function<bool()>& cancelled) {
   BATON_CHECK(std::ssize(destinations) == notice.pages_size());
   if (destinations.empty()) return absl::OkStatus();
   const Move move{{notice.pages().data(), destinations.size()},
@@ -50,7 +51,8 @@ absl::Status Link::Pull(const v1::PrefillNotice& notice,
     return InvalidArgument(
         "prefill announced something outside its pool, or without checksums");
   }
-  return ReadVerified(move, {notice.checksums().data(), destinations.size()});
+  return ReadVerified(move, {notice.checksums().data(), destinations.size()},
+                      cancelled);
 }
 
 absl::Status Link::Try(uint64_t expected) {
@@ -80,8 +82,8 @@ absl::StatusOr<double> Link::Measure() {
   }
 }
 
-absl::Status Link::ReadVerified(Move move,
-                                std::span<const uint64_t> checksums) {
+absl::Status Link::ReadVerified(Move move, std::span<const uint64_t> checksums,
+                                const std::function<bool()>& cancelled) {
   for (bool retried = false;; retried = true) {
     BATON_RETURN_IF_ERROR(Read(move));
     BATON_ASSIGN_OR_RETURN(const std::vector<uint64_t> sums,
@@ -89,6 +91,7 @@ absl::Status Link::ReadVerified(Move move,
     const auto damaged =
         std::ranges::mismatch(sums, checksums).in1 - sums.begin();
     if (damaged == std::ssize(sums)) return absl::OkStatus();
+    if (cancelled && cancelled()) return Cancelled("the request has gone");
 
     ++local_.checksum_mismatches;
     const int32_t page = move.sources[damaged];

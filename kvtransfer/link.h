@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -48,8 +49,12 @@ class Link {
   // verifies it. Damaged pages are read once more; DataLoss means that they
   // were damaged again. After an error the destinations hold anything, but are
   // no longer being written.
+  //
+  // Once `cancelled` is true the peer may have reused its pages, so a mismatch
+  // says nothing of the link: it gives Cancelled, and is not counted.
   absl::Status Pull(const v1::PrefillNotice& notice,
-                    std::span<const int32_t> destinations);
+                    std::span<const int32_t> destinations,
+                    const std::function<bool()>& cancelled = nullptr);
 
   // Reads the peer's spare page, whose checksum is `expected`.
   absl::Status Try(uint64_t expected);
@@ -58,7 +63,8 @@ class Link {
   absl::StatusOr<double> Measure();
 
  private:
-  absl::Status ReadVerified(Move move, std::span<const uint64_t> checksums);
+  absl::Status ReadVerified(Move move, std::span<const uint64_t> checksums,
+                            const std::function<bool()>& cancelled = nullptr);
   absl::Status Read(const Move& move);
   absl::Status Break(absl::Status cause);
 

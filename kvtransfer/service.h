@@ -38,6 +38,7 @@ class TransferService {
       CacheContents contents, const Pool& pool, kernels::Device& device,
       std::unique_ptr<Transport> transport, ServiceOptions options);
 
+  const v1::Manifest& manifest() const { return manifest_; }
   const Pool& pool() const { return local_.pool; }
   const Transport& transport() const { return *transport_; }
   int64_t checksum_mismatches() const { return local_.checksum_mismatches; }

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -57,6 +58,8 @@ class Transport {
   // As --transport spells it. Both workers must use the same.
   virtual std::string name() const = 0;
   virtual std::string version() const = 0;
+  // The transports that UCX found and may use, such as "tcp" and "cuda_ipc".
+  virtual std::vector<std::string> ucx_transports() const { return {}; }
   // What a peer needs to read our pool.
   virtual v1::PoolAccess Access() const = 0;
 

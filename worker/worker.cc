@@ -16,7 +16,6 @@
 #include "common/log.h"
 #include "common/signals.h"
 #include "common/status.h"
-#include "kvtransfer/ucx/inventory.h"
 
 namespace baton {
 namespace {
@@ -72,7 +71,7 @@ class StatusService final : public v1::Worker::Service {
     host->set_nvidia_driver(NvidiaDriverVersion());
     host->set_gpus(kernels::CountCudaDevices());
     host->set_transport(transport.name() + " " + transport.version());
-    for (std::string& name : kvtransfer::FindUcxTransports())
+    for (std::string& name : transport.ucx_transports())
       host->add_ucx_transports(std::move(name));
     return grpc::Status::OK;
   }

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <future>
+#include <optional>
 #include <thread>
 #include <utility>
 

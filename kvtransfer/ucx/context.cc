@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <future>
+#include <set>
+#include <sstream>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -39,6 +42,27 @@ bool MayUse(std::initializer_list<std::string_view> names) {
                .find(fmt::format(",{},", name)) != std::string::npos;
   });
   return list == "all" || listed != list.starts_with('^');
+}
+
+// UCX tells them only in its printout, in lines like
+// "#      resource 1  :  md 1  dev 1  flags -- tcp/lo".
+std::vector<std::string> TransportsOf(ucp_context_h context) {
+  char* text = nullptr;
+  size_t size = 0;
+  std::FILE* stream = open_memstream(&text, &size);
+  if (stream == nullptr) return {};
+  ucp_context_print_info(context, stream);
+  std::fclose(stream);
+  std::istringstream lines(std::string(text, size));
+  std::free(text);
+
+  std::set<std::string> names;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(" resource ") == std::string::npos) continue;
+    const std::string resource = line.substr(line.rfind(' ') + 1);
+    names.insert(resource.substr(0, resource.find('/')));
+  }
+  return {names.begin(), names.end()};
 }
 
 }  // namespace
@@ -90,6 +114,8 @@ absl::Status UcxContext::Initialize(bool on_gpu, bool loopback_only) {
     // Without this, UCX offers no read between GPUs that have no NVLink.
     BATON_RETURN_IF_ERROR(
         SetDefault(config, "CUDA_IPC_ENABLE_GET_ZCOPY", "on"));
+  }
+  if (on_gpu) {
     // UCX's cache would keep a dead peer's pool mapped, and so allocated, for
     // good. Without it a mapping lasts as long as the key that holds it.
     BATON_RETURN_IF_ERROR(SetDefault(config, "CUDA_IPC_CACHE", "n"));
@@ -99,6 +125,7 @@ absl::Status UcxContext::Initialize(bool on_gpu, bool loopback_only) {
                             .features = UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP};
   BATON_RETURN_IF_ERROR(
       FromUcx(ucp_init(&params, config, &context_), "starting"));
+  transports_ = TransportsOf(context_);
   ucp_context_attr_t abilities{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
   BATON_RETURN_IF_ERROR(FromUcx(ucp_context_query(context_, &abilities),
                                 "asking for memory types"));

@@ -43,6 +43,7 @@ class UcxContext {
   absl::StatusOr<Registration> Register(void* base, size_t bytes, bool on_gpu);
 
   const std::string& address() const { return address_; }
+  const std::vector<std::string>& transports() const { return transports_; }
   bool reaches_gpus() const { return reaches_gpus_; }
   ucp_worker_h worker() const { return worker_; }
 
@@ -59,6 +60,7 @@ class UcxContext {
   ucp_context_h context_ = nullptr;
   ucp_worker_h worker_ = nullptr;
   std::string address_;
+  std::vector<std::string> transports_;
   bool reaches_gpus_ = false;
   int events_fd_ = -1;  // UCX's own.
   // Progress thread only.

@@ -170,6 +170,10 @@ class UcxTransport final : public Transport {
   std::string name() const override { return "ucx"; }
   std::string version() const override { return ucp_get_version_string(); }
 
+  std::vector<std::string> ucx_transports() const override {
+    return context_->transports();
+  }
+
   v1::PoolAccess Access() const override {
     v1::PoolAccess access = AccessTo(pool_, device_);
     access.set_ucx_address(context_->address());

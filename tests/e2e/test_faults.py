@@ -26,11 +26,12 @@ def frozen(pid):
 
 
 @contextmanager
-def in_transfer(cluster):
+def in_transfer(cluster, prompt=LONG_PROMPT):
     """Starts a request, and yields its future once some of its pages have moved."""
     with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(ask, cluster, LONG_PROMPT)
-        wait_until(lambda: cluster.worker("decode")["kv_bytes_received"], "pages to move")
+        before = cluster.worker("decode")["kv_bytes_received"]
+        future = pool.submit(ask, cluster, prompt)
+        wait_until(lambda: cluster.worker("decode")["kv_bytes_received"] > before, "pages to move")
         yield future
 
 
@@ -161,4 +162,18 @@ def test_logits_that_are_not_finite_give_an_error(tmp_path):
             assert reply.status_code == 500
             assert "not finite" in reply.text
         assert ask(cluster, "the river") == expected
+        assert [worker["non_finite_logits"] for worker in cluster.workers()] == [6, 6]
+        assert [worker["pages_cached"] for worker in cluster.workers()] == [0, 1]
         cluster.wait_clean()
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU finishes the step in time")
+def test_a_step_that_does_not_finish_ends_the_worker(slow, slow_combined):
+    """Its gRPC threads are well all along: only the step loop has stopped moving."""
+    one_long_step = ("--chunk-tokens", 2500, "--threads", 1, "--step-timeout", 0.1)
+    prompt = random_prompt(2500)
+    with Fleet(one_long_step, model=slow) as fleet:
+        assert ask(fleet, prompt) == ask(slow_combined, prompt)
+        assert fleet.process["prefill-0"].wait(30) == 1
+        assert "prefill-0 error: the worker is stuck" in fleet.log()
+        assert fleet.worker("decode")["local_fallbacks_by_cause"]["prefill"] == 1

@@ -1,26 +1,69 @@
 """What only a GPU can show. Run with BATON_TEST_DEVICE=cuda, in a Python that has PyTorch."""
 
+import os
 import random
+import signal
+import subprocess
 
 import pytest
 
+from e2e.test_faults import assert_hands_off, in_transfer, wait_for_restart
 from harness import DEVICE, Cluster
 from harness.answers import ask, ask_at_once, measure, pages, random_prompt
 
 pytestmark = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU (BATON_TEST_DEVICE=cuda)")
 
 
-def test_pages_move_from_gpu_to_gpu(combined, monkeypatch):
-    monkeypatch.setenv("UCX_PROTO_INFO", "y")
-    prompt = random_prompt(1000)
-    with Cluster("--local-prefill-tokens", 0) as cluster:
+@pytest.mark.parametrize(
+    ("transport", "ucx_tls", "kind", "staged"),
+    [
+        ("ucx", "all", "cuda_ipc", False),
+        ("ucx", "tcp,cuda_copy", "tcp", True),
+        ("ucx", "sm,tcp", "shared_memory", True),  # As if UCX had been built without CUDA.
+        ("nccl", "all", "nccl", False),
+    ],
+)
+def test_pages_move_from_gpu_to_gpu(
+    slow, slow_combined, monkeypatch, transport, ucx_tls, kind, staged
+):
+    monkeypatch.setenv("UCX_TLS", ucx_tls)
+    bodies = [{"prompt": random_prompt(length)} for length in (5, 100, 1000, 2500)]
+    flags = ("--transport", transport, "--kv-pages", 400, "--chunk-tokens", 1024)
+    with Cluster(*flags, "--local-prefill-tokens", 0, model=slow) as cluster:
         with measure(cluster) as traffic:
-            assert ask(cluster, prompt) == ask(combined, prompt)
-        assert all(worker["device"].startswith("cuda") for worker in cluster.workers())
-    traffic.assert_handed_off(pages(1000))
-    # UCX prints the protocol that it chose for each range of sizes.
-    largest_reads = [line for line in cluster.log().splitlines() if "..inf" in line]
-    assert any("zero-copy" in line and "cuda_ipc" in line for line in largest_reads)
+            assert ask_at_once(cluster, bodies) == [ask(slow_combined, **body) for body in bodies]
+        status = cluster.status()
+    traffic.assert_handed_off(sum(pages(len(body["prompt"])) for body in bodies))
+    assert all(worker["device"].startswith("cuda") for worker in status["workers"])
+    assert [(link["kind"], link["staged"]) for link in status["links"]] == [(kind, staged)]
+    assert ("cannot reach GPU memory" in cluster.log()) == (ucx_tls == "sm,tcp")
+
+
+def gpu_mebibytes_used():
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return sum(map(int, subprocess.check_output(query).split()))
+
+
+@pytest.mark.parametrize("transport", ["ucx", "nccl"])
+def test_a_killed_prefill_worker_gives_its_memory_back(slow, slow_combined, transport):
+    """It needs the GPU to itself: the pools have their default size, which fills it."""
+    flags = ("--transport", transport, "--max-running", 4096, "--chunk-tokens", 4)
+    with Cluster(*flags, "--local-prefill-tokens", 0, model=slow) as cluster:
+        first = {worker["role"]: worker for worker in cluster.workers()}
+        used = gpu_mebibytes_used()
+        for kills in range(1, 6):
+            prompt, pid = random_prompt(2000, kills), cluster.worker("prefill")["pid"]
+            with in_transfer(cluster, prompt) as answer:
+                os.kill(pid, signal.SIGKILL)
+                assert answer.result() == ask(slow_combined, prompt)
+            wait_for_restart(cluster, "prefill", pid)
+            assert cluster.worker("decode")["local_fallbacks"] == kills
+            assert cluster.worker("prefill")["pages_total"] == first["prefill"]["pages_total"]
+        assert cluster.worker("decode")["pid"] == first["decode"]["pid"]
+        assert_hands_off(cluster, slow_combined)
+        pool = first["prefill"]["pages_total"] * first["prefill"]["page_bytes"] >> 20
+        print(f"{transport}: pools of {pool} MiB; {used} MiB used, then {gpu_mebibytes_used()}")
+        assert gpu_mebibytes_used() - used < 256
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,16 @@ def test_prompt_near_a_page_boundary(cluster, combined, length):
     traffic.assert_handed_off(1)
 
 
+def test_last_chunk_streams_by_layer_group(slow, slow_combined):
+    # Its last chunk is large enough to be announced in four parts.
+    prompt = random_prompt(990)
+    flags = ("--chunk-tokens", 500, "--kv-pages", 100, "--local-prefill-tokens", 0)
+    with Cluster(*flags, model=slow) as cluster, measure(cluster) as traffic:
+        assert ask(cluster, prompt) == ask(slow_combined, prompt)
+        assert cluster.worker("decode")["checksum_mismatches"] == 0
+    traffic.assert_handed_off(pages(990))
+
+
 @pytest.mark.parametrize("length", [64, 65])
 def test_full_prefix_hit_lets_prefill_go(combined, length):
     prompt = random_prompt(length, seed=5)
