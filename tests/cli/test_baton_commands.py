@@ -63,7 +63,9 @@ def test_status_table_has_a_row_for_each_worker(cluster):
     ]
 
 
-@pytest.mark.parametrize("command", [["status"], ["status", "--json"], ["doctor"], ["chat", "hello"]])
+@pytest.mark.parametrize(
+    "command", [["status"], ["status", "--json"], ["doctor"], ["chat", "hello"]]
+)
 def test_an_unreachable_router_is_one_line(command):
     address = f"127.0.0.1:{free_port()}"
     (line,) = failure(*command, "--router", address).splitlines()
