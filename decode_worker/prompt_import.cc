@@ -40,6 +40,7 @@ PromptImport::PromptImport(const PrefillLink& link,
                            const Reservation& reservation,
                            const Settings& settings, DecodeCounters& counters)
     : link_(link),
+      parent_(parent),
       first_page_(reservation.first_page),
       settings_(settings),
       counters_(counters),
@@ -92,7 +93,8 @@ void PromptImport::Release() {
 absl::Status PromptImport::Pull(const v1::PrefillNotice& notice) {
   BATON_ASSIGN_OR_RETURN(const std::span<const int32_t> pages,
                          arrivals_.Place(notice));
-  if (const absl::Status status = link_.pages->Pull(notice, pages);
+  const auto cancelled = [this] { return parent_.IsCancelled(); };
+  if (const absl::Status status = link_.pages->Pull(notice, pages, cancelled);
       !status.ok()) {
     cause_ = CauseOfFailedPull(status);
     return status;

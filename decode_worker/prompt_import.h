@@ -53,6 +53,7 @@ class PromptImport {
   absl::Status WhyItEnded();
 
   const PrefillLink& link_;
+  const grpc::ServerContext& parent_;
   const int32_t first_page_;
   const Settings settings_;
   DecodeCounters& counters_;
