@@ -21,4 +21,4 @@ baton_library(baton_engine
 
 baton_test(engine_test
   SOURCES engine_test.cc plan_test.cc scheduler_test.cc cache/cache_test.cc
-  DEPS baton_engine baton_kernels)
+  DEPS baton_engine baton_kernels baton_model_device)

@@ -1,102 +1,36 @@
-// Drives the real scheduler against a model of the device in which a token is
-// a hash of everything its sequence's pages hold. A wrong, stale or shared page
-// therefore changes the output.
+// Drives the real scheduler against a model of the device, on which a wrong,
+// stale or shared page changes the output.
 #include "engine/scheduler.h"
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <deque>
-#include <map>
 #include <random>
 
-#include "kernels/portable.h"
+#include "tests/simulation/model_device.h"
 
 namespace baton {
 namespace {
 
+using simulation::kLayers;
+using simulation::kVocabulary;
+using simulation::RightOutput;
+using simulation::RightWords;
+
 constexpr int32_t kPageSize = 16;
-constexpr int32_t kVocabulary = 50;
-
-int32_t NextToken(const std::vector<int32_t>& context,
-                  const std::vector<int32_t>& banned) {
-  uint64_t hash = 1;
-  for (const int32_t token : context) hash = kernels::Mix64(hash + token);
-  auto token = static_cast<int32_t>(hash % kVocabulary);
-  while (std::ranges::count(banned, token) > 0) {
-    token = (token + 1) % kVocabulary;
-  }
-  return token;
-}
-
-std::vector<int32_t> RightOutput(const Request& request) {
-  std::vector<int32_t> context = request.prompt;
-  std::vector<int32_t> output;
-  while (std::ssize(output) < request.max_tokens) {
-    const bool may_stop = std::ssize(output) >= request.min_tokens;
-    output.push_back(NextToken(
-        context, may_stop ? std::vector<int32_t>() : request.stop_tokens));
-    context.push_back(output.back());
-    if (std::ranges::count(request.stop_tokens, output.back()) > 0) break;
-  }
-  return output;
-}
-
-class FakeDevice {
- public:
-  explicit FakeDevice(int32_t pages)
-      : cache_(pages, std::vector<int32_t>(kPageSize, -1)) {}
-
-  int32_t& Slot(std::span<const int32_t> pages, int32_t position) {
-    EXPECT_LT(position / kPageSize, std::ssize(pages));
-    return cache_.at(pages[position / kPageSize])[position % kPageSize];
-  }
-
-  std::vector<kernels::SampleResult> Run(const Step& step) {
-    std::vector<kernels::SampleResult> results;
-    for (const StepEntry& entry : step) {
-      Seat& seat = seats_[entry.seat];
-      if (!entry.tokens.empty()) seat = {entry.tokens, {}, entry.start};
-      EXPECT_EQ(seat.length, entry.start);
-      EXPECT_EQ(std::ssize(seat.pages), entry.first_new_page);
-      seat.pages.insert(seat.pages.end(), entry.new_pages.begin(),
-                        entry.new_pages.end());
-      for (int32_t row = 0; row < entry.rows; ++row, ++seat.length) {
-        Slot(seat.pages, seat.length) = seat.tokens.at(seat.length);
-      }
-      if (!entry.sampling) continue;
-      std::vector<int32_t> context(seat.length);
-      for (int32_t i = 0; i < seat.length; ++i)
-        context[i] = Slot(seat.pages, i);
-      EXPECT_EQ(std::ssize(seat.tokens), seat.length);
-      seat.tokens.push_back(NextToken(context, entry.banned_tokens));
-      results.push_back({.token = seat.tokens.back()});
-    }
-    return results;
-  }
-
- private:
-  struct Seat {
-    std::vector<int32_t> tokens;
-    std::vector<int32_t> pages;
-    int32_t length = 0;
-  };
-  std::vector<std::vector<int32_t>> cache_;
-  std::map<int32_t, Seat> seats_;
-};
 
 // Clients, imports and the device act in a random order.
 class Simulation {
  public:
   explicit Simulation(uint32_t seed)
       : random_(seed),
-        options_{.layout = {.page_size = kPageSize, .page_bytes = 64},
+        options_{.layout = simulation::ModelLayout(kPageSize),
                  .pool_pages = Between(10, 16),
                  .chunk_tokens = Between(1, 60),
                  .max_running = Between(1, 12),
                  .local_prefill_tokens = Between(0, 1) * 20},
         scheduler_(options_),
-        device_(options_.pool_pages) {}
+        device_(options_.pool_pages, kPageSize) {}
 
   SchedulerStats Run(int requests) {
     for (int turn = 0; requests > 0 || !clients_.empty() || !steps_.empty();
@@ -173,8 +107,11 @@ class Simulation {
   // A step's writes land as late as they can, after any import made meanwhile.
   void Complete() {
     if (steps_.empty()) return;
-    if (Between(0, 1) == 0) scheduler_.CompleteLayers(32);
-    scheduler_.Complete(device_.Run(steps_.front()));
+    if (Between(0, 1) == 0) {
+      device_.RunLayer(steps_.front());
+      scheduler_.CompleteLayers(options_.layout.page_bytes / kLayers);
+    }
+    scheduler_.Complete(device_.Finish(steps_.front()));
     steps_.pop_front();
   }
 
@@ -183,10 +120,13 @@ class Simulation {
     const auto pages = static_cast<int32_t>(reservation.pages.size());
     const bool fails = Between(0, 3) == 0;
     const int32_t intact = fails ? Between(0, pages) : pages;
-    for (int32_t i = 0; i < pages * kPageSize; ++i) {
-      const size_t position = reservation.first_page * kPageSize + i;
-      const bool right = i < intact * kPageSize && position < prompt.size();
-      device_.Slot(reservation.pages, i) = right ? prompt[position] : -2;
+    for (int32_t layer = 0; layer < kLayers; ++layer) {
+      const std::vector<uint64_t> words = RightWords(prompt, layer);
+      for (int32_t i = 0; i < pages * kPageSize; ++i) {
+        const size_t position = reservation.first_page * kPageSize + i;
+        const bool right = i < intact * kPageSize && position < prompt.size();
+        device_.Word(reservation.pages, i, layer) = right ? words[position] : 0;
+      }
     }
     if (fails) {
       scheduler_.AbandonImport(client.sequence, intact);
@@ -221,8 +161,11 @@ class Simulation {
       EXPECT_EQ(client.exported_bytes % options_.layout.page_bytes, 0);
       EXPECT_EQ(std::ssize(client.exported),
                 options_.layout.PagesFor(std::ssize(prompt)));
-      for (int32_t i = 0; i < std::ssize(prompt); ++i) {
-        EXPECT_EQ(device_.Slot(client.exported, i), prompt[i]);
+      for (int32_t layer = 0; layer < kLayers; ++layer) {
+        const std::vector<uint64_t> words = RightWords(prompt, layer);
+        for (int32_t i = 0; i < std::ssize(prompt); ++i) {
+          EXPECT_EQ(device_.Word(client.exported, i, layer), words[i]);
+        }
       }
     }
     return true;
@@ -231,7 +174,7 @@ class Simulation {
   std::mt19937 random_;
   const SchedulerOptions options_;
   Scheduler scheduler_;
-  FakeDevice device_;
+  simulation::ModelDevice device_;
   std::deque<Step> steps_;
   std::vector<Client> clients_;
 };
@@ -268,7 +211,7 @@ class SmallScheduler : public testing::Test {
   }
 
   int32_t added_ = 0;
-  Scheduler scheduler_{{.layout = {.page_size = kPageSize, .page_bytes = 64},
+  Scheduler scheduler_{{.layout = simulation::ModelLayout(kPageSize),
                         .pool_pages = 20,
                         .chunk_tokens = 32,
                         .max_running = 4,
