@@ -12,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "baton/v1/transfer.grpc.pb.h"
 #include "common/status.h"
+#include "kvtransfer/session.h"
 #include "kvtransfer/testing/sides.h"
 #include "kvtransfer/ucx/endpoint.h"
 
@@ -69,9 +70,16 @@ double PlainRead(const Peer& peer, Side& side, bool on_gpu) {
       UcxContext::Open(side.device(), /*loopback_only=*/true).value();
   const auto local =
       context->Register(side.service().pool().base, kBytes, on_gpu).value();
+  Session session(*v1::Transfer::NewStub(peer.channel()));
   const auto endpoint =
-      UcxEndpoint::Open(*context, remote.pool().ucx_address()).value();
-  endpoint->Map(remote.pool().ucx_pool());  // Else each read would map it anew.
+      UcxEndpoint::Open(*context, session, remote.incarnation(),
+                        absl::Now() + absl::Minutes(1))
+          .value();
+  // Where UCX can map the pool, this keeps each read from doing so anew.
+  endpoint
+      ->UseMapped(remote.pool().ucx_pool(),
+                  [](void*) { return absl::OkStatus(); })
+      .IgnoreError();
   const ByteRun all{.bytes = kBytes};
   return GigabytesPerSecond([&] {
     return endpoint->Read(remote.pool().ucx_pool(), local, {&all, 1},

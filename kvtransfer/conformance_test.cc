@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <future>
 #include <thread>
 
 #include "absl/time/clock.h"
@@ -135,6 +136,23 @@ TEST_P(Conformance, AFrozenPeerCannotWriteLate) {
   link_ = peer_->LinkFrom(*side_).value();
   EXPECT_TRUE(Pull({5}, {5}).ok());
   EXPECT_TRUE(Holds(0, mapped ? kTheirs : kOurs, 0));
+}
+
+// Over shared memory, UCX cannot close an endpoint whose peer's queue is full.
+TEST_P(Conformance, AReadEndsWhenItsPeerDiesWithManyRequestsQueued) {
+  if (GetParam().kind == "cuda_ipc") GTEST_SKIP() << "its reads need no peer";
+  Start(absl::Seconds(15));
+  const std::vector<int32_t> pages(1000, 0);
+  v1::PrefillNotice notice = peer_->Announce({}, {0, 16});
+  notice.mutable_pages()->Resize(pages.size(), 0);
+  notice.mutable_checksums()->Resize(pages.size(), 0);
+  peer_->Freeze();
+  auto pull = std::async(std::launch::async,
+                         [&] { return link_->Pull(notice, pages); });
+  EXPECT_EQ(pull.wait_for(std::chrono::milliseconds(200)),
+            std::future_status::timeout);
+  peer_->Kill();
+  EXPECT_EQ(pull.get().code(), absl::StatusCode::kUnavailable);
 }
 
 TEST_P(Conformance, ADeadPeerIsNoticedAndItsSuccessorIsNew) {

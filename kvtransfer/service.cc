@@ -67,7 +67,6 @@ absl::Status TransferService::Serve(const v1::SessionRequest::Open& open,
   if (open.incarnation() != options_.incarnation) {
     return Unavailable("it has restarted since the handshake");
   }
-  session.Reply({});
   return transport_->Serve(open, session, options_.timeout);
 }
 

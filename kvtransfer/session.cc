@@ -12,12 +12,12 @@ Session::Session(v1::Transfer::Stub& stub)
 
 Session::~Session() { context_.TryCancel(); }
 
-absl::Status Session::Open(const v1::SessionRequest::Open& open,
-                           absl::Time deadline) {
+absl::StatusOr<v1::SessionReply> Session::Open(
+    const v1::SessionRequest::Open& open, absl::Time deadline) {
   v1::SessionRequest request;
   *request.mutable_open() = open;
   BATON_RETURN_IF_ERROR(Send(request));
-  return Receive(deadline).status();
+  return Receive(deadline);
 }
 
 absl::Status Session::Send(const v1::SessionRequest& request) {

@@ -22,7 +22,8 @@ class Session {
   ~Session();
 
   // Sends the first message, and waits for prefill to accept it.
-  absl::Status Open(const v1::SessionRequest::Open& open, absl::Time deadline);
+  absl::StatusOr<v1::SessionReply> Open(const v1::SessionRequest::Open& open,
+                                        absl::Time deadline);
 
   absl::Status Send(const v1::SessionRequest& request);
   absl::StatusOr<v1::SessionReply> Receive(absl::Time deadline);

@@ -29,7 +29,7 @@ class Connection {
   virtual absl::Status Read(const Move& move, absl::Time deadline) = 0;
 };
 
-// Prefill's end of a session that has been accepted. For one thread at a time.
+// Prefill's end of a session. For one thread at a time.
 class PeerSession {
  public:
   virtual ~PeerSession() = default;
@@ -68,8 +68,8 @@ class Transport {
       const v1::HandshakeResponse& peer, Session& session,
       absl::Time deadline) = 0;
 
-  // Prefill's side. Does what one link asks until its session ends, allowing
-  // `timeout` for each thing.
+  // Prefill's side. Accepts the session, and does what the link asks until it
+  // ends, allowing `timeout` for each thing.
   virtual absl::Status Serve(const v1::SessionRequest::Open& open,
                              PeerSession& session, absl::Duration timeout) = 0;
 };

@@ -105,10 +105,12 @@ class NcclConnection final : public Connection {
 
   // A piece at a time, so that other links get their turns.
   absl::Status Read(const Move& move, absl::Time deadline) override {
+    // Time spent behind another link's stalled run must not break this one.
+    const absl::Duration timeout = deadline - absl::Now();
     for (const Move& piece : PlanPieces(move, StagingBytes(pool_))) {
       BATON_RETURN_IF_ERROR(poster_.Run([&](void* buffer) {
         const absl::Status status =
-            Receive(piece, buffer, Until(deadline, session_));
+            Receive(piece, buffer, Until(absl::Now() + timeout, session_));
         if (!status.ok())
           communicator_.reset();  // Before the buffer is reused.
         return status;
@@ -160,7 +162,7 @@ class NcclTransport final : public Transport {
     v1::SessionRequest::Open open;
     open.set_incarnation(peer.incarnation());
     BATON_ASSIGN_OR_RETURN(*open.mutable_nccl_id(), Communicator::NewId());
-    BATON_RETURN_IF_ERROR(session.Open(open, deadline));
+    BATON_RETURN_IF_ERROR(session.Open(open, deadline).status());
     BATON_ASSIGN_OR_RETURN(
         std::unique_ptr<Communicator> communicator,
         Communicator::Join(open.nccl_id(), Communicator::Side::kReceiver,
@@ -171,6 +173,7 @@ class NcclTransport final : public Transport {
 
   absl::Status Serve(const v1::SessionRequest::Open& open, PeerSession& session,
                      absl::Duration timeout) override {
+    session.Reply({});
     device_.BindThread();
     BATON_ASSIGN_OR_RETURN(
         std::unique_ptr<Communicator> communicator,

@@ -1,12 +1,8 @@
 #include "kvtransfer/ucx/context.h"
 
-#include <poll.h>
-
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
-#include <future>
 #include <set>
 #include <sstream>
 #include <utility>
@@ -17,20 +13,17 @@
 namespace baton::kvtransfer {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-constexpr std::chrono::milliseconds kPollAfterWork(2);
-// Not every transport can wake a sleeper; these bound what that costs.
-constexpr int kBusySleepMs = 1;
-constexpr int kIdleSleepMs = 200;
-
-// The operator's own UCX_ variable wins.
+// The operator's own UCX_ variable wins. UCX knows no setting of a transport
+// that it was built without, and then none is needed.
 absl::Status SetDefault(ucp_config_t* config, const char* name,
                         const char* value) {
   if (std::getenv(("UCX_" + std::string(name)).c_str()) != nullptr) {
     return absl::OkStatus();
   }
-  return FromUcx(ucp_config_modify(config, name, value), name);
+  const ucs_status_t status = ucp_config_modify(config, name, value);
+  const bool unknown =
+      status == UCS_ERR_INVALID_PARAM || status == UCS_ERR_NO_ELEM;
+  return FromUcx(unknown ? UCS_OK : status, name);
 }
 
 // UCX warns of a setting for a transport that it is not using.
@@ -75,26 +68,13 @@ absl::Status FromUcx(ucs_status_t status, const char* action) {
 absl::StatusOr<std::unique_ptr<UcxContext>> UcxContext::Open(
     kernels::Device& device, bool loopback_only) {
   device.BindThread();
-  std::unique_ptr<UcxContext> context(new UcxContext);
+  std::unique_ptr<UcxContext> context(new UcxContext(device));
   BATON_RETURN_IF_ERROR(context->Initialize(
       device.info().kind == kernels::DeviceKind::kCuda, loopback_only));
-  context->thread_ = std::thread([self = context.get(), &device] {
-    device.BindThread();
-    self->Progress();
-  });
   return context;
 }
 
 UcxContext::~UcxContext() {
-  if (thread_.joinable()) {
-    {
-      const absl::MutexLock lock(&mutex_);
-      stopping_ = true;
-    }
-    ucp_worker_signal(worker_);
-    thread_.join();
-  }
-  if (worker_ != nullptr) ucp_worker_destroy(worker_);
   for (ucp_mem_h handle : registrations_) ucp_mem_unmap(context_, handle);
   if (context_ != nullptr) ucp_cleanup(context_);
 }
@@ -116,13 +96,17 @@ absl::Status UcxContext::Initialize(bool on_gpu, bool loopback_only) {
         SetDefault(config, "CUDA_IPC_ENABLE_GET_ZCOPY", "on"));
   }
   if (on_gpu) {
-    // UCX's cache would keep a dead peer's pool mapped, and so allocated, for
-    // good. Without it a mapping lasts as long as the key that holds it.
+    // A dead peer's pool stays allocated while it is mapped here. UCX 1.22.0
+    // unmaps it with the endpoint; its successors do so with the key, and only
+    // if their cache is off.
     BATON_RETURN_IF_ERROR(SetDefault(config, "CUDA_IPC_CACHE", "n"));
   }
 
-  const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES,
-                            .features = UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP};
+  const ucp_params_t params{
+      .field_mask =
+          UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+      .features = UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
+      .mt_workers_shared = 1};
   BATON_RETURN_IF_ERROR(
       FromUcx(ucp_init(&params, config, &context_), "starting"));
   transports_ = TransportsOf(context_);
@@ -131,21 +115,6 @@ absl::Status UcxContext::Initialize(bool on_gpu, bool loopback_only) {
                                 "asking for memory types"));
   reaches_gpus_ =
       (abilities.memory_types & (uint64_t{1} << UCS_MEMORY_TYPE_CUDA)) != 0;
-
-  const ucp_worker_params_t worker_params{
-      .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-      .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-  BATON_RETURN_IF_ERROR(
-      FromUcx(ucp_worker_create(context_, &worker_params, &worker_),
-              "creating a worker"));
-  BATON_RETURN_IF_ERROR(
-      FromUcx(ucp_worker_get_efd(worker_, &events_fd_), "asking for wake-ups"));
-  ucp_worker_attr_t attributes{.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
-  BATON_RETURN_IF_ERROR(FromUcx(ucp_worker_query(worker_, &attributes),
-                                "asking for our address"));
-  address_.assign(reinterpret_cast<const char*>(attributes.address),
-                  attributes.address_length);
-  ucp_worker_release_address(worker_, attributes.address);
   return absl::OkStatus();
 }
 
@@ -161,54 +130,33 @@ absl::StatusOr<UcxContext::Registration> UcxContext::Register(void* base,
       .memory_type = on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST};
   Registration result{.base = base};
   result.for_peers.set_address(reinterpret_cast<uintptr_t>(base));
-  ucs_status_t status = UCS_OK;
-  Run([&] {
-    status = ucp_mem_map(context_, &params, &result.handle);
-    if (status != UCS_OK) return;
-    registrations_.push_back(result.handle);
-    void* key = nullptr;
-    size_t key_bytes = 0;
-    status = ucp_rkey_pack(context_, result.handle, &key, &key_bytes);
-    if (status != UCS_OK) return;
-    result.for_peers.set_key(key, key_bytes);
-    ucp_rkey_buffer_release(key);
-  });
-  BATON_RETURN_IF_ERROR(FromUcx(status, "registering memory"));
+  device_.BindThread();
+  const absl::MutexLock lock(&mutex_);
+  BATON_RETURN_IF_ERROR(FromUcx(ucp_mem_map(context_, &params, &result.handle),
+                                "registering memory"));
+  registrations_.push_back(result.handle);
+  if (!on_gpu) host_memory_.emplace_back(static_cast<std::byte*>(base), bytes);
+  void* key = nullptr;
+  size_t key_bytes = 0;
+  BATON_RETURN_IF_ERROR(
+      FromUcx(ucp_rkey_pack(context_, result.handle, &key, &key_bytes),
+              "packing a key"));
+  result.for_peers.set_key(key, key_bytes);
+  ucp_rkey_buffer_release(key);
   return result;
 }
 
-void UcxContext::Run(const std::function<void()>& task) {
-  const auto packaged =
-      std::make_shared<std::packaged_task<void()>>(std::cref(task));
-  std::future<void> done = packaged->get_future();
-  {
-    const absl::MutexLock lock(&mutex_);
-    tasks_.emplace_back([packaged] { (*packaged)(); });
-  }
-  ucp_worker_signal(worker_);  // The one call that UCX allows from any thread.
-  done.get();
-}
-
-void UcxContext::Progress() {
-  Clock::time_point last_work;
-  for (bool stopping = false; !stopping;) {
-    std::vector<std::function<void()>> tasks;
-    {
-      const absl::MutexLock lock(&mutex_);
-      tasks.swap(tasks_);
-      stopping = stopping_;
-    }
-    for (const auto& task : tasks) task();
-    if (ucp_worker_progress(worker_) != 0 || !tasks.empty()) {
-      last_work = Clock::now();
-    } else if (reads_ > 0 && Clock::now() - last_work < kPollAfterWork) {
-      std::this_thread::yield();
-    } else if (!stopping && ucp_worker_arm(worker_) == UCS_OK) {
-      // Arming fails if a signal came since the tasks were taken.
-      pollfd events{.fd = events_fd_, .events = POLLIN};
-      poll(&events, 1, reads_ > 0 ? kBusySleepMs : kIdleSleepMs);
+std::span<const std::byte> UcxContext::HostMemory(uint64_t address,
+                                                  uint64_t bytes) {
+  const absl::MutexLock lock(&mutex_);
+  for (const std::span<const std::byte> memory : host_memory_) {
+    const uint64_t offset =
+        address - reinterpret_cast<uintptr_t>(memory.data());
+    if (offset <= memory.size() && bytes <= memory.size() - offset) {
+      return memory.subspan(offset, bytes);
     }
   }
+  return {};
 }
 
 }  // namespace baton::kvtransfer

@@ -1,13 +1,14 @@
-// UCX itself: one context, one worker, and the thread that drives them.
+// What a process's UCX workers share: settings and registered memory.
 #ifndef BATON_KVTRANSFER_UCX_CONTEXT_H_
 #define BATON_KVTRANSFER_UCX_CONTEXT_H_
 
 #include <ucp/api/ucp.h>
 
-#include <functional>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -20,8 +21,7 @@ namespace baton::kvtransfer {
 
 absl::Status FromUcx(ucs_status_t status, const char* action);
 
-// After Open, only the progress thread calls UCX. It also serves peers' reads
-// on links that cannot do them in hardware, and sleeps when there is no work.
+// Thread-safe. It outlives its workers.
 class UcxContext {
  public:
   struct Registration {
@@ -34,43 +34,37 @@ class UcxContext {
       kernels::Device& device, bool loopback_only);
   ~UcxContext();
 
-  // Runs `task` on the progress thread, and waits for it. UCX's calls do not
-  // block, so neither does that for long. Any other thread may call it.
-  void Run(const std::function<void()>& task);
-
   // For the context's life, because a peer's read may come at any time; the
-  // memory must outlive it. Any thread but the progress thread may call it.
+  // memory must outlive it.
   absl::StatusOr<Registration> Register(void* base, size_t bytes, bool on_gpu);
 
-  const std::string& address() const { return address_; }
+  // Empty unless these bytes lie within one registration of host memory.
+  std::span<const std::byte> HostMemory(uint64_t address, uint64_t bytes);
+
   const std::vector<std::string>& transports() const { return transports_; }
   bool reaches_gpus() const { return reaches_gpus_; }
-  ucp_worker_h worker() const { return worker_; }
+  ucp_context_h handle() const { return context_; }
+  kernels::Device& device() const { return device_; }
 
-  // Progress thread only. It polls, instead of sleeping, just after starting
-  // reads: a wake-up would cost more than most of them take.
-  void CountReads(int change) { reads_ += change; }
+  // UCX 1.22.0 unmaps a process's GPU memory when any endpoint to it, on any
+  // worker, closes or fails. Calls in which that can happen share this lock,
+  // and a use of a mapping holds it alone.
+  absl::Mutex& mappings() { return mappings_; }
 
  private:
-  UcxContext() = default;
+  explicit UcxContext(kernels::Device& device) : device_(device) {}
 
   absl::Status Initialize(bool on_gpu, bool loopback_only);
-  void Progress();
 
+  kernels::Device& device_;
   ucp_context_h context_ = nullptr;
-  ucp_worker_h worker_ = nullptr;
-  std::string address_;
   std::vector<std::string> transports_;
   bool reaches_gpus_ = false;
-  int events_fd_ = -1;  // UCX's own.
-  // Progress thread only.
-  std::vector<ucp_mem_h> registrations_;
-  int reads_ = 0;
 
+  absl::Mutex mappings_;
   absl::Mutex mutex_;
-  std::vector<std::function<void()>> tasks_ ABSL_GUARDED_BY(mutex_);
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  std::thread thread_;
+  std::vector<ucp_mem_h> registrations_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::span<const std::byte>> host_memory_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace baton::kvtransfer

@@ -3,35 +3,48 @@
 #define BATON_KVTRANSFER_UCX_ENDPOINT_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "kvtransfer/transfer_plan.h"
+#include "kvtransfer/ucx/asked_reads.h"
 #include "kvtransfer/ucx/context.h"
+#include "kvtransfer/ucx/worker.h"
 
 namespace baton::kvtransfer {
 
-// Thread-safe; it does all its work on the context's progress thread.
+class Session;
+
+// Thread-safe; it does all its work on the progress thread of its own worker.
 class UcxEndpoint {
  public:
-  // Does not wait for the peer: the first Read does.
-  static absl::StatusOr<std::unique_ptr<UcxEndpoint>> Open(
-      UcxContext& context, const std::string& address);
+  // Opens `session` with the process `incarnation`, and connects to the worker
+  // that it makes for us. `context` and `session` outlive the result.
+  static absl::StatusOr<std::unique_ptr<UcxEndpoint>> Open(UcxContext& context,
+                                                           Session& session,
+                                                           uint64_t incarnation,
+                                                           absl::Time deadline);
   ~UcxEndpoint();
 
   // The transports that UCX chose for it, such as "tcp" or "rc_mlx5".
   std::vector<std::string> Transports();
 
-  // Where `remote` can be read directly for the endpoint's life, or null.
-  void* Map(const v1::UcxMemory& remote);
+  // Calls `use` with the address at which UCX has mapped `remote`, or fails if
+  // it cannot map it. The address is good for that call only.
+  absl::Status UseMapped(const v1::UcxMemory& remote,
+                         const std::function<absl::Status(void*)>& use);
 
   // Whatever it returns, none of the runs lands afterwards. Passing the
-  // deadline closes the endpoint for good.
+  // deadline, or the session's end, closes the endpoint for good.
   absl::Status Read(const v1::UcxMemory& remote,
                     const UcxContext::Registration& local,
                     std::span<const ByteRun> runs, absl::Time deadline);
@@ -39,18 +52,22 @@ class UcxEndpoint {
  private:
   struct Reads;
 
-  explicit UcxEndpoint(UcxContext& context) : context_(context) {}
+  UcxEndpoint(std::unique_ptr<UcxWorker> worker, const Session& session)
+      : worker_(std::move(worker)), session_(session) {}
 
   // These, and the members below, are the progress thread's.
   absl::StatusOr<ucp_rkey_h> KeyTo(const v1::UcxMemory& remote);
   absl::Status Start(const v1::UcxMemory& remote,
                      const UcxContext::Registration& local,
                      std::span<const ByteRun> runs, Reads& reads);
-  void Close();
+  void Close(const absl::Status& cause);
 
-  UcxContext& context_;
+  const std::unique_ptr<UcxWorker> worker_;
+  const Session& session_;
   ucp_ep_h handle_ = nullptr;
-  ucs_status_t failure_ = UCS_OK;
+  absl::Status failure_;
+  std::set<Reads*> reading_;
+  std::optional<AskedReads> asked_;         // Set if TCP is all that there is.
   std::map<std::string, ucp_rkey_h> keys_;  // By their packed form.
 };
 

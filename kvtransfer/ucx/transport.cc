@@ -8,8 +8,10 @@
 #include "common/status.h"
 #include "kvtransfer/session.h"
 #include "kvtransfer/staging.h"
+#include "kvtransfer/ucx/asked_reads.h"
 #include "kvtransfer/ucx/endpoint.h"
 #include "kvtransfer/ucx/staging_buffers.h"
+#include "kvtransfer/ucx/worker.h"
 
 namespace baton::kvtransfer {
 namespace {
@@ -53,20 +55,23 @@ class UcxConnection : public Connection {
 // always finishes.
 class MappedConnection final : public UcxConnection {
  public:
-  MappedConnection(std::unique_ptr<UcxEndpoint> endpoint, const Pool& remote,
+  MappedConnection(std::unique_ptr<UcxEndpoint> endpoint, v1::UcxMemory remote,
                    const Pool& local, kernels::Device& device)
       : UcxConnection(std::move(endpoint), "cuda_ipc", /*staged=*/false),
-        remote_(remote),
+        remote_(std::move(remote)),
         local_(local),
         device_(device) {}
 
   absl::Status Read(const Move& move, absl::Time) override {
-    return CopyPages(device_, remote_.At(move.sources, move.slice),
-                     local_.At(move.destinations, move.slice));
+    return endpoint().UseMapped(remote_, [&](void* base) {
+      const Pool peer{.base = base, .page_bytes = local_.page_bytes};
+      return CopyPages(device_, peer.At(move.sources, move.slice),
+                       local_.At(move.destinations, move.slice));
+    });
   }
 
  private:
-  const Pool remote_;
+  const v1::UcxMemory remote_;
   const Pool local_;
   kernels::Device& device_;
 };
@@ -157,8 +162,7 @@ class UcxTransport final : public Transport {
     if (options.always_stage || (on_gpu_ && !context_->reaches_gpus())) {
       LogWarning(
           "UCX {} cannot reach GPU memory (it lacks CUDA, or UCX_TLS leaves "
-          "out "
-          "cuda_copy), so pages will be staged through pinned host memory",
+          "out cuda_copy), so pages will be staged through pinned host memory",
           ucp_get_version_string());
       return absl::OkStatus();
     }
@@ -176,7 +180,6 @@ class UcxTransport final : public Transport {
 
   v1::PoolAccess Access() const override {
     v1::PoolAccess access = AccessTo(pool_, device_);
-    access.set_ucx_address(context_->address());
     if (registration_) *access.mutable_ucx_pool() = registration_->for_peers;
     return access;
   }
@@ -184,22 +187,18 @@ class UcxTransport final : public Transport {
   absl::StatusOr<std::unique_ptr<Connection>> Connect(
       const v1::HandshakeResponse& peer, Session& session,
       absl::Time deadline) override {
-    v1::SessionRequest::Open open;
-    open.set_incarnation(peer.incarnation());
-    BATON_RETURN_IF_ERROR(session.Open(open, deadline));
     const v1::PoolAccess& remote = peer.pool();
-    BATON_ASSIGN_OR_RETURN(std::unique_ptr<UcxEndpoint> endpoint,
-                           UcxEndpoint::Open(*context_, remote.ucx_address()));
+    BATON_ASSIGN_OR_RETURN(
+        std::unique_ptr<UcxEndpoint> endpoint,
+        UcxEndpoint::Open(*context_, session, peer.incarnation(), deadline));
     const std::string network = NetworkOf(*endpoint);
 
     if (registration_ && remote.has_ucx_pool()) {
-      void* mapped = on_gpu_ && remote.on_gpu()
-                         ? endpoint->Map(remote.ucx_pool())
-                         : nullptr;
-      if (mapped != nullptr) {
+      const auto nothing = [](void*) { return absl::OkStatus(); };
+      if (on_gpu_ && remote.on_gpu() &&
+          endpoint->UseMapped(remote.ucx_pool(), nothing).ok()) {
         return std::make_unique<MappedConnection>(
-            std::move(endpoint), Pool{mapped, remote.pages(), pool_.page_bytes},
-            pool_, device_);
+            std::move(endpoint), remote.ucx_pool(), pool_, device_);
       }
       // Over other networks UCX would copy GPU memory a few kilobytes at a
       // time.
@@ -220,6 +219,13 @@ class UcxTransport final : public Transport {
   absl::Status Serve(const v1::SessionRequest::Open&, PeerSession& session,
                      absl::Duration) override {
     StagingBuffers::Loan buffers[2];
+    BATON_ASSIGN_OR_RETURN(const std::unique_ptr<UcxWorker> worker,
+                           UcxWorker::Open(*context_));
+    BATON_RETURN_IF_ERROR(AnswerReads(*worker, *context_));
+    v1::SessionReply accepted;
+    accepted.set_ucx_address(worker->address());
+    session.Reply(accepted);
+
     v1::SessionRequest::Run run;
     for (uint64_t number = 0; session.Next(run); ++number) {
       StagingBuffers::Loan& buffer = buffers[number % 2];
@@ -240,8 +246,8 @@ class UcxTransport final : public Transport {
   const bool on_gpu_;
   StagingBuffers buffers_;
   std::unique_ptr<UcxContext> context_;
-  std::optional<Registration>
-      registration_;  // Of the pool, if UCX can reach it.
+  // Of the pool, if UCX can reach it.
+  std::optional<Registration> registration_;
 };
 
 }  // namespace
