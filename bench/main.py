@@ -166,10 +166,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("bench/run needs an NVIDIA GPU with about 60 GB of memory, and found none")
+    subprocess.run([BIN.parent / "testbin" / "transfer_bench"], check=True)
+    print(flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         run(arguments.checkpoint or Path(scratch), compiled=not arguments.no_compile)
-    release_gpu_memory()
-    subprocess.run([BIN.parent / "testbin" / "transfer_bench"], check=True)
 
 
 if __name__ == "__main__":

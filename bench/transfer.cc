@@ -87,7 +87,7 @@ double PlainRead(const Peer& peer, Side& side, bool on_gpu) {
   });
 }
 
-void Measure(const char* name, Setup setup) {
+void Measure(const char* name, Setup setup, bool plain_too = true) {
   if (setup.device == "cuda" && kernels::CountCudaDevices() == 0) return;
   setup.pages = kPoolPages;
   setup.page_bytes = kPageBytes;
@@ -95,10 +95,9 @@ void Measure(const char* name, Setup setup) {
   Side side(setup, 1);
   const double hand_off = HandOff(peer, side);
   const std::string plain =
-      setup.transport == "ucx"
-          ? fmt::format("{:.2f} GB/s",
-                        PlainRead(peer, side, setup.device == "cuda"))
-          : "";
+      plain_too ? fmt::format("{:.2f} GB/s",
+                              PlainRead(peer, side, setup.device == "cuda"))
+                : "";
   fmt::print("| {} | {:.2f} GB/s | {} |\n", name, hand_off, plain);
   std::fflush(stdout);
 }
@@ -112,8 +111,10 @@ int main() {
       "| Pools and link | Hand-off | One plain UCX read |\n| --- | --- | --- "
       "|\n");
   Measure("GPU, CUDA IPC", {"cuda", "ucx", "sm,tcp,cuda"});
-  Measure("GPU, TCP", {"cuda", "ucx", "tcp,cuda_copy"});
+  // TCP carries host memory, so the next row's plain read is this one's
+  // ceiling.
+  Measure("GPU, TCP", {"cuda", "ucx", "tcp,cuda_copy"}, /*plain_too=*/false);
   Measure("Host, TCP", {"cpu", "ucx", "tcp"});
   Measure("Host, shared memory", {"cpu", "ucx", "sm,tcp"});
-  Measure("GPU, NCCL over sockets", {"cuda", "nccl"});
+  Measure("GPU, NCCL over sockets", {"cuda", "nccl"}, /*plain_too=*/false);
 }

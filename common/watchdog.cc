@@ -16,8 +16,9 @@ Watchdog::~Watchdog() {
   stopped_ = fed_ = true;
 }
 
-void Watchdog::Feed() {
+void Watchdog::Feed(std::optional<std::chrono::milliseconds> timeout) {
   const absl::MutexLock lock(&mutex_);
+  if (timeout) timeout_ = absl::FromChrono(*timeout);
   fed_ = true;
 }
 

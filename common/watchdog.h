@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <thread>
 
 #include "absl/base/thread_annotations.h"
@@ -19,14 +20,15 @@ class Watchdog {
   Watchdog(std::chrono::milliseconds timeout, std::function<void()> on_expiry);
   ~Watchdog();
 
-  void Feed();
+  // With `timeout`, also changes it.
+  void Feed(std::optional<std::chrono::milliseconds> timeout = std::nullopt);
   bool expired() const;
 
  private:
   bool Watch();
 
-  const absl::Duration timeout_;
   mutable absl::Mutex mutex_;
+  absl::Duration timeout_ ABSL_GUARDED_BY(mutex_);
   bool fed_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
   bool expired_ ABSL_GUARDED_BY(mutex_) = false;

@@ -3,7 +3,6 @@
 #include "common/grpc.h"
 #include "common/log.h"
 #include "common/status.h"
-#include "decode_worker/prompt_import.h"
 #include "worker/convert.h"
 
 namespace baton {
@@ -54,11 +53,15 @@ absl::Status DecodeService::Serve(grpc::ServerContext& context,
       runtime->engine->Submit(FromProto(request.request()),
                               imports ? HandOff::kImport : HandOff::kNone));
 
+  // Kept until the first token is sent, and no longer: its link keeps the
+  // peer's pool mapped.
+  std::unique_ptr<PromptImport> import;
   while (!context.IsCancelled()) {
     const std::optional<Update> update = ticket->Wait(kCancelCheckInterval);
     if (!update) continue;
     if (update->reservation && update->status.ok()) {
-      Import(*runtime, context, request, *update->reservation, *ticket);
+      import =
+          Import(*runtime, context, request, *update->reservation, *ticket);
     }
     if (!update->tokens.empty()) {
       v1::DecodeEvent event;
@@ -67,6 +70,7 @@ absl::Status DecodeService::Serve(grpc::ServerContext& context,
       event.set_finish_reason(ToProto(update->finish));
       event.set_cached_tokens(update->cached_tokens);
       if (!stream.Write(event)) break;
+      import.reset();
     }
     if (!update->status.ok() || update->finish != Finish::kNotYet)
       return update->status;
@@ -74,34 +78,37 @@ absl::Status DecodeService::Serve(grpc::ServerContext& context,
   return Cancelled("the router cancelled the request");
 }
 
-void DecodeService::Import(const Runtime& runtime,
-                           const grpc::ServerContext& context,
-                           const v1::DecodeRequest& request,
-                           const Reservation& reservation, Ticket& ticket) {
-  // The link is held for the transfer only: it keeps the peer's pool mapped.
+std::unique_ptr<PromptImport> DecodeService::Import(
+    const Runtime& runtime, const grpc::ServerContext& context,
+    const v1::DecodeRequest& request, const Reservation& reservation,
+    Ticket& ticket) {
   const PrefillLinks::Pointer link = links_.Find(request.prefill());
   if (!link) {
     counters_.CountFallback(Fallback::kNoLink);
     ticket.AbandonImport(0);
-    return;
+    return nullptr;
   }
-  PromptImport import(*link, context, reservation,
-                      {.page_bytes = runtime.transfer->pool().page_bytes,
-                       .vocab_size = runtime.info.vocab_size(),
-                       .timeout = worker_.options().transfer_timeout()},
-                      counters_);
+  auto import = std::make_unique<PromptImport>(
+      link, context, reservation,
+      PromptImport::Settings{.page_bytes = runtime.transfer->pool().page_bytes,
+                             .vocab_size = runtime.info.vocab_size(),
+                             .timeout = worker_.options().transfer_timeout()},
+      counters_);
   const absl::StatusOr<v1::PrefillNotice> last =
-      import.Receive(request.request(), request.prefill().incarnation());
+      import->Receive(request.request(), request.prefill().incarnation());
   if (last.ok()) {
     ticket.FinishImport(FromProto(last->first_token()), last->cached_tokens());
-    import.Release();
-  } else if (!context.IsCancelled()) {
+    import->Release();
+    return import;
+  }
+  if (!context.IsCancelled()) {
     LogWarning("request {}: computing the prompt here instead of at {}: {}",
                request.request().id(), request.prefill().address(),
                MessageOf(last.status()));
-    counters_.CountFallback(import.cause());
-    ticket.AbandonImport(import.whole_pages());
+    counters_.CountFallback(import->cause());
+    ticket.AbandonImport(import->whole_pages());
   }
+  return nullptr;
 }
 
 }  // namespace baton

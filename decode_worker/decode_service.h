@@ -3,11 +3,13 @@
 #ifndef BATON_DECODE_WORKER_DECODE_SERVICE_H_
 #define BATON_DECODE_WORKER_DECODE_SERVICE_H_
 
+#include <memory>
 #include <vector>
 
 #include "baton/v1/worker.grpc.pb.h"
 #include "decode_worker/counters.h"
 #include "decode_worker/prefill_links.h"
+#include "decode_worker/prompt_import.h"
 #include "worker/worker.h"
 
 namespace baton {
@@ -37,10 +39,13 @@ class DecodeService final : public Role, private v1::Decode::Service {
   absl::Status Serve(grpc::ServerContext& context,
                      const v1::DecodeRequest& request, Stream& stream);
   // Fills `reservation` and lets the request go on; or, failing that, has the
-  // engine compute what did not arrive.
-  void Import(const Runtime& runtime, const grpc::ServerContext& context,
-              const v1::DecodeRequest& request, const Reservation& reservation,
-              Ticket& ticket);
+  // engine compute what did not arrive. Destroying the result may block
+  // briefly.
+  std::unique_ptr<PromptImport> Import(const Runtime& runtime,
+                                       const grpc::ServerContext& context,
+                                       const v1::DecodeRequest& request,
+                                       const Reservation& reservation,
+                                       Ticket& ticket);
 
   Worker& worker_;
   PrefillLinks links_;

@@ -15,6 +15,9 @@ using Clock = std::chrono::steady_clock;
 // to fill the stream's window before then.
 constexpr std::chrono::milliseconds kRenewalInterval(250);
 
+// A verified request does not wait longer for a prefill worker that has frozen.
+constexpr std::chrono::milliseconds kGoodbyeTimeout(1000);
+
 // The token is fed to the model, so a broken peer's must not get that far.
 absl::Status CheckFirstToken(const v1::SampledToken& token,
                              int32_t vocab_size) {
@@ -35,11 +38,11 @@ Fallback CauseOfFailedPull(const absl::Status& status) {
 
 }  // namespace
 
-PromptImport::PromptImport(const PrefillLink& link,
+PromptImport::PromptImport(PrefillLinks::Pointer link,
                            const grpc::ServerContext& parent,
                            const Reservation& reservation,
                            const Settings& settings, DecodeCounters& counters)
-    : link_(link),
+    : link_(std::move(link)),
       parent_(parent),
       first_page_(reservation.first_page),
       settings_(settings),
@@ -47,11 +50,15 @@ PromptImport::PromptImport(const PrefillLink& link,
       arrivals_(reservation.pages, settings.page_bytes),
       context_(grpc::ClientContext::FromServerContext(parent)),
       silence_(settings.timeout, [this] { context_->TryCancel(); }),
-      stream_(link.stub->Compute(context_.get())) {}
+      stream_(link_->stub->Compute(context_.get())) {}
 
 PromptImport::~PromptImport() {
   if (finished_) return;
-  context_->TryCancel();
+  if (released_) {
+    silence_.Feed(kGoodbyeTimeout);
+  } else {
+    context_->TryCancel();
+  }
   for (v1::PrefillNotice unread; stream_->Read(&unread);) {
   }
   stream_->Finish();
@@ -86,17 +93,19 @@ absl::StatusOr<v1::PrefillNotice> PromptImport::Receive(
 
 void PromptImport::Release() {
   stream_->WriteLast(Progress(), grpc::WriteOptions());
-  finished_ = true;
-  stream_->Finish();  // The pages are verified: its status cannot matter.
+  released_ = true;
 }
 
 absl::Status PromptImport::Pull(const v1::PrefillNotice& notice) {
   BATON_ASSIGN_OR_RETURN(const std::span<const int32_t> pages,
                          arrivals_.Place(notice));
-  const auto cancelled = [this] { return parent_.IsCancelled(); };
-  if (const absl::Status status = link_.pages->Pull(notice, pages, cancelled);
+  const auto cancelled = [this] {
+    return parent_.IsCancelled() || silence_.expired();
+  };
+  if (const absl::Status status = link_->pages->Pull(notice, pages, cancelled);
       !status.ok()) {
-    cause_ = CauseOfFailedPull(status);
+    cause_ = absl::IsCancelled(status) ? Fallback::kTimeout
+                                       : CauseOfFailedPull(status);
     return status;
   }
   arrivals_.Confirm(notice);

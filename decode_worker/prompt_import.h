@@ -29,7 +29,7 @@ class PromptImport {
   };
 
   // Cancelling `parent` ends the call. The references outlive this.
-  PromptImport(const PrefillLink& link, const grpc::ServerContext& parent,
+  PromptImport(PrefillLinks::Pointer link, const grpc::ServerContext& parent,
                const Reservation& reservation, const Settings& settings,
                DecodeCounters& counters);
   ~PromptImport();
@@ -40,7 +40,8 @@ class PromptImport {
   absl::StatusOr<v1::PrefillNotice> Receive(const v1::TokenRequest& request,
                                             uint64_t incarnation);
 
-  // After success: lets prefill unpin the pages, and waits until it has.
+  // After success: lets prefill unpin the pages. The destructor then gives it
+  // a moment to hear of that.
   void Release();
 
   // After failure.
@@ -52,7 +53,7 @@ class PromptImport {
   v1::PrefillControl Progress();
   absl::Status WhyItEnded();
 
-  const PrefillLink& link_;
+  const PrefillLinks::Pointer link_;
   const grpc::ServerContext& parent_;
   const int32_t first_page_;
   const Settings settings_;
@@ -65,6 +66,7 @@ class PromptImport {
       grpc::ClientReaderWriter<v1::PrefillControl, v1::PrefillNotice>>
       stream_;
   int64_t bytes_reported_ = 0;
+  bool released_ = false;
   bool finished_ = false;
   Fallback cause_ = Fallback::kPrefill;
 };

@@ -50,7 +50,13 @@ absl::StatusOr<std::unique_ptr<LoadedModel>> LoadedModel::Load(
     BATON_RETURN_IF_ERROR(model->runner_->CaptureGraphs());
   }
   model->fingerprint_ = fingerprint.get();
+  BATON_RETURN_IF_ERROR(model->checkpoint_.CheckUnchanged());
   return model;
+}
+
+absl::Status LoadedModel::CheckFiles() const {
+  const bool copied = device_.info().kind == kernels::DeviceKind::kCuda;
+  return copied ? absl::OkStatus() : checkpoint_.CheckUnchanged();
 }
 
 LoadedModel::LoadedModel(Plan plan, Checkpoint checkpoint,

@@ -39,6 +39,10 @@ class LoadedModel {
   const Decoder& decoder() const { return *decoder_; }
   StepRunner& runner() { return *runner_; }
 
+  // Fails if weights that are read in place have changed on disk. Any thread
+  // may call it.
+  absl::Status CheckFiles() const;
+
  private:
   LoadedModel(Plan plan, Checkpoint checkpoint, kernels::Device& device);
 

@@ -28,6 +28,8 @@ struct LocalSide {
   kernels::Device& device;
   absl::Duration timeout;  // For one read, or one answer from a peer.
   std::atomic<int64_t> checksum_mismatches = 0;
+  // Trials all bring the same bytes, so they share the spare page.
+  absl::Mutex spare_page;
 };
 
 // Thread-safe. Destroying it releases everything held for the peer, including

@@ -8,6 +8,7 @@
 #include <future>
 #include <optional>
 #include <random>
+#include <thread>
 #include <utility>
 
 #include "baton/v1/worker.grpc.pb.h"
@@ -16,6 +17,7 @@
 #include "common/log.h"
 #include "common/signals.h"
 #include "common/status.h"
+#include "common/watchdog.h"
 
 namespace baton {
 namespace {
@@ -26,6 +28,7 @@ constexpr milliseconds kStatusInterval(250);
 constexpr milliseconds kSignalInterval(50);
 // For the last messages of calls whose requests have ended.
 constexpr milliseconds kShutdownGrace(2000);
+constexpr milliseconds kExitGrace(2000);
 
 uint64_t NewIncarnation() {
   std::random_device source;
@@ -121,12 +124,20 @@ int Worker::Run(Role& role) {
   set_ready(false);
 
   absl::Status status = Load();
+  // On a thread of its own, so that it can never delay the health checks.
+  const std::jthread maintenance([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(kSignalInterval))
+      role.Maintain();
+  });
   if (status.ok()) {
     LogInfo("ready on {}", JoinHostPort(options_.host, grpc->port));
-    status = Serve(*Serving().value(), role, set_ready);
+    status = Serve(*Serving().value(), set_ready);
   }
   if (!status.ok()) LogError("{}", MessageOf(status));
   SetState(v1::WORKER_STATE_DOWN);
+  // Shutdown waits for every call, and one may be stuck in a failed device.
+  const Watchdog last_resort(kShutdownGrace + kExitGrace,
+                             [&] { std::_Exit(status.ok() ? 0 : 1); });
   role.Stop();
   grpc->server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   // A failed device may never finish what the destructors would wait for.
@@ -148,7 +159,7 @@ absl::Status Worker::Load() {
   return absl::OkStatus();
 }
 
-absl::Status Worker::Serve(const Runtime& runtime, Role& role,
+absl::Status Worker::Serve(const Runtime& runtime,
                            const std::function<void(bool)>& set_ready) {
   using Clock = std::chrono::steady_clock;
   const milliseconds step_timeout = options_.step_timeout(
@@ -162,7 +173,7 @@ absl::Status Worker::Serve(const Runtime& runtime, Role& role,
     if (const std::string error = runtime.device->error(); !error.empty()) {
       return Internal("{} failed: {}", runtime.device->info().name, error);
     }
-    role.Maintain();
+    BATON_RETURN_IF_ERROR(runtime.model->CheckFiles());
 
     if (drain_deadline) {
       // A prefill worker's request lasts until its pages have been pulled, so

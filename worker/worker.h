@@ -33,7 +33,7 @@ class Role {
   virtual std::vector<grpc::Service*> services() = 0;
   // Adds its own counters.
   virtual void Report(v1::WorkerStatus& status) const = 0;
-  // Called many times a second while the worker is ready.
+  // Called many times a second once the worker has loaded.
   virtual void Maintain() {}
   // Ends calls that would otherwise keep the server from stopping.
   virtual void Stop() {}
@@ -62,7 +62,7 @@ class Worker {
 
  private:
   absl::Status Load();
-  absl::Status Serve(const Runtime& runtime, Role& role,
+  absl::Status Serve(const Runtime& runtime,
                      const std::function<void(bool)>& set_ready);
   void SetState(v1::WorkerState state);
 

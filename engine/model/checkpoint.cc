@@ -64,7 +64,17 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& model_dir) {
         "weights must be in safetensors format",
         model_dir);
   }
+  for (const auto& [name, tensor] : checkpoint.tensors_)
+    checkpoint.files_.insert(tensor.file.get());
   return checkpoint;
+}
+
+absl::Status Checkpoint::CheckUnchanged() const {
+  for (const MappedFile* file : files_) {
+    if (file->Changed())
+      return DataLoss("{} was written to while in use", file->path());
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<kernels::HostMatrix> Checkpoint::Get(
@@ -76,8 +86,8 @@ absl::StatusOr<kernels::HostMatrix> Checkpoint::Get(
   const StoredTensor& tensor = found->second;
   if (tensor.shape != shape) {
     return InvalidArgument(
-        "{}: tensor {} has shape {}, but config.json implies {}", tensor.file,
-        name, ShapeText(tensor.shape), ShapeText(shape));
+        "{}: tensor {} has shape {}, but config.json implies {}",
+        tensor.file->path(), name, ShapeText(tensor.shape), ShapeText(shape));
   }
   kernels::HostMatrix matrix{
       .data = tensor.bytes.data(),
@@ -90,12 +100,12 @@ absl::StatusOr<kernels::HostMatrix> Checkpoint::Get(
   } else if (tensor.dtype != "F32") {
     return Unimplemented(
         "{}: tensor {} has type {}; F32, F16 and BF16 are supported",
-        tensor.file, name, tensor.dtype);
+        tensor.file->path(), name, tensor.dtype);
   }
   if (const size_t bytes = SizeOf(matrix.dtype) * matrix.rows * matrix.cols;
       tensor.bytes.size() != bytes) {
     return DataLoss("{}: tensor {} has {} bytes, but its shape needs {}",
-                    tensor.file, name, tensor.bytes.size(), bytes);
+                    tensor.file->path(), name, tensor.bytes.size(), bytes);
   }
   return matrix;
 }

@@ -3,6 +3,7 @@
 #define BATON_ENGINE_MODEL_CHECKPOINT_H_
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,9 +30,13 @@ class Checkpoint {
   // on how they are sharded. Reads all the files, on several threads.
   std::string Fingerprint() const;
 
+  // Fails, naming the file, if one has been written to since it was opened.
+  absl::Status CheckUnchanged() const;
+
  private:
   std::string dir_;
   TensorMap tensors_;
+  std::set<const MappedFile*> files_;  // The tensors own them.
 };
 
 }  // namespace baton

@@ -53,7 +53,7 @@ class Finder {
         return InvalidArgument(
             "{}: tensor {} has no place in the model that config.json "
             "describes",
-            tensor.file, name);
+            tensor.file->path(), name);
       }
     }
     return absl::OkStatus();

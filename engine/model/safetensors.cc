@@ -11,7 +11,6 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "absl/cleanup/cleanup.h"
 #include "common/json.h"
 #include "common/status.h"
 
@@ -19,31 +18,6 @@ namespace baton {
 namespace {
 
 constexpr uint64_t kMaxHeaderBytes = 100 << 20;  // The format's own limit.
-
-struct Mapping {
-  std::shared_ptr<const void> owner;
-  std::span<const std::byte> bytes;
-};
-
-absl::StatusOr<Mapping> MapFile(const std::string& path) {
-  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (fd < 0) return NotFound("cannot open it: {}", std::strerror(errno));
-  const absl::Cleanup closer = [fd] { close(fd); };
-  struct stat info;
-  if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode)) {
-    return InvalidArgument("not a regular file");
-  }
-  const auto size = static_cast<size_t>(info.st_size);
-  if (size < sizeof(uint64_t)) {
-    return DataLoss("truncated: it has only {} bytes", size);
-  }
-  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd, 0);
-  if (data == MAP_FAILED) {
-    return ResourceExhausted("cannot map it: {}", std::strerror(errno));
-  }
-  return Mapping{{data, [size](void* p) { munmap(p, size); }},
-                 {static_cast<const std::byte*>(data), size}};
-}
 
 std::optional<std::vector<int64_t>> ReadSizes(const Json& entry,
                                               const char* key) {
@@ -60,9 +34,10 @@ std::optional<std::vector<int64_t>> ReadSizes(const Json& entry,
 }
 
 absl::StatusOr<TensorMap> ReadTensors(const std::string& path) {
-  BATON_ASSIGN_OR_RETURN(const Mapping file, MapFile(path));
-  const std::string_view text(reinterpret_cast<const char*>(file.bytes.data()),
-                              file.bytes.size());
+  BATON_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
+  const std::string_view text(
+      reinterpret_cast<const char*>(file->bytes().data()),
+      file->bytes().size());
   if (text.starts_with("version https://git-lfs")) {
     return DataLoss("it is a Git LFS pointer; run `git lfs pull`");
   }
@@ -79,7 +54,7 @@ absl::StatusOr<TensorMap> ReadTensors(const std::string& path) {
       const Json header,
       ParseJson(text.substr(sizeof(uint64_t), header_bytes)));
   if (!header.is_object()) return DataLoss("its header is not a JSON object");
-  const auto data = file.bytes.subspan(sizeof(uint64_t) + header_bytes);
+  const auto data = file->bytes().subspan(sizeof(uint64_t) + header_bytes);
 
   TensorMap tensors;
   for (const auto& [name, entry] : header.items()) {
@@ -97,13 +72,45 @@ absl::StatusOr<TensorMap> ReadTensors(const std::string& path) {
       return DataLoss("truncated: tensor {} ends {} bytes past its end", name,
                       end - data.size());
     }
-    tensors[name] = {path, dtype->get<std::string>(), *shape,
-                     data.subspan(begin, end - begin), file.owner};
+    tensors[name] = {file, dtype->get<std::string>(), *shape,
+                     data.subspan(begin, end - begin)};
   }
   return tensors;
 }
 
 }  // namespace
+
+absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(
+    const std::string& path) {
+  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (fd < 0) return NotFound("cannot open it: {}", std::strerror(errno));
+  std::shared_ptr<MappedFile> file(new MappedFile(path, fd));
+  struct stat info;
+  if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode))
+    return InvalidArgument("not a regular file");
+  const auto size = static_cast<size_t>(info.st_size);
+  if (size < sizeof(uint64_t))
+    return DataLoss("truncated: it has only {} bytes", size);
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd, 0);
+  if (data == MAP_FAILED)
+    return ResourceExhausted("cannot map it: {}", std::strerror(errno));
+  file->bytes_ = {static_cast<const std::byte*>(data), size};
+  file->modified_ = info.st_mtim;
+  return file;
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty())
+    munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+  close(fd_);
+}
+
+bool MappedFile::Changed() const {
+  struct stat info;
+  return fstat(fd_, &info) != 0 || info.st_size != std::ssize(bytes_) ||
+         info.st_mtim.tv_sec != modified_.tv_sec ||
+         info.st_mtim.tv_nsec != modified_.tv_nsec;
+}
 
 absl::StatusOr<TensorMap> MapSafetensors(const std::string& path) {
   absl::StatusOr<TensorMap> tensors = ReadTensors(path);

@@ -177,3 +177,20 @@ def test_a_step_that_does_not_finish_ends_the_worker(slow, slow_combined):
         assert fleet.process["prefill-0"].wait(30) == 1
         assert "prefill-0 error: the worker is stuck" in fleet.log()
         assert fleet.worker("decode")["local_fallbacks_by_cause"]["prefill"] == 1
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU has its own copy of the weights")
+def test_weights_written_to_in_place_end_the_worker(combined, tmp_path):
+    model = copy_model(tmp_path / "model")
+    weights = model / "model.safetensors"
+    prompt = random_prompt(40)
+    with Fleet(prefills=0, model=model) as fleet, weights.open("r+b") as in_use:
+        # A new file under the same name leaves the mapped one as it was.
+        weights.unlink()
+        weights.write_bytes(b"other weights")
+        assert ask(fleet, prompt) == ask(combined, prompt)
+        in_use.seek(-2, os.SEEK_END)
+        in_use.write(b"\0\0")
+        in_use.flush()
+        assert fleet.process["decode-0"].wait(30) == 1
+        assert f"{weights} was written to while in use" in fleet.log()

@@ -44,8 +44,7 @@ def test_full_prefix_hit_lets_prefill_go(combined, length):
     ):
         for _ in range(50):
             assert ask(cluster, prompt) == expected
-            prefill = cluster.worker("prefill")
-            assert (prefill["requests"], prefill["pages_pinned"]) == (0, 0)
+            cluster.wait_clean(timeout=1)
     traffic.assert_handed_off(4 + 50 * (length - 64))
 
 
