@@ -42,12 +42,14 @@ absl::Status Handle(ucp_worker_h worker, unsigned id,
 
 // A later failure is the endpoint's.
 ucs_status_t Send(ucp_ep_h peer, unsigned id, const Header& header,
-                  std::span<const std::byte> data, uint32_t flags) {
-  const ucp_request_param_t params{
-      .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-      .flags = flags | UCP_AM_SEND_FLAG_COPY_HEADER};
-  void* request = ucp_am_send_nbx(peer, id, &header, sizeof(header),
-                                  data.data(), data.size(), &params);
+                  UcxContext::Range data, uint32_t flags) {
+  ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                             .flags = flags | UCP_AM_SEND_FLAG_COPY_HEADER,
+                             .memh = data.handle};
+  if (data.handle != nullptr) params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+  void* request =
+      ucp_am_send_nbx(peer, id, &header, sizeof(header), data.bytes.data(),
+                      data.bytes.size(), &params);
   if (!UCS_PTR_IS_PTR(request)) return UCS_PTR_STATUS(request);
   ucp_request_free(request);
   return UCS_OK;
@@ -58,12 +60,12 @@ ucs_status_t OnQuestion(void* context, const void* bytes, size_t size, void*,
   const std::optional<Header> header = Parse(bytes, size);
   if (header && (params->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0 &&
       params->reply_ep != nullptr) {
-    const std::span<const std::byte> data =
+    const UcxContext::Range data =
         static_cast<UcxContext*>(context)->HostMemory(header->address,
                                                       header->bytes);
     Send(params->reply_ep, kAnswer, *header, data,
-         data.size() < kRendezvousBytes ? UCP_AM_SEND_FLAG_EAGER
-                                        : UCP_AM_SEND_FLAG_RNDV);
+         data.bytes.size() < kRendezvousBytes ? UCP_AM_SEND_FLAG_EAGER
+                                              : UCP_AM_SEND_FLAG_RNDV);
   }
   return UCS_OK;
 }
@@ -98,11 +100,11 @@ absl::Status AskedReads::Listen(ucp_worker_h worker) {
 }
 
 absl::Status AskedReads::Ask(ucp_ep_h peer, uint64_t address,
-                             std::span<std::byte> destination, Callback done) {
+                             UcxContext::Range destination, Callback done) {
   const uint64_t number = asked_++;
   BATON_RETURN_IF_ERROR(
-      FromUcx(Send(peer, kQuestion, {number, address, destination.size()}, {},
-                   UCP_AM_SEND_FLAG_REPLY),
+      FromUcx(Send(peer, kQuestion, {number, address, destination.bytes.size()},
+                   {}, UCP_AM_SEND_FLAG_REPLY),
               "asking for pages"));
   wanted_[number] = {destination, std::move(done), this, number};
   return absl::OkStatus();
@@ -110,12 +112,12 @@ absl::Status AskedReads::Ask(ucp_ep_h peer, uint64_t address,
 
 void AskedReads::Receive(Wanted& wanted, void* data, size_t bytes,
                          bool rendezvous) {
-  if (bytes != wanted.destination.size()) {
+  if (bytes != wanted.destination.bytes.size()) {
     Finish(wanted, Unavailable("the peer does not offer those pages"));
     return;
   }
   if (!rendezvous) {
-    std::memcpy(wanted.destination.data(), data, bytes);
+    std::memcpy(wanted.destination.bytes.data(), data, bytes);
     Finish(wanted, absl::OkStatus());
     return;
   }
@@ -125,12 +127,14 @@ void AskedReads::Receive(Wanted& wanted, void* data, size_t bytes,
     Wanted& arrived = *static_cast<Wanted*>(argument);
     arrived.owner->Finish(arrived, FromUcx(status, "reading pages"));
   };
-  const ucp_request_param_t params{
-      .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
-      .cb = {.recv_am = on_data},
-      .user_data = &wanted};
-  void* request = ucp_am_recv_data_nbx(worker_, data, wanted.destination.data(),
-                                       bytes, &params);
+  const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
+                                                   UCP_OP_ATTR_FIELD_USER_DATA |
+                                                   UCP_OP_ATTR_FIELD_MEMH,
+                                   .cb = {.recv_am = on_data},
+                                   .user_data = &wanted,
+                                   .memh = wanted.destination.handle};
+  void* request = ucp_am_recv_data_nbx(
+      worker_, data, wanted.destination.bytes.data(), bytes, &params);
   if (!UCS_PTR_IS_PTR(request)) {
     Finish(wanted, FromUcx(UCS_PTR_STATUS(request), "reading pages"));
   }

@@ -3,6 +3,9 @@
 // There UCX emulates one-sided reads, and the process being read aborts if it
 // answers into a socket that the reader has closed (ucp_progress_get_reply, in
 // UCX 1.22). Active messages report that as an ordinary error.
+//
+// Both ends name their registration. UCX would otherwise make one in its cache,
+// and after a failure call back from there into a worker that is gone.
 #ifndef BATON_KVTRANSFER_UCX_ASKED_READS_H_
 #define BATON_KVTRANSFER_UCX_ASKED_READS_H_
 
@@ -12,7 +15,6 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <span>
 
 #include "absl/status/status.h"
 #include "kvtransfer/ucx/context.h"
@@ -34,11 +36,11 @@ class AskedReads {
   // Unless this fails, `done` is called later, at most once: never if the peer
   // does not answer.
   absl::Status Ask(ucp_ep_h peer, uint64_t address,
-                   std::span<std::byte> destination, Callback done);
+                   UcxContext::Range destination, Callback done);
 
  private:
   struct Wanted {
-    std::span<std::byte> destination;
+    UcxContext::Range destination;
     Callback done;
     AskedReads* owner;
     uint64_t number;

@@ -135,7 +135,10 @@ absl::StatusOr<UcxContext::Registration> UcxContext::Register(void* base,
   BATON_RETURN_IF_ERROR(FromUcx(ucp_mem_map(context_, &params, &result.handle),
                                 "registering memory"));
   registrations_.push_back(result.handle);
-  if (!on_gpu) host_memory_.emplace_back(static_cast<std::byte*>(base), bytes);
+  if (!on_gpu) {
+    host_memory_.push_back(
+        {{static_cast<std::byte*>(base), bytes}, result.handle});
+  }
   void* key = nullptr;
   size_t key_bytes = 0;
   BATON_RETURN_IF_ERROR(
@@ -146,14 +149,13 @@ absl::StatusOr<UcxContext::Registration> UcxContext::Register(void* base,
   return result;
 }
 
-std::span<const std::byte> UcxContext::HostMemory(uint64_t address,
-                                                  uint64_t bytes) {
+UcxContext::Range UcxContext::HostMemory(uint64_t address, uint64_t bytes) {
   const absl::MutexLock lock(&mutex_);
-  for (const std::span<const std::byte> memory : host_memory_) {
+  for (const auto& [memory, handle] : host_memory_) {
     const uint64_t offset =
         address - reinterpret_cast<uintptr_t>(memory.data());
     if (offset <= memory.size() && bytes <= memory.size() - offset) {
-      return memory.subspan(offset, bytes);
+      return {memory.subspan(offset, bytes), handle};
     }
   }
   return {};

@@ -30,6 +30,12 @@ class UcxContext {
     v1::UcxMemory for_peers;
   };
 
+  // Some bytes of a registration.
+  struct Range {
+    std::span<std::byte> bytes;
+    ucp_mem_h handle = nullptr;
+  };
+
   static absl::StatusOr<std::unique_ptr<UcxContext>> Open(
       kernels::Device& device, bool loopback_only);
   ~UcxContext();
@@ -39,7 +45,7 @@ class UcxContext {
   absl::StatusOr<Registration> Register(void* base, size_t bytes, bool on_gpu);
 
   // Empty unless these bytes lie within one registration of host memory.
-  std::span<const std::byte> HostMemory(uint64_t address, uint64_t bytes);
+  Range HostMemory(uint64_t address, uint64_t bytes);
 
   const std::vector<std::string>& transports() const { return transports_; }
   bool reaches_gpus() const { return reaches_gpus_; }
@@ -64,7 +70,7 @@ class UcxContext {
   absl::Mutex mappings_;
   absl::Mutex mutex_;
   std::vector<ucp_mem_h> registrations_ ABSL_GUARDED_BY(mutex_);
-  std::vector<std::span<const std::byte>> host_memory_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Range> host_memory_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace baton::kvtransfer

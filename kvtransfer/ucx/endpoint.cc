@@ -184,7 +184,7 @@ absl::Status UcxEndpoint::Start(const v1::UcxMemory& remote,
     const uint64_t from = remote.address() + run.source;
     if (asked_) {
       BATON_RETURN_IF_ERROR(asked_->Ask(
-          handle_, from, {to, to + run.bytes},
+          handle_, from, {{to, to + run.bytes}, local.handle},
           [&reads](const absl::Status& result) { reads.Finish(result); }));
       ++reads.unfinished;
       continue;
