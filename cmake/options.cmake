@@ -50,6 +50,12 @@ function(baton_target_defaults name)
     $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Werror
       -Wno-missing-field-initializers>
     $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>)
+  get_target_property(type ${name} TYPE)
+  # kernels/ alone uses neither abseil nor gRPC.
+  if(BATON_SANITIZE STREQUAL "thread" AND type STREQUAL "EXECUTABLE"
+     AND CMAKE_PROJECT_NAME STREQUAL "baton")
+    target_link_libraries(${name} PRIVATE baton_tsan_support)
+  endif()
 endfunction()
 
 # baton_library(name SOURCES files... [DEPS targets...])
