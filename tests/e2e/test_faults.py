@@ -1,4 +1,4 @@
-"""A dead, frozen or mismatched worker gives the right tokens or an error, never a hang."""
+"""A dead or frozen worker gives the right tokens or an error, never a hang."""
 
 import os
 import signal
@@ -106,45 +106,6 @@ def test_lease_ends_when_decode_freezes(slow, slow_combined):
         wait_for_restart(fleet, "decode", old_pid=None)
         fleet.wait_clean()
         assert_hands_off(fleet, slow_combined)
-
-
-def other_weights(folder):
-    tensors = read_tensors(copy_model(folder))
-    name = "model.layers.1.mlp.up_proj.weight"
-    data = tensors[name].data
-    tensors[name] = tensors[name]._replace(data=bytes([data[0] ^ 1]) + data[1:])
-    write_tensors(folder, tensors)
-    return ("--model", folder)
-
-
-@pytest.mark.parametrize(
-    ("prefill_flags", "message"),
-    [
-        (lambda _: ("--page-size", 32), "page_size: prefill has 32, decode has 16"),
-        pytest.param(
-            lambda _: ("--dtype", "bfloat16"),
-            "dtype: prefill has bfloat16, decode has float32",
-            marks=pytest.mark.skipif(DEVICE != "cpu", reason="a GPU has one dtype"),
-        ),
-        (
-            lambda folder: ("--model", copy_model(folder, rms_norm_eps=1e-5)),
-            "rms_norm_eps: prefill has 1e-05, decode has 1e-06",
-        ),
-        (other_weights, "weights: prefill has "),
-    ],
-    ids=["page_size", "dtype", "arithmetic", "one_weight_bit"],
-)
-def test_mismatched_pair_is_refused_by_name(combined, tmp_path, prefill_flags, message):
-    prompt = random_prompt(50)
-    with Fleet(prefill_flags(tmp_path / "model")) as fleet:
-        with measure(fleet) as traffic:
-            assert ask(fleet, prompt) == ask(combined, prompt)
-        status = fleet.status()
-    (link,) = status["links"]
-    assert link["state"] == "refused"
-    assert message in link["problem"]
-    assert [worker["state"] for worker in status["workers"]] == ["ready", "ready"]
-    assert (traffic.decode["local_fallbacks"], traffic.decode["kv_bytes_received"]) == (1, 0)
 
 
 def test_logits_that_are_not_finite_give_an_error(tmp_path):

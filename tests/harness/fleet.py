@@ -58,7 +58,7 @@ class Fleet(Cluster):
     def start(self, name: str) -> None:
         """Starts a worker on its address, and does not wait for it."""
         member = self.members[name]
-        command = [BIN / f"baton-{member.role}", "--id", name, "--model", self.model]
+        command = [str(BIN / f"baton-{member.role}"), "--id", name, "--model", self.model]
         command += ["--host", member.host, "--port", str(member.port), "--device", DEVICE]
         self.process[name] = subprocess.Popen(
             [*member.wrapper, *command, "--kv-pages", "300", *map(str, member.flags)],
