@@ -21,14 +21,14 @@ absl::Status Link::health() const {
 Pull::Pull(Worker& worker, std::shared_ptr<Link> link,
            const v1::PrefillNotice& notice,
            std::span<const int32_t> destinations, Action wake,
-           const Stream* parent)
+           std::function<bool()> cancelled)
     : worker_(worker),
       context_(worker.context()),
       link_(std::move(link)),
       notice_(notice),
       destinations_(destinations.begin(), destinations.end()),
       wake_(std::move(wake)),
-      parent_(parent),
+      cancelled_(std::move(cancelled)),
       thread_(*worker.process()) {
   if (destinations_.empty()) {
     result_ = absl::OkStatus();
@@ -64,7 +64,7 @@ void Pull::Read() {
 }
 
 void Pull::Land(const kvtransfer::ByteRun& run) {
-  if (link_->closed) return Break(Cancelled("the endpoint was closed"));
+  if (link_->closed) return Break(Unavailable("the endpoint was closed"));
   Network& network = worker_.network();
   const bool needs_peer = !context_.deployment.one_sided_reads;
   const std::shared_ptr<const Process> peer = link_->keys.owner.lock();
@@ -103,7 +103,7 @@ void Pull::Verify() {
     if (retried_) context_.Note(worker_.node(), "a second read mended it");
     return Return(absl::OkStatus());
   }
-  if (parent_ != nullptr && parent_->cancelled()) {
+  if (cancelled_ && cancelled_()) {
     context_.Note(worker_.node(), "a cancelled request read reused pages");
     return Return(Cancelled("the request has gone"));
   }

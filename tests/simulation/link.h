@@ -32,11 +32,10 @@ struct Link {
 // peer's pool holds at that moment. None lands once the pull has a result.
 class Pull {
  public:
-  // `wake` is called once there is a result. `parent` is the call of the
-  // request that it serves, if any, and outlives it.
+  // `wake` is called once there is a result. `cancelled` is as Link::Pull's.
   Pull(Worker& worker, std::shared_ptr<Link> link,
        const v1::PrefillNotice& notice, std::span<const int32_t> destinations,
-       Action wake, const Stream* parent = nullptr);
+       Action wake, std::function<bool()> cancelled = nullptr);
 
   const std::optional<absl::Status>& result() const { return result_; }
 
@@ -53,7 +52,7 @@ class Pull {
   const v1::PrefillNotice notice_;
   const std::vector<int32_t> destinations_;
   const Action wake_;
-  const Stream* const parent_;
+  const std::function<bool()> cancelled_;
   Thread thread_;
   std::optional<Watchdog> deadline_;
   size_t verified_ = 0;  // Leading pages.

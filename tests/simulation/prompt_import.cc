@@ -12,8 +12,9 @@ constexpr Duration kRenewalInterval = 250ms;
 
 std::string_view CauseOfFailedPull(const absl::Status& status) {
   if (absl::IsDataLoss(status)) return "fallback: checksum";
-  return absl::IsDeadlineExceeded(status) ? "fallback: timeout"
-                                          : "fallback: transport";
+  return absl::IsDeadlineExceeded(status) || absl::IsCancelled(status)
+             ? "fallback: timeout"
+             : "fallback: transport";
 }
 
 }  // namespace
@@ -60,7 +61,9 @@ bool PromptImport::Advance() {
       notice_ = *std::move(notice);
       const auto pages = arrivals_.Place(notice_);
       context_.Require(pages.ok(), "{}", MessageOf(pages.status()));
-      pull_.emplace(worker_, link_, notice_, *pages, wake_, &parent_);
+      pull_.emplace(worker_, link_, notice_, *pages, wake_, [this] {
+        return parent_.cancelled() || silence_.expired();
+      });
     } else if (stream_.end()) {
       if (silence_.expired())
         context_.Note(worker_.node(), "prefill was silent");
@@ -70,7 +73,7 @@ bool PromptImport::Advance() {
       return false;
     }
   }
-  return stream_.end().has_value();
+  return true;
 }
 
 bool PromptImport::Confirm(const absl::Status& pulled) {
