@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import random
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -74,14 +76,19 @@ def serve(folder: Path, split: bool) -> Served:
 
 def hand_off(folder: Path) -> str:
     flags = ("--device", "cuda", "--local-prefill-tokens", LONG_PROMPT, "--kv-pages", 2000)
-    with Cluster(*flags, model=folder, patience=300, quiet=True) as cluster:
+    with (
+        patch.dict(os.environ, BATON_LOG_LEVEL="debug"),
+        Cluster(*flags, model=folder, patience=300, quiet=True) as cluster,
+    ):
         with measure(cluster) as traffic:
             added, local = serving.hand_off_seconds(cluster, LONG_PROMPT)
+            gap = serving.gap_seconds(cluster, LONG_PROMPT)
         (link,) = cluster.status()["links"]
     assert traffic.decode["local_fallbacks"] == 0 < traffic.decode["kv_bytes_received"]
     return (
-        f"A hand-off of {LONG_PROMPT:,} tokens over {link['kind']} adds {1000 * added:.1f} ms "
-        f"to a prefill of {1000 * local:.0f} ms ({added / local:.1%})"
+        f"{LONG_PROMPT:,} tokens over {link['kind']}, after a prefill of {1000 * local:.0f} ms:\n"
+        f"end of prefill to the first decode step: {1000 * gap:.1f} ms ({gap / local:.1%})\n"
+        f"added to the first token in all: {1000 * added:.1f} ms ({added / local:.1%})"
     )
 
 
@@ -96,7 +103,6 @@ def run(folder: Path, compiled: bool) -> None:
     combined = serve(folder, split=False)
 
     hand_off_cost = hand_off(folder)
-    note(hand_off_cost)
 
     note("checking the answers")
     if split.answers != combined.answers:

@@ -1,9 +1,11 @@
 """Baton's speed as an HTTP client sees it. Every prompt is new, so none is cached."""
 
 import itertools
+import re
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 from harness import Cluster
 from harness.answers import random_prompt
@@ -26,12 +28,10 @@ def first_token_seconds(cluster: Cluster, prompt_tokens: int) -> float:
 
 
 def hand_off_seconds(cluster: Cluster, threshold: int) -> tuple[float, float]:
-    """What a hand-off adds to the first token, and that token's time without one.
+    """All that a hand-off adds to the first token, and that token's time without one.
 
     `threshold` is the cluster's --local-prefill-tokens: a prompt one token shorter stays on the
-    decode worker. The two alternate, so that the card's clock drifts alike for both. Decode sends
-    the first token only after it has queued the request, so this bounds the whole gap between the
-    end of prefill and the first decode step, and includes the call to prefill besides.
+    decode worker. The two alternate, so that the card's clock drifts alike for both.
     """
     pairs = [
         (_first_token_once(cluster, threshold), _first_token_once(cluster, threshold - 1))
@@ -39,6 +39,26 @@ def hand_off_seconds(cluster: Cluster, threshold: int) -> tuple[float, float]:
     ][2:]
     added = statistics.median(remote - local for remote, local in pairs)
     return added, statistics.median(local for _, local in pairs)
+
+
+def gap_seconds(cluster: Cluster, prompt_tokens: int) -> float:
+    """From the end of prefill's last step until decode has launched its first.
+
+    It reads the step loops' debug lines, which carry one machine's clock.
+    """
+
+    def times(log: str, event: str) -> list[datetime]:
+        return [datetime.fromisoformat(text) for text in re.findall(rf"(\S+) {event}", log)]
+
+    gaps = []
+    for _ in range(12):
+        start = len(cluster.log())
+        prompt = random_prompt(prompt_tokens, next(_seeds))
+        cluster.complete(prompt, max_tokens=2, temperature=0, ignore_eos=True)
+        log = cluster.log()[start:]
+        (launched,) = times(log, "decode-0 debug: launched a step")
+        gaps.append((launched - times(log, "prefill-0 debug: finished a step")[-1]).total_seconds())
+    return statistics.median(gaps[2:])
 
 
 def decode_rate(cluster: Cluster, prompt_tokens: int, tokens: int) -> float:

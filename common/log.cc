@@ -12,7 +12,7 @@ namespace {
 spdlog::logger* MakeLogger(std::string_view name) {
   auto* logger = new spdlog::logger(
       std::string(name), std::make_shared<spdlog::sinks::stderr_sink_mt>());
-  logger->set_pattern("%Y-%m-%dT%H:%M:%S.%e %n %l: %v");
+  logger->set_pattern("%Y-%m-%dT%H:%M:%S.%f %n %l: %v");
   if (const char* text = std::getenv("BATON_LOG_LEVEL")) {
     // spdlog reads an unknown name as "off", which would hide errors.
     const auto level = spdlog::level::from_str(text);

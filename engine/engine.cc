@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/log.h"
 #include "common/status.h"
 
 namespace baton {
@@ -118,12 +119,16 @@ absl::Status Engine::RunSteps() {
   for (;;) {
     const bool idle = runner_.steps_in_flight() == 0;
     BATON_ASSIGN_OR_RETURN(const std::optional<Step> step, NextStep(idle));
-    if (step) runner_.Launch(*step);
+    if (step) {
+      runner_.Launch(*step);
+      LogDebug("launched a step of {} sequences", step->size());
+    }
     if (step || idle) continue;
 
     BATON_ASSIGN_OR_RETURN(const std::optional<StepRunner::Progress> progress,
                            runner_.Collect(kPollInterval));
     if (!progress) continue;
+    if (progress->results) LogDebug("finished a step");
     const absl::MutexLock lock(&mutex_);
     stalled_.emplace(0);
     if (progress->results) {

@@ -123,9 +123,10 @@ def test_logits_that_are_not_finite_give_an_error(tmp_path):
             assert reply.status_code == 500
             assert "not finite" in reply.text
         assert ask(cluster, "the river") == expected
-        assert [worker["non_finite_logits"] for worker in cluster.workers()] == [6, 6]
-        assert [worker["pages_cached"] for worker in cluster.workers()] == [0, 1]
         cluster.wait_clean()
+        assert [worker["non_finite_logits"] for worker in cluster.workers()] == [6, 6]
+        # Decode has one full page from each of the two sound requests, and no other.
+        assert [worker["pages_cached"] for worker in cluster.workers()] == [0, 2]
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="a GPU finishes the step in time")
