@@ -17,6 +17,7 @@ import torch
 from bench import ceilings, checkpoint, serving
 from harness import BIN, Cluster
 from harness.answers import Answer, ask, ask_at_once, measure, pages, random_prompt
+from harness.cluster import Json
 from reference import continuations, make_fixtures
 
 SHORT_PROMPT, OUTPUT, LONG_PROMPT = 128, 256, 4096
@@ -50,7 +51,7 @@ def check_texts() -> list[str]:
 
 def serve(folder: Path, split: bool) -> Served:
     """Split, the checked requests run as one batch; combined, they run one by one."""
-    bodies = [
+    bodies: list[Json] = [
         {"prompt": text, "max_tokens": 48, "temperature": i % 2, "seed": i, "top_p": 0.9}
         for i, text in enumerate(check_texts())
     ]

@@ -74,7 +74,7 @@ class SyntheticModel {
   const Batch& batch() const { return batch_; }
   const std::vector<Layer>& layers() const { return layers_; }
   const Matrix& head() const { return *head_; }
-  const void* pool() const { return layers_.front().cache.data; }
+  void* pool() const { return layers_.front().cache.data; }
   size_t page_bytes() const { return layers_.front().cache.page_stride_bytes; }
 
  private:
