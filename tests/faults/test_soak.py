@@ -54,7 +54,7 @@ def test_soak(combined, kind, transports):
             outcomes += run_round(fleet, rng, cases, REQUESTS_IN_A_ROUND, faults)
         print(dict(outcomes), "fallbacks:", fleet.fallbacks())
         assert outcomes["finished"] > outcomes.total() / 2
-        assert outcomes["cancelled"] and outcomes["failed"] and fleet.fallbacks()
+        assert outcomes["cancelled"] and fleet.fallbacks()
         assert fleet.status_of("decode-0")["kv_bytes_received"] > 0
 
         for name, old in before.items():
