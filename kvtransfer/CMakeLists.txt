@@ -10,7 +10,7 @@ endforeach()
 
 baton_library(baton_kvtransfer
   SOURCES arrivals.cc link.cc manifest.cc rpc_service.cc service.cc session.cc
-          staging.cc transfer_plan.cc ucx/asked_reads.cc ucx/context.cc
+          spare_page.cc staging.cc transfer_plan.cc ucx/asked_reads.cc ucx/context.cc
           ucx/endpoint.cc ucx/staging_buffers.cc ucx/transport.cc ucx/worker.cc
   DEPS baton_grpc baton_ops baton_proto_transfer
        ${UCX_ucp} ${UCX_ucs})

@@ -55,18 +55,19 @@ absl::Status Link::Pull(const v1::PrefillNotice& notice,
                       cancelled);
 }
 
-absl::Status Link::Try(uint64_t expected) {
-  const absl::ReaderMutexLock lock(&local_.spare_page);
-  return ReadVerified(
-      {{&peer_pages_, 1}, {&local_.pool.pages, 1}, local_.pool.whole_page()},
-      {&expected, 1});
+absl::Status Link::Try() {
+  return local_.spare_page.WithPart(local_.pool, [&](Slice part) {
+    const uint64_t expected = SpareChecksum(part);
+    return ReadVerified({{&peer_pages_, 1}, {&local_.pool.pages, 1}, part},
+                        {&expected, 1});
+  });
 }
 
 absl::StatusOr<double> Link::Measure() {
   // Doubles the transfer until it is long enough to time.
   constexpr int64_t kMostBytes = 256 << 20;
   constexpr absl::Duration kLongEnough = absl::Milliseconds(100);
-  const absl::MutexLock lock(&local_.spare_page);
+  const absl::MutexLock lock(&local_.spare_page.whole());
   std::vector<int32_t> sources;
   for (size_t count = 1;; count *= 2) {
     // Every other page, since a prompt's are seldom neighbours.

@@ -15,6 +15,7 @@
 #include "absl/time/time.h"
 #include "baton/v1/transfer.pb.h"
 #include "kvtransfer/pool.h"
+#include "kvtransfer/spare_page.h"
 #include "kvtransfer/transport.h"
 
 namespace baton::kvtransfer {
@@ -28,8 +29,7 @@ struct LocalSide {
   kernels::Device& device;
   absl::Duration timeout;  // For one read, or one answer from a peer.
   std::atomic<int64_t> checksum_mismatches = 0;
-  // Trials all bring the same bytes, so they share the spare page.
-  absl::Mutex spare_page;
+  SparePage spare_page;
 };
 
 // Thread-safe. Destroying it releases everything held for the peer, including
@@ -58,8 +58,8 @@ class Link {
                     std::span<const int32_t> destinations,
                     const std::function<bool()>& cancelled = nullptr);
 
-  // Reads the peer's spare page, whose checksum is `expected`.
-  absl::Status Try(uint64_t expected);
+  // Reads and verifies part of the peer's spare page.
+  absl::Status Try();
 
   // Bytes a second, from reading the peer's pages into our spare one.
   absl::StatusOr<double> Measure();

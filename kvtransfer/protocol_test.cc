@@ -1,9 +1,12 @@
 // The parts of a transfer that do no I/O.
 #include <gtest/gtest.h>
 
+#include <future>
+
 #include "common/status.h"
 #include "kvtransfer/arrivals.h"
 #include "kvtransfer/manifest.h"
+#include "kvtransfer/spare_page.h"
 #include "kvtransfer/staging.h"
 #include "kvtransfer/transfer_plan.h"
 
@@ -95,6 +98,25 @@ TEST_F(Manifests, PrefillGathersNothingFromOutsideItsPool) {
   EXPECT_FALSE(gather({0}, {8, 16}));
   EXPECT_FALSE(gather({0}, {0, 0}));
   EXPECT_FALSE(gather(Ids(200'000), {0, 128}));
+}
+
+TEST(SparePage, TrialsAtOnceGetPartsOfTheirOwn) {
+  const Pool pool{.page_bytes = 272};
+  SparePage spare;
+  std::vector<Slice> parts;
+  const auto note = [&](Slice part) {
+    parts.push_back(part);
+    return absl::OkStatus();
+  };
+  const auto note_two = [&](Slice part) {
+    parts.push_back(part);
+    return std::async(std::launch::async,
+                      [&] { return spare.WithPart(pool, note); })
+        .get();
+  };
+  EXPECT_TRUE(spare.WithPart(pool, note_two).ok());
+  EXPECT_TRUE(spare.WithPart(pool, note).ok());
+  EXPECT_EQ(parts, (std::vector<Slice>{{0, 32}, {32, 32}, {0, 32}}));
 }
 
 v1::PrefillNotice Notice(int pages, Slice slice, bool last = false) {

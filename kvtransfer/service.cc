@@ -6,7 +6,6 @@
 #include "absl/time/clock.h"
 #include "common/grpc.h"
 #include "common/status.h"
-#include "kernels/portable.h"
 #include "kvtransfer/session.h"
 
 namespace baton::kvtransfer {
@@ -16,11 +15,10 @@ absl::StatusOr<std::unique_ptr<TransferService>> TransferService::Create(
     std::unique_ptr<Transport> transport, ServiceOptions options) {
   contents.fields.emplace_back("transport", transport->name());
   BATON_ASSIGN_OR_RETURN(v1::Manifest manifest, MakeManifest(contents, pool));
-  std::unique_ptr<TransferService> service(
+  BATON_RETURN_IF_ERROR(FillSparePage(pool, device));
+  return std::unique_ptr<TransferService>(
       new TransferService(std::move(manifest), pool, device,
                           std::move(transport), std::move(options)));
-  BATON_RETURN_IF_ERROR(service->FillSparePage());
-  return service;
 }
 
 TransferService::TransferService(v1::Manifest manifest, const Pool& pool,
@@ -31,26 +29,6 @@ TransferService::TransferService(v1::Manifest manifest, const Pool& pool,
       options_(std::move(options)),
       local_{.pool = pool, .device = device, .timeout = options_.timeout},
       transport_(std::move(transport)) {}
-
-// Every worker's spare page holds the same bytes. Decode therefore knows what a
-// trial must bring, and trials of several links can run at once.
-absl::Status TransferService::FillSparePage() {
-  const Pool& pool = local_.pool;
-  std::vector<uint64_t> words(pool.page_bytes / sizeof(uint64_t));
-  for (size_t i = 0; i < words.size(); ++i) {
-    words[i] = kernels::Mix64(i + 1);
-    spare_checksum_ += kernels::ChecksumTerm(words[i], i);
-  }
-  local_.device.Upload(
-      words.data(),
-      static_cast<std::byte*>(pool.base) + pool.pages * pool.page_bytes,
-      pool.page_bytes);
-  if (local_.device.Record()->Wait(std::chrono::minutes(1)) !=
-      kernels::Event::State::kDone) {
-    return Internal("cannot write to the pool: {}", local_.device.error());
-  }
-  return absl::OkStatus();
-}
 
 absl::StatusOr<v1::HandshakeResponse> TransferService::Accept(
     const v1::HandshakeRequest& request) const {
@@ -107,8 +85,7 @@ absl::StatusOr<std::unique_ptr<Link>> TransferService::Connect(
                          transport_->Connect(peer, *session, deadline));
   auto link = std::make_unique<Link>(local_, peer.pool().pages(),
                                      std::move(session), std::move(connection));
-  BATON_RETURN_IF_ERROR(
-      Annotate(link->Try(spare_checksum_), "the trial transfer failed"));
+  BATON_RETURN_IF_ERROR(Annotate(link->Try(), "the trial transfer failed"));
   BATON_RETURN_IF_ERROR(CheckSpeed(link->path()));
   return link;
 }

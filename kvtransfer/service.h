@@ -63,14 +63,12 @@ class TransferService {
                   kernels::Device& device, std::unique_ptr<Transport> transport,
                   ServiceOptions options);
 
-  absl::Status FillSparePage();
   absl::Status CheckSpeed(const v1::LinkPath& path) const;
 
   const v1::Manifest manifest_;
   const ServiceOptions options_;
   LocalSide local_;
   const std::unique_ptr<Transport> transport_;
-  uint64_t spare_checksum_ = 0;
 };
 
 }  // namespace baton::kvtransfer
