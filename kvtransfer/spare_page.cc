@@ -45,7 +45,8 @@ absl::Status SparePage::WithPart(
   };
   int part;
   {
-    const absl::MutexLock lock(&mutex_, absl::Condition(&one_is_free));
+    const absl::MutexLock lock(&mutex_);
+    mutex_.Await(absl::Condition(&one_is_free));
     part = std::countr_one(lent_);
     lent_ |= 1U << part;
   }
