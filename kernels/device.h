@@ -14,6 +14,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "kernels/dtype.h"
 #include "kernels/ops.h"
@@ -73,14 +74,19 @@ class Graph {
   virtual void Launch() = 0;
 };
 
-// The sizes that a device must be able to run.
-struct Workload {
-  DType dtype = DType::kFloat32;
+// The heads of one grouped-query attention.
+struct HeadShape {
   int32_t q_heads = 0;
   int32_t kv_heads = 0;
   int32_t head_dim = 0;
-  int32_t max_rows = 0;  // In a batch.
-  int32_t max_seqs = 0;  // In a batch; also the most rows given to Sample.
+};
+
+// The sizes that a device must be able to run.
+struct Workload {
+  DType dtype = DType::kFloat32;
+  std::vector<HeadShape> heads;  // Of the model and its drafter; may be empty.
+  int32_t max_rows = 0;          // In a batch.
+  int32_t max_seqs = 0;          // In a batch.
   int32_t vocab_size = 0;
 };
 

@@ -12,6 +12,10 @@ namespace baton::kernels {
 // Float16 occurs in checkpoints only; no back end computes in it.
 enum class DType : uint8_t { kFloat32, kBFloat16, kFloat16 };
 
+// How a cache holds its values: in the activations' type, or in fewer bits
+// beside scales.
+enum class Quantization : uint8_t { kNone, kFp8, kNvFp4 };
+
 constexpr size_t SizeOf(DType dtype) {
   return dtype == DType::kFloat32 ? 4 : 2;
 }

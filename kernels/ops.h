@@ -10,103 +10,13 @@
 #ifndef BATON_KERNELS_OPS_H_
 #define BATON_KERNELS_OPS_H_
 
-#include <cstddef>
 #include <cstdint>
 
-#include "kernels/dtype.h"
+#include "kernels/batch.h"
+#include "kernels/kv_cache.h"
 #include "kernels/sampling.h"
 
 namespace baton::kernels {
-
-// A row-major matrix of activations.
-struct Rows {
-  void* data = nullptr;
-  DType dtype = DType::kFloat32;
-  int32_t rows = 0;
-  int32_t cols = 0;
-  int64_t stride = 0;
-
-  Rows First(int32_t count) const { return {data, dtype, count, cols, stride}; }
-  Rows Columns(int32_t first, int32_t count) const {
-    return {static_cast<std::byte*>(data) + first * SizeOf(dtype), dtype, rows,
-            count, stride};
-  }
-};
-
-// Weights of shape [outputs, inputs], in whatever form the device that loaded
-// them prefers.
-class Matrix {
- public:
-  Matrix(int32_t rows, int32_t cols) : rows_(rows), cols_(cols) {}
-  Matrix(const Matrix&) = delete;
-  Matrix& operator=(const Matrix&) = delete;
-  virtual ~Matrix() = default;
-
-  int32_t rows() const { return rows_; }
-  int32_t cols() const { return cols_; }
-
- private:
-  int32_t rows_;
-  int32_t cols_;
-};
-
-// What the device remembers of each running sequence, indexed by its seat.
-// Because it lives there, a step can be queued before the previous one has
-// produced its tokens.
-struct SequenceTable {
-  int32_t* tokens = nullptr;  // [seat][position], prompt and output.
-  int64_t tokens_stride = 0;
-  int32_t* pages = nullptr;  // [seat][position / page size], the block table.
-  int64_t pages_stride = 0;
-  int32_t* lengths = nullptr;  // [seat], positions already in the cache.
-};
-
-// One ragged step: each sequence brings any number of consecutive positions.
-//
-// A batch may be padded so that one captured graph serves several sizes. A
-// padding sequence has no rows, and its seat is not read. Padding rows are
-// those from row_starts[num_seqs] on: their activations are unspecified, and
-// they touch neither the cache nor the table.
-struct Batch {
-  int32_t num_seqs = 0;
-  int32_t num_rows = 0;
-  // Upper bounds for sizing launches. They never change a result.
-  int32_t max_seq_rows = 0;
-  int32_t max_seq_length = 0;  // Including this step's rows.
-
-  SequenceTable table;
-  const int32_t* seats = nullptr;       // [num_seqs], all different.
-  const int32_t* row_starts = nullptr;  // [num_seqs + 1], ascending from 0.
-
-  // Written by BeginStep, [num_rows] each. A padding row has seat -1.
-  int32_t* row_seats = nullptr;
-  int32_t* row_positions = nullptr;
-};
-
-// One layer's keys and values in the paged pool. Within a page they are laid
-// out as [2: keys, values][kv_heads][page_size][head_dim]. Slots past a
-// sequence's length hold anything, NaN included.
-struct KvCache {
-  void* data = nullptr;  // The layer's region in page 0.
-  DType dtype = DType::kFloat32;
-  int64_t page_stride_bytes = 0;
-  int32_t page_size = 0;  // A multiple of 16.
-  int32_t kv_heads = 0;
-  int32_t head_dim = 0;
-};
-
-struct RopeArgs {
-  // [queries | keys | values] of each row, head by head.
-  Rows qkv;
-  int32_t q_heads = 0;
-  // RMS-norm weights for each query and key head, [head_dim]; or both null.
-  const float* q_norm = nullptr;
-  const float* k_norm = nullptr;
-  float norm_eps = 0;
-  // [position][cos, head_dim / 2 | sin, head_dim / 2]. Element i of a head is
-  // paired with element i + head_dim / 2.
-  const float* rotations = nullptr;
-};
 
 struct SampleArgs {
   Rows logits;  // float32. Clobbered.
@@ -116,6 +26,12 @@ struct SampleArgs {
   const SampleParams* params = nullptr;
   const LogitBias* biases = nullptr;
   SampleResult* results = nullptr;
+  // Whether each token goes into the table, at the position after its row's (0
+  // if the result has no token).
+  bool stores = true;
+  // For a drafter that scores only some tokens: each column's token id,
+  // ascending. Null if columns are token ids. Excludes top_logprobs.
+  const int32_t* column_tokens = nullptr;
 };
 
 // An index into an int32 array, and the value to store there.
@@ -124,16 +40,31 @@ struct Patch {
   int32_t value;
 };
 
+class BlockSparseOps;
+class ExpertOps;
+class IndexerOps;
+class LatentOps;
+class SpeculationOps;
+
 class Ops {
  public:
   virtual ~Ops() = default;
+
+  // The ops that only some models need, each family with a header of its own.
+  // They follow this file's rules, on the same stream.
+  virtual ExpertOps& experts() = 0;
+  virtual LatentOps& latent() = 0;
+  virtual IndexerOps& indexer() = 0;
+  virtual BlockSparseOps& block_sparse() = 0;
+  virtual SpeculationOps& speculation() = 0;
 
   // target[patch.index] = patch.value. No index occurs twice.
   virtual void Scatter(const Patch* patches, int32_t count,
                        int32_t* target) = 0;
 
   // Gives each sequence's rows the positions from its length on, then adds
-  // its row count to its length. Precedes every other use of `batch`.
+  // its row count to its length, unless the batch looks ahead. Precedes every
+  // other use of `batch`; no other op reads the lengths.
   virtual void BeginStep(const Batch& batch) = 0;
 
   // out[row] = embeddings[the table's token at that row's seat and position].
@@ -167,11 +98,11 @@ class Ops {
   virtual void Attention(const Batch& batch, Rows q, const KvCache& cache,
                          float scale, Rows out) = 0;
 
-  // out[i] = from[indices[i]]; unspecified where the index is negative.
+  // out[i] = from[indices[i]]; unspecified where the index is negative. Null
+  // `indices` copies row for row.
   virtual void GatherRows(Rows from, const int32_t* indices, Rows out) = 0;
 
-  // Picks each row's next token as sampling.h defines, and stores it in the
-  // table at the position after the row's (0 if the result has no token).
+  // Picks each row's next token as sampling.h defines.
   virtual void Sample(const Batch& batch, const SampleArgs& args) = 0;
 };
 

@@ -46,7 +46,8 @@ struct SampleParams {
 
 struct LogitBias {
   int32_t token;
-  float bias;  // Minus infinity bans the token.
+  float bias;                 // Minus infinity bans the token.
+  int32_t until = INT32_MAX;  // It applies at positions below this.
 };
 
 struct SampleResult {

@@ -7,3 +7,7 @@ baton_library(baton_kernels_cpu
 target_compile_options(baton_kernels_cpu PRIVATE -ffp-contract=off)
 
 baton_test(kernels_cpu_test SOURCES cpu_test.cc DEPS baton_kernels_cpu)
+
+foreach(family block_sparse experts indexer latent speculation)
+  add_subdirectory(${family})
+endforeach()

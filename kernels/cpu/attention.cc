@@ -231,7 +231,10 @@ class TaskRunner {
       MultiplyTile(queries_.From(first, 0), keys_.From(0, key), count,
                    head_dim_, /*add=*/false, scores_.From(0, key));
     }
-    for (int r = 0; r < count; ++r) Weigh(first + r, visible[r], scores_[r]);
+    for (int r = 0; r < count; ++r) {
+      if (start < problem_.batch.first_key) scores_[r][0] = -kInfinity;
+      Weigh(first + r, visible[r], scores_[r]);
+    }
     // A weight of zero would not hide a later value that is infinite, so each
     // query drops out at its own position.
     for (int r = 0, key = 0; r < count; key = visible[r++]) {

@@ -5,10 +5,16 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/block_sparse_ops.h"
+#include "kernels/cpu/backend.h"
 #include "kernels/cpu/host_limits.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/stream.h"
+#include "kernels/expert_ops.h"
+#include "kernels/indexer_ops.h"
+#include "kernels/latent_ops.h"
 #include "kernels/portable.h"
+#include "kernels/speculation_ops.h"
 
 namespace baton::kernels {
 namespace cpu {
@@ -26,8 +32,6 @@ class CpuEvent final : public Event {
   Stream& stream_;
   uint64_t mark_;
 };
-
-using Recording = std::vector<Stream::Work>;
 
 class CpuGraph final : public Graph {
  public:
@@ -57,9 +61,9 @@ std::byte* SliceAt(const PageSlices& slices, size_t index) {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) : context_(threads) {
+  explicit CpuDevice(int threads) : backend_(threads) {
     const std::string simd = SimdName();
-    const int started = context_.pool.threads();
+    const int started = backend_.context.pool.threads();
     info_ = {.kind = DeviceKind::kCpu,
              .name = "cpu (" + simd + ", " + std::to_string(started) +
                      (started == 1 ? " thread)" : " threads)"),
@@ -68,7 +72,7 @@ class CpuDevice final : public Device {
 
   const DeviceInfo& info() const override { return info_; }
   MemoryInfo memory() const override { return UsableMemory(); }
-  std::string error() const override { return stream_.error(); }
+  std::string error() const override { return backend_.stream.error(); }
   void BindThread() override {}
 
   Buffer Allocate(size_t bytes) override {
@@ -81,7 +85,7 @@ class CpuDevice final : public Device {
                                      DType dtype) override {
     std::string error;
     std::unique_ptr<Matrix> matrix = CpuMatrix::Load(parts, dtype, error);
-    if (matrix == nullptr) stream_.Fail(error);
+    if (matrix == nullptr) backend_.stream.Fail(error);
     return matrix;
   }
 
@@ -89,49 +93,51 @@ class CpuDevice final : public Device {
     if (workload.dtype == DType::kFloat16) {
       return "the CPU computes in float32 or bfloat16, not float16";
     }
-    if (workload.head_dim <= 0 || workload.head_dim % 2 != 0) {
-      return "the head size must be even and positive, not " +
-             std::to_string(workload.head_dim);
-    }
-    if (workload.kv_heads <= 0 || workload.q_heads <= 0 ||
-        workload.q_heads % workload.kv_heads != 0) {
-      return std::to_string(workload.q_heads) +
-             " query heads cannot be shared equally among " +
-             std::to_string(workload.kv_heads) + " key heads";
+    for (const HeadShape& heads : workload.heads) {
+      if (heads.head_dim <= 0 || heads.head_dim % 2 != 0) {
+        return "the head size must be even and positive, not " +
+               std::to_string(heads.head_dim);
+      }
+      if (heads.kv_heads <= 0 || heads.q_heads <= 0 ||
+          heads.q_heads % heads.kv_heads != 0) {
+        return std::to_string(heads.q_heads) +
+               " query heads cannot be shared equally among " +
+               std::to_string(heads.kv_heads) + " key heads";
+      }
     }
     return "";
   }
 
   bool Prepare(const Workload& workload) override {
     const std::string cause = Unsupported(workload);
-    if (!cause.empty()) stream_.Fail(cause);
+    if (!cause.empty()) backend_.stream.Fail(cause);
     return error().empty();
   }
 
   void Upload(const void* from, void* to, size_t bytes) override {
     if (bytes == 0 || !OutsideCapture("Upload")) return;
     const auto* first = static_cast<const std::byte*>(from);
-    stream_.Push([copy = std::vector(first, first + bytes), to] {
+    backend_.stream.Push([copy = std::vector(first, first + bytes), to] {
       std::memcpy(to, copy.data(), copy.size());
     });
   }
 
   void Download(const void* from, void* to, size_t bytes) override {
     if (bytes == 0 || !OutsideCapture("Download")) return;
-    stream_.Push([=] { std::memcpy(to, from, bytes); });
+    backend_.stream.Push([=] { std::memcpy(to, from, bytes); });
   }
 
   std::unique_ptr<Event> Record() override {
     OutsideCapture("Record");
-    return std::make_unique<CpuEvent>(stream_);
+    return std::make_unique<CpuEvent>(backend_.stream);
   }
 
   std::unique_ptr<Graph> Capture(const std::function<void()>& body) override {
     if (!OutsideCapture("Capture")) return nullptr;
-    recording_ = std::make_shared<Recording>();
+    backend_.recording = std::make_shared<Recording>();
     body();
-    auto graph =
-        std::make_unique<CpuGraph>(stream_, std::exchange(recording_, nullptr));
+    auto graph = std::make_unique<CpuGraph>(
+        backend_.stream, std::exchange(backend_.recording, nullptr));
     return error().empty() ? std::move(graph) : nullptr;
   }
 
@@ -157,8 +163,14 @@ class CpuDevice final : public Device {
     return error().empty();
   }
 
+  ExpertOps& experts() override { return *experts_; }
+  LatentOps& latent() override { return *latent_; }
+  IndexerOps& indexer() override { return *indexer_; }
+  BlockSparseOps& block_sparse() override { return *block_sparse_; }
+  SpeculationOps& speculation() override { return *speculation_; }
+
   void Scatter(const Patch* patches, int32_t count, int32_t* target) override {
-    Queue([=] {
+    backend_.Queue([=] {
       for (const Patch& patch : std::span(patches, count)) {
         target[patch.index] = patch.value;
       }
@@ -166,73 +178,75 @@ class CpuDevice final : public Device {
   }
 
   void BeginStep(const Batch& batch) override {
-    Queue([=] { cpu::BeginStep(batch); });
+    backend_.Queue([=] { cpu::BeginStep(batch); });
   }
 
   void Embed(const Batch& batch, const Matrix& embeddings, Rows out) override {
-    Queue([=, &embeddings] { cpu::Embed(batch, Own(embeddings), out); });
+    backend_.Queue(
+        [=, &embeddings] { cpu::Embed(batch, Own(embeddings), out); });
   }
 
   void AddRmsNorm(Rows delta, Rows residual, const float* weight, float eps,
                   Rows out) override {
-    Queue([=, this] {
-      cpu::AddRmsNorm(context_, delta, residual, weight, eps, out);
+    backend_.Queue([=, this] {
+      cpu::AddRmsNorm(backend_.context, delta, residual, weight, eps, out);
     });
   }
 
   void MatMul(Rows x, const Matrix& weights, const float* bias,
               Rows out) override {
-    Queue([=, this, &weights] {
-      cpu::MatMul(context_, x, Own(weights), bias, out);
+    backend_.Queue([=, this, &weights] {
+      cpu::MatMul(backend_.context, x, Own(weights), bias, out);
     });
   }
 
   void GatedMatMul(Rows x, const Matrix& weights, const float* bias,
                    Rows /*scratch*/, Rows out) override {
-    Queue([=, this, &weights] {
-      cpu::GatedMatMul(context_, x, Own(weights), bias, out);
+    backend_.Queue([=, this, &weights] {
+      cpu::GatedMatMul(backend_.context, x, Own(weights), bias, out);
     });
   }
 
   void RopeAndStore(const Batch& batch, const RopeArgs& args,
                     const KvCache& cache) override {
-    Queue([=, this] { cpu::RopeAndStore(context_, batch, args, cache); });
+    backend_.Queue(
+        [=, this] { cpu::RopeAndStore(backend_.context, batch, args, cache); });
   }
 
   void Attention(const Batch& batch, Rows q, const KvCache& cache, float scale,
                  Rows out) override {
-    Queue([=, this] { cpu::Attention(context_, batch, q, cache, scale, out); });
+    backend_.Queue([=, this] {
+      cpu::Attention(backend_.context, batch, q, cache, scale, out);
+    });
   }
 
   void GatherRows(Rows from, const int32_t* indices, Rows out) override {
-    Queue([=] { cpu::GatherRows(from, indices, out); });
+    backend_.Queue([=] { cpu::GatherRows(from, indices, out); });
   }
 
   void Sample(const Batch& batch, const SampleArgs& args) override {
-    Queue([=, this] { cpu::Sample(context_, batch, args); });
+    backend_.Queue([=, this] { cpu::Sample(backend_.context, batch, args); });
   }
 
  private:
-  void Queue(Stream::Work work) {
-    if (recording_ != nullptr) {
-      recording_->push_back(std::move(work));
-    } else {
-      stream_.Push(std::move(work));
-    }
-  }
-
   // A graph holds only ops. Anything else would not replay on a GPU either.
   bool OutsideCapture(const char* call) {
-    if (recording_ == nullptr) return true;
-    stream_.Fail(std::string(call) + " was called while capturing a graph");
+    if (backend_.recording == nullptr) return true;
+    backend_.stream.Fail(std::string(call) +
+                         " was called while capturing a graph");
     return false;
   }
 
   DeviceInfo info_;
   const size_t total_memory_ = UsableMemory().total;
-  std::shared_ptr<Recording> recording_;  // Set during Capture.
-  Context context_;                       // For the stream's thread alone.
-  Stream stream_;                         // Last, so that it stops first.
+  Backend backend_;
+  const std::unique_ptr<ExpertOps> experts_ = MakeExpertOps(backend_);
+  const std::unique_ptr<LatentOps> latent_ = MakeLatentOps(backend_);
+  const std::unique_ptr<IndexerOps> indexer_ = MakeIndexerOps(backend_);
+  const std::unique_ptr<BlockSparseOps> block_sparse_ =
+      MakeBlockSparseOps(backend_);
+  const std::unique_ptr<SpeculationOps> speculation_ =
+      MakeSpeculationOps(backend_);
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 // The ops that only look things up and copy them.
+#include <algorithm>
 #include <cstring>
 #include <stdexcept>
 #include <string>
@@ -23,11 +24,15 @@ void Clear(const Rows& rows, int32_t row) {
 void BeginStep(const Batch& batch) {
   int32_t row = 0;
   for (int32_t seq = 0; seq < batch.num_seqs; ++seq) {
+    if (row == batch.row_starts[seq + 1]) continue;
+    const int32_t seat = batch.seats[seq];
+    int32_t position =
+        batch.table.lengths[seat] + std::max(batch.look_ahead, 0);
     for (; row < batch.row_starts[seq + 1]; ++row) {
-      const int32_t seat = batch.seats[seq];
       batch.row_seats[row] = seat;
-      batch.row_positions[row] = batch.table.lengths[seat]++;
+      batch.row_positions[row] = position++;
     }
+    if (batch.look_ahead < 0) batch.table.lengths[seat] = position;
   }
   for (; row < batch.num_rows; ++row) {
     batch.row_seats[row] = -1;
@@ -56,11 +61,12 @@ void Embed(const Batch& batch, const CpuMatrix& embeddings, Rows out) {
 
 void GatherRows(Rows from, const int32_t* indices, Rows out) {
   for (int32_t row = 0; row < out.rows; ++row) {
-    if (indices[row] < 0) {
+    const int32_t index = indices == nullptr ? row : indices[row];
+    if (index < 0) {
       Clear(out, row);
     } else {
-      Convert(BytesOf(from, indices[row]), from.dtype, BytesOf(out, row),
-              out.dtype, out.cols);
+      Convert(BytesOf(from, index), from.dtype, BytesOf(out, row), out.dtype,
+              out.cols);
     }
   }
 }

@@ -81,6 +81,7 @@ void RopeAndStoreRow(const Batch& batch, const RopeArgs& args,
   for (int head = 0; head < args.q_heads; ++head, from += head_dim) {
     RotateHead(from, head_dim, args.q_norm, args.norm_eps, rotation, from);
   }
+  if (!WritesCache(batch, row)) return;
   for (int head = 0; head < cache.kv_heads; ++head, from += head_dim) {
     T* key = KeyOf<T>(cache, batch.table, seat, head, position);
     RotateHead(from, head_dim, args.k_norm, args.norm_eps, rotation, key);

@@ -73,3 +73,7 @@ baton_program(baton-kernel-bench SOURCES bench.cc
               DEPS baton_kernels_cuda baton_synthetic_model)
 baton_test(kernels_cuda_test SOURCES cuda_test.cc
            DEPS baton_kernels_cuda baton_synthetic_model)
+
+foreach(family block_sparse experts indexer latent speculation)
+  add_subdirectory(${family})
+endforeach()

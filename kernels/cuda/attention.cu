@@ -41,8 +41,11 @@ int64_t MaxWholeItems(int64_t seqs, int64_t rows, int group) {
 
 cudaError_t PagedAttention::Prepare(const Workload& workload, Scratch scratch) {
   scratch_ = scratch;
-  ForgetPlan();
-  const int group = workload.q_heads / workload.kv_heads;
+  planned_.reset();
+  int group = 1;
+  for (const HeadShape& heads : workload.heads) {
+    group = std::max(group, heads.q_heads / heads.kv_heads);
+  }
   max_whole_items_ = MaxWholeItems(workload.max_seqs, workload.max_rows, group);
   const int64_t items = max_whole_items_ + kMaxSlots;
   memory_ =
@@ -56,9 +59,11 @@ cudaError_t PagedAttention::Prepare(const Workload& workload, Scratch scratch) {
   return cudaSuccess;
 }
 
-cudaError_t PagedAttention::Run(const Queue& queue, const Batch& batch, Rows q,
-                                const KvCache& cache, float scale, Rows out) {
+cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
+                                Rows q, const KvCache& cache, float scale,
+                                Rows out) {
   if (batch.num_rows == 0) return cudaSuccess;
+  const Queue& queue = backend.queue;
   const int heads = q.cols / cache.head_dim;
   const int group = heads / cache.kv_heads;
   const Variant variant = ChooseVariant(cache.head_dim);
@@ -74,6 +79,7 @@ cudaError_t PagedAttention::Run(const Queue& queue, const Batch& batch, Rows q,
           : std::min<int64_t>(scratch_.bytes / slot_bytes,
                               kMaxSlots / CeilDiv(group, kItemQueries));
   const AttentionGeometry geometry = {
+      .batch = backend.batches,
       .row_starts = batch.row_starts,
       .group = group,
       .kv_heads = cache.kv_heads,
@@ -94,6 +100,7 @@ cudaError_t PagedAttention::Run(const Queue& queue, const Batch& batch, Rows q,
       .q = q,
       .out = out,
       .group = group,
+      .first_key = batch.first_key,
       .scale_log2 = scale * std::numbers::log2e_v<float>,
       .slot_values = slot_values,
       .slot_totals = slot_values + slots * q.cols};

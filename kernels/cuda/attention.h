@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "kernels/cuda/runtime.h"
+#include "kernels/cuda/backend.h"
 #include "kernels/device.h"
 
 namespace baton::kernels::cuda {
@@ -56,6 +56,7 @@ struct AttentionPlan {
 
 // Everything but the batch's contents that a plan depends on.
 struct AttentionGeometry {
+  uint64_t batch = 0;  // Backend::batches.
   const int32_t* row_starts = nullptr;
   int32_t group = 0;
   int32_t kv_heads = 0;
@@ -72,6 +73,7 @@ struct AttentionArgs {
   Rows q;
   Rows out;
   int32_t group = 0;
+  int32_t first_key = 0;
   float scale_log2 = 0;
   float* slot_values = nullptr;  // [slot][query head][head_dim]
   float* slot_totals = nullptr;  // [slot][query head][largest, sum]
@@ -90,14 +92,17 @@ class PagedAttention {
     return head_dim == 64 || head_dim == 128 || head_dim == 256;
   }
 
+  static bool Supports(const KvCache& cache) {
+    return cache.dtype == DType::kBFloat16 && IsAligned(cache.data) &&
+           cache.page_stride_bytes % kChunkBytes == 0 &&
+           cache.page_size % 16 == 0 && SupportsHeadDim(cache.head_dim);
+  }
+
   // `scratch` must outlive this.
   cudaError_t Prepare(const Workload& workload, Scratch scratch);
 
-  // Call when the lengths, or the plan on the device, may have changed.
-  void ForgetPlan() { planned_.reset(); }
-
   // Fails with cudaErrorInvalidValue if the batch exceeds the workload.
-  cudaError_t Run(const Queue& queue, const Batch& batch, Rows q,
+  cudaError_t Run(const Backend& backend, const Batch& batch, Rows q,
                   const KvCache& cache, float scale, Rows out);
 
  private:

@@ -238,6 +238,9 @@ __device__ void Attend(const AttentionArgs& args, const AttentionItem& item,
           }
         }
       }
+      if (key < args.first_key && threadIdx.x % 4 == 0) {
+        scores[0] = scores[2] = -INFINITY;
+      }
       typename Tile::Weights weights;
       segment.Weigh(scores, args.scale_log2, weights);
       Tile::AddValues(segment.values, weights,

@@ -9,7 +9,9 @@
 #include <thread>
 #include <utility>
 
+#include "kernels/block_sparse_ops.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/backend.h"
 #include "kernels/cuda/cublas_lt.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/matmul.h"
@@ -17,6 +19,10 @@
 #include "kernels/cuda/page_mover.h"
 #include "kernels/cuda/runtime.h"
 #include "kernels/cuda/upload_ring.h"
+#include "kernels/expert_ops.h"
+#include "kernels/indexer_ops.h"
+#include "kernels/latent_ops.h"
+#include "kernels/speculation_ops.h"
 
 namespace baton::kernels {
 namespace cuda {
@@ -75,19 +81,12 @@ class CudaGraph final : public Graph {
   std::function<void(cudaGraphExec_t)> launch_;
 };
 
-bool IsSupported(const KvCache& cache) {
-  return cache.dtype == DType::kBFloat16 && IsAligned(cache.data) &&
-         cache.page_stride_bytes % kChunkBytes == 0 &&
-         cache.page_size % 16 == 0 &&
-         PagedAttention::SupportsHeadDim(cache.head_dim);
-}
-
 class CudaDevice final : public Device {
  public:
   // Check error() before any other call.
   explicit CudaDevice(int index) {
     queue_.device = index;
-    if (!Ready() || !Describe()) return;
+    if (!backend_.Ready() || !Describe()) return;
     stream_ = CreateStream(/*urgent=*/false, failure_);
     queue_.stream = stream_.get();
     multiplier_ = std::make_unique<Multiplier>(CublasLt::Open(failure_));
@@ -102,11 +101,11 @@ class CudaDevice final : public Device {
 
   const DeviceInfo& info() const override { return info_; }
   std::string error() const override { return failure_.message(); }
-  void BindThread() override { Ready(); }
+  void BindThread() override { backend_.Ready(); }
 
   MemoryInfo memory() const override {
     MemoryInfo memory;
-    if (Ready()) {
+    if (backend_.Ready()) {
       Check(cudaMemGetInfo(&memory.free, &memory.total), "measuring memory");
     }
     return memory;
@@ -124,7 +123,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Matrix> LoadMatrix(std::span<const HostMatrix> parts,
                                      DType dtype) override {
-    return Ready() ? matrices_.Load(parts, dtype) : nullptr;
+    return backend_.Ready() ? matrices_.Load(parts, dtype) : nullptr;
   }
 
   std::string Unsupported(const Workload& workload) const override {
@@ -133,15 +132,17 @@ class CudaDevice final : public Device {
       return needs + "dtype bfloat16, not " +
              std::string(NameOf(workload.dtype));
     }
-    if (!PagedAttention::SupportsHeadDim(workload.head_dim)) {
-      return needs + "a head size of 64, 128 or 256, not " +
-             std::to_string(workload.head_dim);
-    }
-    if (workload.kv_heads <= 0 || workload.q_heads <= 0 ||
-        workload.q_heads % workload.kv_heads != 0) {
-      return needs + "query heads that are a multiple of the " +
-             std::to_string(workload.kv_heads) + " KV heads, not " +
-             std::to_string(workload.q_heads);
+    for (const HeadShape& heads : workload.heads) {
+      if (!PagedAttention::SupportsHeadDim(heads.head_dim)) {
+        return needs + "a head size of 64, 128 or 256, not " +
+               std::to_string(heads.head_dim);
+      }
+      if (heads.kv_heads <= 0 || heads.q_heads <= 0 ||
+          heads.q_heads % heads.kv_heads != 0) {
+        return needs + "query heads that are a multiple of the " +
+               std::to_string(heads.kv_heads) + " KV heads, not " +
+               std::to_string(heads.q_heads);
+      }
     }
     if (workload.vocab_size > kMaxVocabulary) {
       return needs + "a vocabulary of at most " +
@@ -152,7 +153,7 @@ class CudaDevice final : public Device {
   }
 
   bool Prepare(const Workload& workload) override {
-    if (!Ready()) return false;
+    if (!backend_.Ready()) return false;
     if (std::string why = Unsupported(workload); !why.empty()) {
       return failure_.Set(std::move(why));
     }
@@ -160,9 +161,11 @@ class CudaDevice final : public Device {
     if (scratch_ == nullptr) {
       return failure_.Set("out of GPU memory for the kernels' workspace");
     }
-    Check(attention_.Prepare(workload, scratch()), "preparing attention");
+    backend_.scratch = {scratch_.get(), kScratchBytes};
+    Check(attention_.Prepare(workload, backend_.scratch),
+          "preparing attention");
     multiplier_->Prepare(queue_, matrices_.FinishLoading(), workload.max_rows,
-                         scratch(), failure_);
+                         backend_.scratch, failure_);
     return failure_.ok();
   }
 
@@ -189,16 +192,17 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Graph> Capture(const std::function<void()>& body) override {
     // Thread-local, so that other threads may go on using the device.
-    if (!Ready() || !Check(cudaStreamBeginCapture(
-                               queue_.stream, cudaStreamCaptureModeThreadLocal),
-                           "starting a graph")) {
+    if (!backend_.Ready() ||
+        !Check(cudaStreamBeginCapture(queue_.stream,
+                                      cudaStreamCaptureModeThreadLocal),
+               "starting a graph")) {
       return nullptr;
     }
-    attention_.ForgetPlan();
+    ++backend_.batches;
     capturing_ = true;
     body();
     capturing_ = false;
-    attention_.ForgetPlan();
+    ++backend_.batches;
     cudaGraph_t captured = nullptr;
     Check(cudaStreamEndCapture(queue_.stream, &captured), "capturing a graph");
     const Owned<cudaGraph_t, cudaGraphDestroy> owner(captured);
@@ -209,8 +213,8 @@ class CudaDevice final : public Device {
     }
     auto graph =
         std::make_unique<CudaGraph>(executable, [this](cudaGraphExec_t ready) {
-          if (!Ready()) return;
-          attention_.ForgetPlan();
+          if (!backend_.Ready()) return;
+          ++backend_.batches;
           Check(cudaGraphLaunch(ready, queue_.stream), "launching a graph");
         });
     // Or the first launch would pay for it.
@@ -222,26 +226,34 @@ class CudaDevice final : public Device {
 
   bool ChecksumPages(const PageSlices& slices,
                      std::span<uint64_t> sums) override {
-    return Ready() && mover_->Checksum(slices, sums);
+    return backend_.Ready() && mover_->Checksum(slices, sums);
   }
 
   bool CopyPages(const PageSlices& from, const PageSlices& to) override {
-    return Ready() && mover_->Copy(from, to);
+    return backend_.Ready() && mover_->Copy(from, to);
   }
 
+  ExpertOps& experts() override { return *experts_; }
+  LatentOps& latent() override { return *latent_; }
+  IndexerOps& indexer() override { return *indexer_; }
+  BlockSparseOps& block_sparse() override { return *block_sparse_; }
+  SpeculationOps& speculation() override { return *speculation_; }
+
   void Scatter(const Patch* patches, int32_t count, int32_t* target) override {
-    Run("Scatter", true,
-        [&] { return LaunchScatter(queue_, patches, count, target); });
+    backend_.Run("Scatter", true,
+                 [&] { return LaunchScatter(queue_, patches, count, target); });
   }
 
   void BeginStep(const Batch& batch) override {
-    attention_.ForgetPlan();
-    Run("BeginStep", true, [&] { return LaunchBeginStep(queue_, batch); });
+    ++backend_.batches;
+    backend_.Run("BeginStep", true,
+                 [&] { return LaunchBeginStep(queue_, batch); });
   }
 
   void Embed(const Batch& batch, const Matrix& embeddings, Rows out) override {
-    Run("Embed", IsChunked(out),
-        [&] { return LaunchEmbed(queue_, batch, WeightsOf(embeddings), out); });
+    backend_.Run("Embed", IsChunked(out), [&] {
+      return LaunchEmbed(queue_, batch, WeightsOf(embeddings), out);
+    });
   }
 
   void AddRmsNorm(Rows delta, Rows residual, const float* weight, float eps,
@@ -251,24 +263,25 @@ class CudaDevice final : public Device {
                    std::to_string(kMaxNormWidth) + ", not " +
                    std::to_string(residual.cols));
     }
-    Run("AddRmsNorm",
-        (delta.data == nullptr || IsChunked(delta)) && IsChunked(residual) &&
-            IsAligned(weight) && IsChunked(out),
-        [&] {
-          return LaunchAddRmsNorm(queue_, delta, residual, weight, eps, out);
-        });
+    backend_.Run("AddRmsNorm",
+                 (delta.data == nullptr || IsChunked(delta)) &&
+                     IsChunked(residual) && IsAligned(weight) && IsChunked(out),
+                 [&] {
+                   return LaunchAddRmsNorm(queue_, delta, residual, weight, eps,
+                                           out);
+                 });
   }
 
   void MatMul(Rows x, const Matrix& weights, const float* bias,
               Rows out) override {
-    Run("MatMul", IsChunked(x), [&] {
+    backend_.Run("MatMul", IsChunked(x), [&] {
       return multiplier_->Run(queue_, {x, WeightsOf(weights), out, bias}, {});
     });
   }
 
   void GatedMatMul(Rows x, const Matrix& weights, const float* bias,
                    Rows scratch, Rows out) override {
-    Run("GatedMatMul", IsChunked(x), [&] {
+    backend_.Run("GatedMatMul", IsChunked(x), [&] {
       return multiplier_->Run(
           queue_, {x, WeightsOf(weights), out, bias, /*gated=*/true}, scratch);
     });
@@ -276,26 +289,31 @@ class CudaDevice final : public Device {
 
   void RopeAndStore(const Batch& batch, const RopeArgs& args,
                     const KvCache& cache) override {
-    Run("RopeAndStore",
-        IsChunked(args.qkv) && IsSupported(cache) && IsAligned(args.q_norm) &&
-            IsAligned(args.k_norm) && IsAligned(args.rotations),
+    backend_.Run(
+        "RopeAndStore",
+        IsChunked(args.qkv) && PagedAttention::Supports(cache) &&
+            IsAligned(args.q_norm) && IsAligned(args.k_norm) &&
+            IsAligned(args.rotations),
         [&] { return LaunchRopeAndStore(queue_, batch, args, cache); });
   }
 
   void Attention(const Batch& batch, Rows q, const KvCache& cache, float scale,
                  Rows out) override {
-    Run("Attention", IsChunked(q) && IsSupported(cache) && IsChunked(out),
-        [&] { return attention_.Run(queue_, batch, q, cache, scale, out); });
+    backend_.Run(
+        "Attention",
+        IsChunked(q) && PagedAttention::Supports(cache) && IsChunked(out),
+        [&] { return attention_.Run(backend_, batch, q, cache, scale, out); });
   }
 
   void GatherRows(Rows from, const int32_t* indices, Rows out) override {
-    Run("GatherRows", IsChunked(from) && IsChunked(out),
-        [&] { return LaunchGatherRows(queue_, from, indices, out); });
+    backend_.Run("GatherRows", IsChunked(from) && IsChunked(out),
+                 [&] { return LaunchGatherRows(queue_, from, indices, out); });
   }
 
   void Sample(const Batch& batch, const SampleArgs& args) override {
-    Run("Sample", IsAligned(args.logits),
-        [&] { return LaunchSample(queue_, batch, args, scratch()); });
+    backend_.Run("Sample", IsAligned(args.logits), [&] {
+      return LaunchSample(queue_, batch, args, backend_.scratch);
+    });
   }
 
  private:
@@ -303,32 +321,10 @@ class CudaDevice final : public Device {
     return failure_.Check(status, what);
   }
 
-  // Selects the device, since callers may change threads. False after any
-  // failure.
-  bool Ready() const {
-    return Check(cudaSetDevice(queue_.device), "selecting the GPU") &&
-           failure_.ok();
-  }
-
   // A captured upload would replay whatever the ring then held.
   bool ReadyOutsideGraph(std::string_view call) const {
     if (capturing_) failure_.Set(std::string(call) + " cannot be captured");
-    return Ready();
-  }
-
-  template <typename Launcher>
-  void Run(std::string_view op, bool well_formed, const Launcher& launch) {
-    if (!well_formed) {
-      failure_.Set(
-          std::string(op) +
-          " on CUDA needs bfloat16 activations, a supported head size, "
-          "and rows and weights that are aligned to 16 bytes");
-    }
-    if (Ready()) Check(launch(), op);
-  }
-
-  Scratch scratch() const {
-    return {scratch_.get(), scratch_ == nullptr ? 0 : kScratchBytes};
+    return backend_.Ready();
   }
 
   bool Describe() {
@@ -362,10 +358,11 @@ class CudaDevice final : public Device {
     return true;
   }
 
-  mutable Failure failure_;
+  Backend backend_;
+  Failure& failure_ = backend_.failure;
+  Queue& queue_ = backend_.queue;
   DeviceInfo info_;
   OwnedStream stream_;
-  Queue queue_;
   bool capturing_ = false;
   Buffer scratch_;
   MatrixStore matrices_{queue_, failure_};
@@ -373,6 +370,13 @@ class CudaDevice final : public Device {
   std::unique_ptr<Multiplier> multiplier_;
   std::unique_ptr<UploadRing> uploads_;
   std::unique_ptr<PageMover> mover_;
+  const std::unique_ptr<ExpertOps> experts_ = MakeExpertOps(backend_);
+  const std::unique_ptr<LatentOps> latent_ = MakeLatentOps(backend_);
+  const std::unique_ptr<IndexerOps> indexer_ = MakeIndexerOps(backend_);
+  const std::unique_ptr<BlockSparseOps> block_sparse_ =
+      MakeBlockSparseOps(backend_);
+  const std::unique_ptr<SpeculationOps> speculation_ =
+      MakeSpeculationOps(backend_);
 };
 
 }  // namespace

@@ -24,13 +24,14 @@ __global__ void BeginStepKernel(Batch batch) {
   const int end = padding ? batch.num_rows : batch.row_starts[seq + 1];
   if (first >= end) return;
   const int seat = padding ? -1 : batch.seats[seq];
-  const int length = padding ? 0 : batch.table.lengths[seat];
+  const int length =
+      padding ? 0 : batch.table.lengths[seat] + max(batch.look_ahead, 0);
   for (int row = first + threadIdx.x; row < end; row += kThreads) {
     batch.row_seats[row] = seat;
     batch.row_positions[row] = padding ? 0 : length + row - first;
   }
   __syncthreads();
-  if (!padding && threadIdx.x == 0) {
+  if (!padding && batch.look_ahead < 0 && threadIdx.x == 0) {
     batch.table.lengths[seat] = length + end - first;
   }
 }
@@ -56,7 +57,8 @@ __global__ void EmbedKernel(Batch batch, Rows embeddings, Rows out) {
 
 __global__ void GatherRowsKernel(Rows from, const int32_t* indices, Rows out) {
   EnterKernel();
-  CopyRow(from, indices[blockIdx.x], out);
+  const int row = blockIdx.x;
+  CopyRow(from, indices == nullptr ? row : indices[row], out);
 }
 
 }  // namespace

@@ -46,6 +46,7 @@ __global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
   if (row != safe_row || seat < 0) return;
 
   if (!is_query) {
+    if (!WritesCache(batch, row)) return;
     const int kv_head = (head - args.q_heads) % cache.kv_heads;
     target = KeyAt(cache, batch.table, seat, kv_head, position) +
              (is_value ? KeyToValue(cache) : 0);

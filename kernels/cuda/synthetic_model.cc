@@ -135,8 +135,10 @@ SyntheticModel::~SyntheticModel() {
 }
 
 void SyntheticModel::Prepare() {
-  if (!device_.Prepare({DType::kBFloat16, shape_.q_heads, shape_.kv_heads,
-                        shape_.head_dim, shape_.max_rows, shape_.max_seqs,
+  if (!device_.Prepare({DType::kBFloat16,
+                        {{shape_.q_heads, shape_.kv_heads, shape_.head_dim}},
+                        shape_.max_rows,
+                        shape_.max_seqs,
                         shape_.vocab_size})) {
     throw std::runtime_error(device_.error());
   }

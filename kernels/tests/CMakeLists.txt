@@ -12,6 +12,10 @@ baton_test(kernels_test
           sampling_test.cc step_test.cc
   DEPS baton_kernels_testing Threads::Threads)
 
+foreach(family block_sparse experts indexer latent speculation)
+  add_subdirectory(${family})
+endforeach()
+
 if(NOT TARGET baton_kernels_cpu)
   return()
 endif()

@@ -47,7 +47,7 @@ TEST_P(DeviceTest, SurvivesRunningOutOfMemory) {
 
 TEST_P(DeviceTest, NamesWhatItCannotRun) {
   Rig rig(GetParam());
-  const Workload workload = {dtype(), 4, 2, 63, 16, 4, 1024};
+  const Workload workload = {dtype(), {{4, 2, 63}}, 16, 4, 1024};
   EXPECT_NE(rig.device().Unsupported(workload).find("63"), std::string::npos);
 }
 

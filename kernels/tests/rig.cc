@@ -72,9 +72,7 @@ Rig::~Rig() { Drain(); }
 
 Workload Rig::WorkloadFor(const Heads& heads, int32_t vocab_size) const {
   return {.dtype = dtype(),
-          .q_heads = heads.q,
-          .kv_heads = heads.kv,
-          .head_dim = heads.dim,
+          .heads = {{heads.q, heads.kv, heads.dim}},
           .max_rows = 1024,
           .max_seqs = 128,
           .vocab_size = vocab_size};

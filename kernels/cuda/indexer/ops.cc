@@ -1,0 +1,10 @@
+#include "kernels/cuda/backend.h"
+#include "kernels/indexer_ops.h"
+
+namespace baton::kernels::cuda {
+
+std::unique_ptr<IndexerOps> MakeIndexerOps(Backend&) {
+  return std::make_unique<IndexerOps>();
+}
+
+}  // namespace baton::kernels::cuda

@@ -1,0 +1,10 @@
+#include "kernels/cuda/backend.h"
+#include "kernels/latent_ops.h"
+
+namespace baton::kernels::cuda {
+
+std::unique_ptr<LatentOps> MakeLatentOps(Backend&) {
+  return std::make_unique<LatentOps>();
+}
+
+}  // namespace baton::kernels::cuda
