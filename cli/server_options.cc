@@ -20,11 +20,6 @@ constexpr double kMaxSeconds = 86'400;
 constexpr std::chrono::seconds kCountGpusTimeout{120};
 
 void AddUnimplementedFlags(Flags& flags, ServerOptions& options) {
-  flags.Add("--draft", options.draft, "Speculative decoding; only none");
-  flags.Add("--draft-tokens", options.draft_tokens, 0, 1024,
-            "Most drafts in a step; only 0");
-  flags.AddChoice("--draft-budget", options.draft_budget, {"dynamic", "fixed"},
-                  "How drafts are rationed; only dynamic");
   flags.Add("--prefill-tp", options.prefill_tp, 1, 1024,
             "GPUs for each prefill worker; only 1");
   flags.Add("--decode-tp", options.decode_tp, 1, 1024,
@@ -106,9 +101,6 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
 absl::Status RefuseUnimplemented(const ServerOptions& options) {
   const ServerOptions only;
   for (const absl::Status& status : {
-           Only("--draft", options.draft, only.draft),
-           Only("--draft-tokens", options.draft_tokens, only.draft_tokens),
-           Only("--draft-budget", options.draft_budget, only.draft_budget),
            Only("--prefill-tp", options.prefill_tp, only.prefill_tp),
            Only("--decode-tp", options.decode_tp, only.decode_tp),
        }) {

@@ -35,9 +35,6 @@ struct ServerOptions {
   double drain_timeout = 30;
 
   // Only these values are implemented.
-  std::string draft = "none";
-  int draft_tokens = 0;
-  std::string draft_budget = "dynamic";
   int prefill_tp = 1;
   int decode_tp = 1;
   std::string api_key;

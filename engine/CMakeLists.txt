@@ -1,10 +1,10 @@
-# What needs only a model's files, and no device. The CLI links this alone.
+# What needs a model's files and no back end. The CLI links this alone.
 baton_library(baton_engine_plan
-  SOURCES options.cc plan.cc cache/layout.cc
-          model/checkpoint.cc model/config.cc model/config_reader.cc
-          model/decoder_weights.cc model/generation_config.cc model/llama.cc
-          model/qwen.cc model/rope.cc model/safetensors.cc
+  SOURCES check_weights.cc options.cc plan.cc cache/cache_binder.cc
+          cache/layout.cc speculation/draft_config.cc
   DEPS baton_common baton_ops)
+add_subdirectory(model)
+add_subdirectory(weights)
 
 get_property(cuda_version GLOBAL PROPERTY BATON_CUDA_VERSION)
 set(build_id ${CMAKE_CURRENT_BINARY_DIR}/build_id.cc)
@@ -16,7 +16,7 @@ add_custom_target(baton_build_id BYPRODUCTS ${build_id}
 baton_library(baton_engine
   SOURCES engine.cc loaded_model.cc mailbox.cc request.cc scheduler.cc
           sequence.cc step_runner.cc cache/page_pool.cc cache/prefix_key.cc
-          model/decoder.cc model/device_arena.cc ${build_id}
+          ${build_id}
   DEPS baton_engine_plan OpenSSL::Crypto)
 
 baton_test(engine_test

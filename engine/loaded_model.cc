@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "common/status.h"
-#include "engine/model/decoder_weights.h"
+#include "engine/model/workload.h"
 
 namespace baton {
 namespace {
@@ -19,13 +19,12 @@ constexpr int64_t kMostFullRequests = 256;
 constexpr int64_t kMostPages = 1 << 22;
 
 kernels::Workload WorkloadOf(const Plan& plan) {
-  return {.dtype = plan.dtype,
-          .q_heads = plan.config.q_heads,
-          .kv_heads = plan.config.kv_heads,
-          .head_dim = plan.config.head_dim,
-          .max_rows = StepRunner::MaxRows(plan),
-          .max_seqs = plan.max_running,
-          .vocab_size = plan.config.vocab_size};
+  kernels::Workload workload{.dtype = plan.dtype,
+                             .max_rows = StepRunner::MaxRows(plan),
+                             .max_seqs = plan.max_running,
+                             .vocab_size = plan.config.vocab_size};
+  AddToWorkload(plan.config, workload);
+  return workload;
 }
 
 }  // namespace
@@ -33,11 +32,14 @@ kernels::Workload WorkloadOf(const Plan& plan) {
 absl::StatusOr<std::unique_ptr<LoadedModel>> LoadedModel::Load(
     const std::string& model_dir, Plan plan, const LoadOptions& options,
     kernels::Device& device) {
+  if (plan.draft.kind != DraftKind::kNone)
+    return Unimplemented("--draft is not implemented");
   if (const std::string why = device.Unsupported(WorkloadOf(plan));
       !why.empty()) {
     return Unimplemented("{} cannot run this model: {}; try --device cpu",
                          device.info().name, why);
   }
+  BATON_RETURN_IF_ERROR(CheckWeights(model_dir, plan));
   BATON_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(model_dir));
   std::unique_ptr<LoadedModel> model(
       new LoadedModel(std::move(plan), std::move(checkpoint), device));
@@ -70,14 +72,15 @@ LoadedModel::LoadedModel(Plan plan, Checkpoint checkpoint,
 LoadedModel::~LoadedModel() { device_.Record()->Wait(std::chrono::minutes(1)); }
 
 absl::Status LoadedModel::LoadWeights() {
-  BATON_ASSIGN_OR_RETURN(const DecoderWeights weights,
-                         FindDecoderWeights(plan_.config, checkpoint_));
   const kernels::Workload workload = WorkloadOf(plan_);
-  decoder_.emplace(plan_.config, weights, plan_.dtype,
-                   Decoder::Limits{.max_rows = workload.max_rows,
-                                   .max_logit_rows = workload.max_seqs,
-                                   .max_positions = plan_.max_context},
-                   arena_);
+  ModelLoader loader(checkpoint_, plan_.dtype,
+                     {.rows = workload.max_rows,
+                      .seqs = workload.max_seqs,
+                      .logit_rows = workload.max_seqs,
+                      .positions = plan_.max_context},
+                     &arena_);
+  decoder_.emplace(plan_.config, loader);
+  BATON_RETURN_IF_ERROR(loader.Finish({}));
   runner_.emplace(plan_, device_, *decoder_, arena_);
   BATON_RETURN_IF_ERROR(arena_.status());
   if (!device_.Prepare(workload)) {
@@ -115,7 +118,9 @@ absl::Status LoadedModel::AllocatePool(double memory_fraction) {
   BATON_RETURN_IF_ERROR(Annotate(
       arena_.status(),
       fmt::format("a pool of {} pages (--kv-pages)", plan_.pool_pages)));
-  decoder_->AttachCache(plan_.layout, pool_);
+  CacheBinder binder(plan_.layout, pool_);
+  decoder_->AttachCache(binder);
+  regions_ = std::move(binder).Finish();
   return absl::OkStatus();
 }
 

@@ -7,13 +7,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/model/checkpoint.h"
 #include "engine/model/decoder.h"
 #include "engine/model/device_arena.h"
 #include "engine/plan.h"
 #include "engine/step_runner.h"
+#include "engine/weights/checkpoint.h"
 #include "kernels/device.h"
 
 namespace baton {
@@ -36,7 +37,7 @@ class LoadedModel {
   const std::string& weights_fingerprint() const { return fingerprint_; }
   // Its pages, and after them a spare one on which to try transfers.
   void* pool() const { return pool_; }
-  const Decoder& decoder() const { return *decoder_; }
+  const std::vector<BoundRegion>& regions() const { return regions_; }
   StepRunner& runner() { return *runner_; }
 
   // Fails if weights that are read in place have changed on disk. Any thread
@@ -57,6 +58,7 @@ class LoadedModel {
   std::optional<Decoder> decoder_;
   std::optional<StepRunner> runner_;
   void* pool_ = nullptr;
+  std::vector<BoundRegion> regions_;
 };
 
 }  // namespace baton

@@ -1,5 +1,7 @@
 #include "engine/options.h"
 
+#include "kernels/speculation_ops.h"
+
 namespace baton {
 namespace {
 
@@ -34,14 +36,29 @@ void AddEngineFlags(Flags& flags, EngineOptions& options) {
   flags.AddChoice("--dtype", options.dtype, {"auto", "float32", "bfloat16"},
                   "For arithmetic and cache; auto is bfloat16 on a GPU and "
                   "float32 on the CPU");
+  flags.AddChoice("--kv-dtype", options.kv_dtype, {"auto", "fp8", "nvfp4"},
+                  "How the cache holds its values; auto is --dtype");
+  flags.Add("--draft", options.draft,
+            "Speculative decoding: none, mtp, ngram, or an EAGLE-3 checkpoint");
+  flags.Add("--draft-tokens", options.draft_tokens, 0, kernels::kMaxDrafts,
+            "Most drafts for a request in a step [3]");
+  flags.AddChoice(
+      "--draft-budget", options.draft_budget, {"dynamic", "fixed"},
+      "dynamic verifies only the drafts that pay; fixed verifies them all");
   for (const NumberFlag& flag : kNumberFlags) {
     flags.Add(flag.name, options.*flag.field, flag.min, flag.max, flag.help);
   }
 }
 
 std::vector<std::string> EngineArguments(const EngineOptions& options) {
-  std::vector<std::string> arguments = {"--device", options.device, "--dtype",
-                                        options.dtype};
+  std::vector<std::string> arguments = {
+      "--device",       options.device,      "--dtype", options.dtype,
+      "--kv-dtype",     options.kv_dtype,    "--draft", options.draft,
+      "--draft-budget", options.draft_budget};
+  if (options.draft_tokens >= 0) {
+    arguments.emplace_back("--draft-tokens");
+    arguments.push_back(std::to_string(options.draft_tokens));
+  }
   for (const NumberFlag& flag : kNumberFlags) {
     if (options.*flag.field == 0) continue;
     arguments.emplace_back(flag.name);

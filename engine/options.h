@@ -13,12 +13,17 @@ namespace baton {
 struct EngineOptions {
   std::string device = "auto";
   std::string dtype = "auto";
+  std::string kv_dtype = "auto";
   int page_size = 16;
   int kv_pages = 0;
   int chunk_tokens = 0;
   int max_context = 0;
   int max_running = 256;
   int threads = 0;
+
+  std::string draft = "none";  // Or "mtp", "ngram", or an EAGLE-3 folder.
+  int draft_tokens = -1;  // Here it is a negative that means "choose for me".
+  std::string draft_budget = "dynamic";
 };
 
 // Adds one flag for each field: --device, --dtype, --page-size and so on.

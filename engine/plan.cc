@@ -4,8 +4,6 @@
 
 #include "common/status.h"
 #include "engine/cache/bound.h"
-#include "engine/model/checkpoint.h"
-#include "engine/model/decoder_weights.h"
 
 namespace baton {
 namespace {
@@ -22,7 +20,9 @@ constexpr int64_t kMaxTableTokens = int64_t{1} << 30;
 
 }  // namespace
 
-int64_t Plan::SlotsPerRequest() const { return SlotBound(max_context); }
+int64_t Plan::SlotsPerRequest() const {
+  return SlotBound(max_context, draft.tokens);
+}
 
 int32_t Plan::PagesPerRequest() const {
   return layout.PagesFor(SlotsPerRequest());
@@ -35,12 +35,14 @@ absl::Status Plan::SetPoolSize(int64_t pages) {
   const int32_t least = max_context_is_explicit
                             ? max_context
                             : std::min(max_context, kLeastUsefulContext);
-  const int64_t fits = MostTokensIn(int64_t{pool_pages} * layout.page_size);
+  const int64_t fits =
+      MostTokensIn(int64_t{pool_pages} * layout.page_size, draft.tokens);
   if (fits < least) {
     return InvalidArgument(
         "the pool is too small for one request: it has {} pages of {} tokens, "
         "and {} tokens need {}; raise --kv-pages{}",
-        pool_pages, layout.page_size, least, layout.PagesFor(SlotBound(least)),
+        pool_pages, layout.page_size, least,
+        layout.PagesFor(SlotBound(least, draft.tokens)),
         max_context_is_explicit ? " or lower --max-context" : "");
   }
   max_context = static_cast<int32_t>(fits);
@@ -78,6 +80,7 @@ absl::StatusOr<Plan> MakePlan(const std::string& model_dir,
   Plan plan;
   BATON_ASSIGN_OR_RETURN(plan.config, ReadModelConfig(model_dir));
   BATON_ASSIGN_OR_RETURN(plan.generation, ReadGenerationConfig(model_dir));
+  BATON_ASSIGN_OR_RETURN(plan.draft, ReadDraftConfig(options, plan.config));
   // Tiny and padded models list ids that they can never produce.
   std::erase_if(plan.generation.eos_tokens,
                 [&](int32_t id) { return id >= plan.config.vocab_size; });
@@ -86,7 +89,11 @@ absl::StatusOr<Plan> MakePlan(const std::string& model_dir,
   const bool bfloat16 =
       options.dtype == "auto" ? on_gpu : options.dtype == "bfloat16";
   plan.dtype = bfloat16 ? DType::kBFloat16 : DType::kFloat32;
-  plan.layout = MakeCacheLayout(plan.config, plan.dtype, options.page_size);
+  if (options.kv_dtype != "auto") {
+    return Unimplemented("--kv-dtype {} is not implemented", options.kv_dtype);
+  }
+  plan.layout = MakeCacheLayout(plan.config, plan.dtype, options.page_size,
+                                plan.draft.LayerIn(plan.config));
   plan.chunk_tokens = options.chunk_tokens;
   if (plan.chunk_tokens == 0) plan.chunk_tokens = on_gpu ? 4096 : 256;
   plan.max_running = options.max_running;
@@ -110,12 +117,6 @@ absl::StatusOr<Plan> MakePlan(const std::string& model_dir,
         plan.max_running, plan.max_context, kMaxTableTokens);
   }
   return plan;
-}
-
-absl::Status CheckWeights(const std::string& model_dir, const Plan& plan) {
-  BATON_ASSIGN_OR_RETURN(const Checkpoint checkpoint,
-                         Checkpoint::Open(model_dir));
-  return FindDecoderWeights(plan.config, checkpoint).status();
 }
 
 }  // namespace baton

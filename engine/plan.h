@@ -11,6 +11,7 @@
 #include "engine/model/config.h"
 #include "engine/model/generation_config.h"
 #include "engine/options.h"
+#include "engine/speculation/draft_config.h"
 #include "kernels/device.h"
 
 namespace baton {
@@ -18,6 +19,7 @@ namespace baton {
 struct Plan {
   ModelConfig config;
   GenerationConfig generation;
+  DraftConfig draft;
   kernels::DType dtype = kernels::DType::kFloat32;
   CacheLayout layout;
   int32_t chunk_tokens = 0;

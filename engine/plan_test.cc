@@ -13,7 +13,7 @@
 #include "common/files.h"
 #include "common/json.h"
 #include "common/status.h"
-#include "engine/model/checkpoint.h"
+#include "engine/weights/checkpoint.h"
 
 namespace baton {
 namespace {

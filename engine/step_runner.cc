@@ -85,6 +85,9 @@ StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
   row_seats_ = arena.Array<int32_t>(MaxRows(plan));
   row_positions_ = arena.Array<int32_t>(MaxRows(plan));
   results_ = arena.Array<SampleResult>(seats);
+  last_hidden_ = arena.Rows(plan.dtype, max_seqs_, plan.config.hidden_size);
+  logits_ =
+      arena.Rows(kernels::DType::kFloat32, max_seqs_, plan.config.vocab_size);
   host_results_ = arena.HostArray<SampleResult>(seats * kMaxStepsInFlight);
 }
 
@@ -223,17 +226,22 @@ void StepRunner::QueueOps(const Shape& shape, bool by_layer_group) {
                              .row_seats = row_seats_,
                              .row_positions = row_positions_};
   device_.BeginStep(batch);
-  decoder_.Forward(device_, batch, [&](int32_t layers) {
-    if (by_layer_group && layer_groups_.contains(layers)) {
-      milestones_.push_back(
-          {device_.Record(), {.finished_bytes = layer_groups_.at(layers)}});
-    }
-  });
+  const kernels::Rows hidden =
+      decoder_.Forward(device_, batch, [&](int32_t layers, kernels::Rows) {
+        if (by_layer_group && layer_groups_.contains(layers)) {
+          milestones_.push_back(
+              {device_.Record(), {.finished_bytes = layer_groups_.at(layers)}});
+        }
+      });
   if (shape.samples == 0) return;
   const int32_t* batch_rows = ints(layout.batch_rows);
+  const kernels::Rows last = last_hidden_.First(shape.samples);
+  const kernels::Rows logits = logits_.First(shape.samples);
+  device_.GatherRows(hidden, batch_rows, last);
+  device_.MatMul(last, *decoder_.head(), nullptr, logits);
   device_.Sample(
       batch,
-      {.logits = decoder_.Logits(device_, batch_rows, shape.samples),
+      {.logits = logits,
        .batch_rows = batch_rows,
        .params = reinterpret_cast<const SampleParams*>(inputs_ + layout.params),
        .biases = reinterpret_cast<const LogitBias*>(inputs_ + layout.biases),

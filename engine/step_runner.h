@@ -94,6 +94,8 @@ class StepRunner {
   int32_t* row_seats_;
   int32_t* row_positions_;
   kernels::SampleResult* results_;
+  kernels::Rows last_hidden_;
+  kernels::Rows logits_;
 
   kernels::SampleResult* host_results_;  // A share for each step in flight.
   std::vector<std::byte> host_inputs_;

@@ -34,16 +34,13 @@ kvtransfer::CacheContents ContentsOf(const LoadedModel& model) {
   contents.fields.emplace_back("page_size",
                                std::to_string(plan.layout.page_size));
   contents.fields.emplace_back("weights", model.weights_fingerprint());
-  for (const CacheRegion& region : plan.layout.regions) {
-    // The addresses are the model's own, not what the layout says they should
-    // be.
-    const kernels::KvCache& cache = model.decoder().cache(region.layer);
+  for (const BoundRegion& bound : model.regions()) {
     contents.regions.push_back(
-        {.name = region.Name(),
-         .format = region.Format(),
-         .in_first_page = cache.data,
-         .page_stride = cache.page_stride_bytes,
-         .bytes = region.bytes_per_token * cache.page_size});
+        {.name = bound.region->Name(),
+         .format = bound.region->Format(),
+         .in_first_page = bound.data,
+         .page_stride = bound.page_stride_bytes,
+         .bytes = bound.region->bytes_per_token * bound.page_size});
   }
   return contents;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/cache/bound.h"
+#include "engine/cache/cache_binder.h"
 #include "engine/cache/layout.h"
 #include "engine/cache/page_pool.h"
 
@@ -45,7 +46,7 @@ TEST(Layout, RegionsTileThePage) {
   EXPECT_EQ(layout.page_bytes, end);
   EXPECT_EQ(layout.regions[3].Name(), "target.kv.3");
   std::vector<char> page(end);
-  EXPECT_EQ(layout.KvOf(RegionOwner::kTarget, 3, page.data()).data,
+  EXPECT_EQ(CacheBinder(layout, page.data()).Bind(RegionKind::kKv, 3).data,
             &page[size_t{3} * 4096 * 32]);
 }
 

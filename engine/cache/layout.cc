@@ -12,7 +12,7 @@ std::string_view NameOf(RegionKind kind) {
 }
 
 std::string_view NameOf(RegionOwner owner) {
-  constexpr std::string_view kNames[] = {"target"};
+  constexpr std::string_view kNames[] = {"target", "draft"};
   return kNames[static_cast<int>(owner)];
 }
 
@@ -31,28 +31,15 @@ int64_t CacheLayout::BytesBefore(int32_t layers) const {
   return next == regions.end() ? page_bytes : next->offset;
 }
 
-kernels::KvCache CacheLayout::KvOf(RegionOwner owner, int32_t layer,
-                                   void* pool) const {
-  const auto region = std::ranges::find_if(regions, [&](const CacheRegion& r) {
-    return r.kind == RegionKind::kKv && r.owner == owner && r.layer == layer;
-  });
-  BATON_CHECK(region != regions.end());
-  return {.data = static_cast<std::byte*>(pool) + region->offset,
-          .dtype = region->dtype,
-          .page_stride_bytes = page_bytes,
-          .page_size = page_size,
-          .kv_heads = region->heads,
-          .head_dim = region->head_dim};
-}
-
-CacheLayout MakeCacheLayout(const ModelConfig& config, kernels::DType dtype,
-                            int32_t page_size) {
+CacheLayout MakeCacheLayout(const ModelConfig& target, kernels::DType dtype,
+                            int32_t page_size, const DraftLayer& draft) {
   CacheLayout layout{.page_size = page_size};
   const auto element = static_cast<int64_t>(SizeOf(dtype));
-  for (int32_t layer = 0; layer < config.layers; ++layer) {
+  const auto add = [&](const ModelConfig& config, RegionOwner owner,
+                       int32_t layer) {
     const CacheRegion region{
         .kind = RegionKind::kKv,
-        .owner = RegionOwner::kTarget,
+        .owner = owner,
         .layer = layer,
         .dtype = dtype,
         .heads = config.kv_heads,
@@ -61,7 +48,12 @@ CacheLayout MakeCacheLayout(const ModelConfig& config, kernels::DType dtype,
         .offset = layout.page_bytes};
     layout.regions.push_back(region);
     layout.page_bytes += region.bytes_per_token * page_size;
+  };
+  for (int32_t layer = 0; layer < target.layers; ++layer) {
+    add(target, RegionOwner::kTarget, layer);
   }
+  if (draft.config != nullptr)
+    add(*draft.config, RegionOwner::kDraft, target.layers);
   return layout;
 }
 

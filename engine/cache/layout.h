@@ -13,12 +13,12 @@
 #include <vector>
 
 #include "engine/model/config.h"
-#include "kernels/ops.h"
+#include "kernels/dtype.h"
 
 namespace baton {
 
 enum class RegionKind : uint8_t { kKv };
-enum class RegionOwner : uint8_t { kTarget };
+enum class RegionOwner : uint8_t { kTarget, kDraft };
 
 // As `baton plan` spells them.
 std::string_view NameOf(RegionKind kind);
@@ -27,7 +27,7 @@ std::string_view NameOf(RegionOwner owner);
 struct CacheRegion {
   RegionKind kind = RegionKind::kKv;
   RegionOwner owner = RegionOwner::kTarget;
-  int32_t layer = 0;
+  int32_t layer = 0;  // A drafter's follows the target's last.
   kernels::DType dtype = kernels::DType::kFloat32;
   int32_t heads = 0;
   int32_t head_dim = 0;
@@ -50,13 +50,16 @@ struct CacheLayout {
   // The leading bytes of a page that are final once the target's first `layers`
   // layers have run.
   int64_t BytesBefore(int32_t layers) const;
-
-  // What attention needs to reach a layer's keys and values in `pool`.
-  kernels::KvCache KvOf(RegionOwner owner, int32_t layer, void* pool) const;
 };
 
-CacheLayout MakeCacheLayout(const ModelConfig& config, kernels::DType dtype,
-                            int32_t page_size);
+// A drafter's layer: layer `index` of `config`, or none if that is null.
+struct DraftLayer {
+  const ModelConfig* config = nullptr;
+  int32_t index = 0;
+};
+
+CacheLayout MakeCacheLayout(const ModelConfig& target, kernels::DType dtype,
+                            int32_t page_size, const DraftLayer& draft = {});
 
 }  // namespace baton
 

@@ -47,6 +47,7 @@ void ReadSizes(const ConfigReader& reader, const Architecture& architecture,
   config.hidden_size = reader.Int("hidden_size", 1, kMaxWidth);
   config.intermediate_size = reader.Int("intermediate_size", 1, kMaxWidth);
   config.layers = reader.Int("num_hidden_layers", 1, kMaxLayers);
+  config.mtp_layers = reader.Int("num_nextn_predict_layers", 0, kMaxLayers, 0);
   config.q_heads = reader.Int("num_attention_heads", 1, kMaxHeads);
   config.kv_heads =
       reader.Int("num_key_value_heads", 1, kMaxHeads, config.q_heads);
@@ -90,6 +91,21 @@ void RejectUnimplemented(const ConfigReader& reader) {
   }
 }
 
+ModelConfig Configure(const ConfigReader& reader,
+                      const Architecture& architecture) {
+  ModelConfig config{.model_type = std::string(architecture.model_type)};
+  ReadSizes(reader, architecture, config);
+  config.norm_eps =
+      static_cast<float>(reader.Number("rms_norm_eps", 0, 1, 1e-6));
+  config.tied_embeddings = reader.Bool("tie_word_embeddings", false);
+  config.rope = ReadRopeConfig(reader, config.max_positions);
+  config.max_positions =
+      std::max(config.max_positions, config.rope.ExtendedPositions());
+  architecture.configure(reader, config);
+  RejectUnimplemented(reader);
+  return config;
+}
+
 }  // namespace
 
 NamedValues ModelConfig::Arithmetic() const {
@@ -115,18 +131,19 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::string& model_dir) {
   const Architecture* architecture = FindArchitecture(reader);
   if (architecture == nullptr) return reader.status();
 
-  ModelConfig config{.model_type = std::string(architecture->model_type)};
-  ReadSizes(reader, *architecture, config);
-  config.norm_eps =
-      static_cast<float>(reader.Number("rms_norm_eps", 0, 1, 1e-6));
-  config.tied_embeddings = reader.Bool("tie_word_embeddings", false);
-  config.rope = ReadRopeConfig(reader, config.max_positions);
-  config.max_positions =
-      std::max(config.max_positions, config.rope.ExtendedPositions());
-  architecture->configure(reader, config);
-  RejectUnimplemented(reader);
+  ModelConfig config = Configure(reader, *architecture);
   BATON_RETURN_IF_ERROR(reader.status());
   return config;
+}
+
+ModelConfig ReadDraftLayerConfig(const ConfigReader& reader) {
+  const std::string type = reader.String("model_type", kLlama.model_type);
+  for (const Architecture* architecture : kArchitectures) {
+    if (type == architecture->model_type)
+      return Configure(reader, *architecture);
+  }
+  reader.Reject("model_type", "no drafter of this architecture is implemented");
+  return {};
 }
 
 }  // namespace baton

@@ -20,6 +20,7 @@ struct ModelConfig {
   int32_t hidden_size = 0;
   int32_t intermediate_size = 0;
   int32_t layers = 0;
+  int32_t mtp_layers = 0;  // Stored after the last of `layers`.
   int32_t q_heads = 0;
   int32_t kv_heads = 0;
   int32_t head_dim = 0;
@@ -39,6 +40,10 @@ struct ModelConfig {
 // A setting that changes the arithmetic and is not implemented is an error
 // that names the key and its value.
 absl::StatusOr<ModelConfig> ReadModelConfig(const std::string& model_dir);
+
+// The same keys as an EAGLE-3 drafter has them, whose class is no
+// architecture's. Errors go to `reader`.
+ModelConfig ReadDraftLayerConfig(const ConfigReader& reader);
 
 }  // namespace baton
 

@@ -1,4 +1,4 @@
-#include "engine/model/checkpoint.h"
+#include "engine/weights/checkpoint.h"
 
 #include <fmt/format.h>
 #include <xxhash.h>

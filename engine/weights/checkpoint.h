@@ -1,6 +1,6 @@
 // A model folder's weights, in one file or in shards, memory-mapped.
-#ifndef BATON_ENGINE_MODEL_CHECKPOINT_H_
-#define BATON_ENGINE_MODEL_CHECKPOINT_H_
+#ifndef BATON_ENGINE_WEIGHTS_CHECKPOINT_H_
+#define BATON_ENGINE_WEIGHTS_CHECKPOINT_H_
 
 #include <cstdint>
 #include <set>
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/model/safetensors.h"
+#include "engine/weights/safetensors.h"
 #include "kernels/device.h"
 
 namespace baton {
@@ -41,4 +41,4 @@ class Checkpoint {
 
 }  // namespace baton
 
-#endif  // BATON_ENGINE_MODEL_CHECKPOINT_H_
+#endif  // BATON_ENGINE_WEIGHTS_CHECKPOINT_H_

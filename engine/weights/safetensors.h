@@ -1,6 +1,6 @@
 // One memory-mapped .safetensors file.
-#ifndef BATON_ENGINE_MODEL_SAFETENSORS_H_
-#define BATON_ENGINE_MODEL_SAFETENSORS_H_
+#ifndef BATON_ENGINE_WEIGHTS_SAFETENSORS_H_
+#define BATON_ENGINE_WEIGHTS_SAFETENSORS_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -55,4 +55,4 @@ absl::StatusOr<TensorMap> MapSafetensors(const std::string& path);
 
 }  // namespace baton
 
-#endif  // BATON_ENGINE_MODEL_SAFETENSORS_H_
+#endif  // BATON_ENGINE_WEIGHTS_SAFETENSORS_H_

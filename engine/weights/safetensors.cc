@@ -1,4 +1,4 @@
-#include "engine/model/safetensors.h"
+#include "engine/weights/safetensors.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -1,0 +1,59 @@
+// The two halves of a decoder layer. Calls only queue work, so they can be
+// captured in a graph.
+#ifndef BATON_ENGINE_MODEL_BLOCKS_H_
+#define BATON_ENGINE_MODEL_BLOCKS_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "engine/cache/cache_binder.h"
+#include "engine/model/config.h"
+#include "engine/model/model_loader.h"
+#include "kernels/ops.h"
+
+namespace baton {
+
+struct LayerPlace {
+  std::string prefix;  // Of its tensors' names: "model.layers.3."
+  int32_t index = 0;   // In its config. An MTP layer's is the number of layers.
+  int32_t number = 0;  // In the cache's layout.
+  int32_t attention_inputs = 0;  // The hidden size; twice that in EAGLE-3.
+};
+
+class AttentionBlock {
+ public:
+  virtual ~AttentionBlock() = default;
+
+  // Comes before the first op.
+  virtual void AttachCache(CacheBinder& binder) = 0;
+  // Writes the cache for the rows `x`, as Run would, and does no more.
+  virtual void Store(kernels::Ops& ops, const kernels::Batch& batch,
+                     kernels::Rows x) const = 0;
+  // `out` may be `x`.
+  virtual void Run(kernels::Ops& ops, const kernels::Batch& batch,
+                   kernels::Rows x, kernels::Rows out) const = 0;
+};
+
+class FeedForwardBlock {
+ public:
+  virtual ~FeedForwardBlock() = default;
+
+  // Replaces the rows `x`.
+  virtual void Run(kernels::Ops& ops, const kernels::Batch& batch,
+                   kernels::Rows x) const = 0;
+};
+
+std::unique_ptr<AttentionBlock> LoadGroupedAttention(const ModelConfig& config,
+                                                     const LayerPlace& place,
+                                                     ModelLoader& loader);
+
+// `prefix` is that of gate_proj, up_proj and down_proj.
+std::unique_ptr<FeedForwardBlock> LoadGatedMlp(const ModelConfig& config,
+                                               const std::string& prefix,
+                                               int32_t width,
+                                               ModelLoader& loader);
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_MODEL_BLOCKS_H_

@@ -1,0 +1,63 @@
+// One pre-norm layer, of a target or of a drafter.
+#ifndef BATON_ENGINE_MODEL_DECODER_LAYER_H_
+#define BATON_ENGINE_MODEL_DECODER_LAYER_H_
+
+#include <memory>
+#include <string>
+
+#include "engine/model/blocks.h"
+
+namespace baton {
+
+// An RMS norm as `config`'s family defines it.
+class RmsNorm {
+ public:
+  // `name` is without ".weight".
+  RmsNorm(const ModelConfig& config, const std::string& name,
+          ModelLoader& loader);
+
+  void Run(kernels::Ops& ops, kernels::Rows x, kernels::Rows out) const {
+    AddAndRun(ops, {}, x, out);
+  }
+  // residual += delta, unless `delta` is empty; then norms it.
+  void AddAndRun(kernels::Ops& ops, kernels::Rows delta, kernels::Rows residual,
+                 kernels::Rows out) const {
+    ops.AddRmsNorm(delta, residual, weight_, eps_, out);
+  }
+
+ private:
+  const float* weight_;
+  float eps_;
+};
+
+// The caller applies the input norm, since a drafter may feed attention more
+// than the residual stream.
+class DecoderLayer {
+ public:
+  DecoderLayer(const ModelConfig& config, const LayerPlace& place,
+               ModelLoader& loader);
+
+  const RmsNorm& input_norm() const { return input_norm_; }
+
+  void AttachCache(CacheBinder& binder) { attention_->AttachCache(binder); }
+
+  // Only writes the cache, from the normed input `x`.
+  void Store(kernels::Ops& ops, const kernels::Batch& batch,
+             kernels::Rows x) const {
+    attention_->Store(ops, batch, x);
+  }
+  // Adds attention to `residual`, and leaves in `delta`, which may be `x`, what
+  // is still to be added.
+  void Run(kernels::Ops& ops, const kernels::Batch& batch, kernels::Rows x,
+           kernels::Rows residual, kernels::Rows delta) const;
+
+ private:
+  RmsNorm input_norm_;
+  std::unique_ptr<AttentionBlock> attention_;
+  RmsNorm mlp_norm_;
+  std::unique_ptr<FeedForwardBlock> mlp_;
+};
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_MODEL_DECODER_LAYER_H_

@@ -1,0 +1,181 @@
+#include "engine/speculation/draft_config.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+#include <vector>
+
+#include "common/files.h"
+#include "common/status.h"
+#include "engine/model/config_reader.h"
+
+namespace baton {
+namespace {
+
+constexpr int32_t kDefaultDrafts = 3;
+constexpr char kTapsKey[] = "eagle_aux_hidden_state_layer_ids";
+
+// Two layouts are published. That of the speculators library nests the layer's
+// config; that of EAGLE's authors and of SpecForge is a Llama config with more
+// keys, some of them under eagle_config.
+bool IsSpeculatorsLayout(const ConfigReader& reader) {
+  return reader.Has("speculators_model_type") ||
+         reader.Has("transformer_layer_config");
+}
+
+void ReadTaps(const ConfigReader& reader, const ModelConfig& target,
+              Eagle3Config& config) {
+  const ConfigReader nested = reader.Section("eagle_config");
+  const ConfigReader& holder = nested.Has(kTapsKey) ? nested : reader;
+  std::vector<int32_t> taps = holder.TokenIds(kTapsKey);
+  if (taps.empty()) {
+    taps = {2, target.layers / 2, target.layers - 3};
+  } else if (!IsSpeculatorsLayout(reader)) {
+    // These name the layers whose outputs are read.
+    for (int32_t& tap : taps) ++tap;
+  }
+  if (taps.size() != config.taps.size()) {
+    holder.Reject(kTapsKey, "EAGLE-3 reads three of the target's layers");
+    return;
+  }
+  for (size_t i = 0; i < taps.size(); ++i) {
+    config.taps[i] = taps[i];
+    if (taps[i] < 0 || taps[i] >= target.layers) {
+      holder.Reject(kTapsKey,
+                    fmt::format("the drafter reads the inputs of layers {}, "
+                                "but the target has {} layers",
+                                fmt::join(taps, ", "), target.layers));
+    }
+  }
+}
+
+void CheckFit(const ConfigReader& reader, const ConfigReader& layer_reader,
+              const ModelConfig& layer, const ModelConfig& target) {
+  const auto expect = [](const ConfigReader& holder, std::string_view key,
+                         int32_t value, std::string_view what, int32_t wanted) {
+    if (value == wanted) return;
+    holder.Reject(key, fmt::format("the target's {} is {}", what, wanted));
+  };
+  expect(layer_reader, "hidden_size", layer.hidden_size, "hidden size",
+         target.hidden_size);
+  expect(reader, "target_hidden_size",
+         reader.Int("target_hidden_size", 1, INT32_MAX, target.hidden_size),
+         "hidden size", target.hidden_size);
+  expect(layer_reader, "vocab_size", layer.vocab_size, "vocabulary",
+         target.vocab_size);
+  if (layer.layers != 1) {
+    layer_reader.Reject("num_hidden_layers",
+                        "only drafters of one layer are implemented");
+  }
+}
+
+absl::StatusOr<Eagle3Config> ReadEagle3Config(const std::string& dir,
+                                              const ModelConfig& target) {
+  if (!FileExists(dir + "/config.json")) {
+    return NotFound(
+        "--draft {}: it is neither none, mtp nor ngram, nor a folder with an "
+        "EAGLE-3 drafter's config.json",
+        dir);
+  }
+  BATON_ASSIGN_OR_RETURN(const ConfigReader reader,
+                         ConfigReader::Open(dir + "/config.json"));
+  if (reader.String("speculators_model_type", "eagle3") != "eagle3") {
+    reader.Reject("speculators_model_type", "only eagle3 is implemented");
+  }
+  const ConfigReader nested = reader.Section("eagle_config");
+  const auto flag = [&](std::string_view key, bool fallback) {
+    return nested.Bool(key, reader.Bool(key, fallback));
+  };
+  if (!flag("use_aux_hidden_state", true)) {
+    nested.Reject("use_aux_hidden_state",
+                  "only drafters that read three layers are implemented");
+  }
+  const ConfigReader layer_reader =
+      IsSpeculatorsLayout(reader) ? reader.Section("transformer_layer_config")
+                                  : reader;
+  Eagle3Config config{
+      .dir = dir,
+      .layer = ReadDraftLayerConfig(layer_reader),
+      .norm_before_residual = flag("norm_before_residual", false),
+      .norm_before_fc = flag("norm_before_fc", false),
+      .fc_norm = flag("fc_norm", false),
+      .norm_output = flag("norm_output", false)};
+  BATON_RETURN_IF_ERROR(reader.status());
+  CheckFit(reader, layer_reader, config.layer, target);
+  config.vocab_size =
+      reader.Int("draft_vocab_size", 1, target.vocab_size, target.vocab_size);
+  ReadTaps(reader, target, config);
+  BATON_RETURN_IF_ERROR(reader.status());
+  return config;
+}
+
+}  // namespace
+
+std::string_view NameOf(DraftKind kind) {
+  constexpr std::string_view kNames[] = {"none", "ngram", "mtp", "eagle3"};
+  return kNames[static_cast<int>(kind)];
+}
+
+DraftLayer DraftConfig::LayerIn(const ModelConfig& target) const {
+  if (kind == DraftKind::kMtp) return {&target, target.layers};
+  if (kind == DraftKind::kEagle3) return {&eagle3.layer, 0};
+  return {};
+}
+
+NamedValues DraftConfig::Arithmetic() const {
+  if (kind != DraftKind::kMtp && kind != DraftKind::kEagle3) return {};
+  NamedValues values = {{"draft", std::string(NameOf(kind))}};
+  if (kind == DraftKind::kMtp) return values;
+  for (auto& [name, value] : eagle3.layer.Arithmetic()) {
+    values.emplace_back("draft." + name, std::move(value));
+  }
+  const auto add = [&](const char* name, const auto& value) {
+    values.emplace_back(std::string("draft.") + name, fmt::format("{}", value));
+  };
+  add(kTapsKey, fmt::format("{}", fmt::join(eagle3.taps, ",")));
+  add("norm_before_residual", eagle3.norm_before_residual);
+  add("norm_before_fc", eagle3.norm_before_fc);
+  add("fc_norm", eagle3.fc_norm);
+  add("norm_output", eagle3.norm_output);
+  return values;
+}
+
+bool IsDraftCheckpoint(std::string_view draft) {
+  return draft != "none" && draft != "ngram" && draft != "mtp";
+}
+
+absl::StatusOr<DraftConfig> ReadDraftConfig(const EngineOptions& options,
+                                            const ModelConfig& target) {
+  if (options.draft == "none") {
+    if (options.draft_tokens <= 0) return DraftConfig{};
+    return InvalidArgument(
+        "--draft-tokens {} needs a drafter: --draft mtp, ngram or a folder",
+        options.draft_tokens);
+  }
+  if (options.draft_tokens == 0) {
+    return InvalidArgument(
+        "--draft {} with --draft-tokens 0 would draft nothing; use --draft "
+        "none",
+        options.draft);
+  }
+  DraftConfig config{.tokens = options.draft_tokens > 0 ? options.draft_tokens
+                                                        : kDefaultDrafts,
+                     .dynamic = options.draft_budget == "dynamic"};
+  if (IsDraftCheckpoint(options.draft)) {
+    config.kind = DraftKind::kEagle3;
+    BATON_ASSIGN_OR_RETURN(config.eagle3,
+                           ReadEagle3Config(options.draft, target));
+  } else if (options.draft == "ngram") {
+    config.kind = DraftKind::kNgram;
+  } else if (target.mtp_layers > 0) {
+    config.kind = DraftKind::kMtp;
+  } else {
+    return InvalidArgument(
+        "--draft mtp: this checkpoint has no MTP layer "
+        "(num_nextn_predict_layers in config.json is 0 or absent); --draft "
+        "ngram works with any model");
+  }
+  return config;
+}
+
+}  // namespace baton

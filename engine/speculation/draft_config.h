@@ -1,0 +1,55 @@
+// What --draft and its companions mean for a model, from configs alone.
+#ifndef BATON_ENGINE_SPECULATION_DRAFT_CONFIG_H_
+#define BATON_ENGINE_SPECULATION_DRAFT_CONFIG_H_
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "engine/cache/layout.h"
+#include "engine/model/config.h"
+#include "engine/options.h"
+
+namespace baton {
+
+enum class DraftKind : uint8_t { kNone, kNgram, kMtp, kEagle3 };
+
+std::string_view NameOf(DraftKind kind);
+
+struct Eagle3Config {
+  std::string dir;
+  ModelConfig layer;                 // Of its one decoder layer.
+  int32_t vocab_size = 0;            // The tokens that its head scores.
+  std::array<int32_t, 3> taps = {};  // The target layers whose inputs it reads.
+  bool norm_before_residual = false;
+  bool norm_before_fc = false;  // One norm of all three taps.
+  bool fc_norm = false;         // A norm for each tap.
+  bool norm_output = false;     // The next draft's state is after the norm.
+};
+
+struct DraftConfig {
+  DraftKind kind = DraftKind::kNone;
+  int32_t tokens = 0;  // The most drafts for a request in a step.
+  bool dynamic = true;
+  Eagle3Config eagle3;
+
+  // Its layer in the cache, if it has one. The result points into this or
+  // `target`.
+  DraftLayer LayerIn(const ModelConfig& target) const;
+
+  // What two workers must agree on to share draft layers. Empty without any.
+  NamedValues Arithmetic() const;
+};
+
+// Whether --draft names a checkpoint rather than a method.
+bool IsDraftCheckpoint(std::string_view draft);
+
+// Fails, naming the flag or key, unless the drafter fits `target`.
+absl::StatusOr<DraftConfig> ReadDraftConfig(const EngineOptions& options,
+                                            const ModelConfig& target);
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_SPECULATION_DRAFT_CONFIG_H_
