@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -47,6 +48,27 @@ std::string ShapeText(const std::vector<int64_t>& shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
 }
 
+absl::Status CheckBytes(std::string_view name, const StoredTensor& tensor,
+                        size_t bytes) {
+  if (tensor.bytes.size() == bytes) return absl::OkStatus();
+  return DataLoss("{}: tensor {} has {} bytes, but its shape needs {}",
+                  tensor.file->path(), name, tensor.bytes.size(), bytes);
+}
+
+template <typename Integer>
+absl::StatusOr<std::vector<int64_t>> Widen(std::string_view name,
+                                           const StoredTensor& tensor) {
+  const auto size = static_cast<size_t>(tensor.shape.front());
+  BATON_RETURN_IF_ERROR(CheckBytes(name, tensor, size * sizeof(Integer)));
+  std::vector<int64_t> values(size);
+  for (size_t i = 0; i < size; ++i) {
+    Integer value;
+    std::memcpy(&value, &tensor.bytes[i * sizeof(value)], sizeof(value));
+    values[i] = value;
+  }
+  return values;
+}
+
 }  // namespace
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& model_dir) {
@@ -77,7 +99,7 @@ absl::Status Checkpoint::CheckUnchanged() const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<kernels::HostMatrix> Checkpoint::Get(
+absl::StatusOr<const StoredTensor*> Checkpoint::Find(
     std::string_view name, const std::vector<int64_t>& shape) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
@@ -89,6 +111,13 @@ absl::StatusOr<kernels::HostMatrix> Checkpoint::Get(
         "{}: tensor {} has shape {}, but config.json implies {}",
         tensor.file->path(), name, ShapeText(tensor.shape), ShapeText(shape));
   }
+  return &tensor;
+}
+
+absl::StatusOr<kernels::HostMatrix> Checkpoint::Get(
+    std::string_view name, const std::vector<int64_t>& shape) const {
+  BATON_ASSIGN_OR_RETURN(const StoredTensor* found, Find(name, shape));
+  const StoredTensor& tensor = *found;
   kernels::HostMatrix matrix{
       .data = tensor.bytes.data(),
       .rows = static_cast<int32_t>(shape.size() == 1 ? 1 : shape.front()),
@@ -102,12 +131,18 @@ absl::StatusOr<kernels::HostMatrix> Checkpoint::Get(
         "{}: tensor {} has type {}; F32, F16 and BF16 are supported",
         tensor.file->path(), name, tensor.dtype);
   }
-  if (const size_t bytes = SizeOf(matrix.dtype) * matrix.rows * matrix.cols;
-      tensor.bytes.size() != bytes) {
-    return DataLoss("{}: tensor {} has {} bytes, but its shape needs {}",
-                    tensor.file->path(), name, tensor.bytes.size(), bytes);
-  }
+  BATON_RETURN_IF_ERROR(CheckBytes(
+      name, tensor, SizeOf(matrix.dtype) * matrix.rows * matrix.cols));
   return matrix;
+}
+
+absl::StatusOr<std::vector<int64_t>> Checkpoint::GetIntegers(
+    std::string_view name, int64_t size) const {
+  BATON_ASSIGN_OR_RETURN(const StoredTensor* tensor, Find(name, {size}));
+  if (tensor->dtype == "I64") return Widen<int64_t>(name, *tensor);
+  if (tensor->dtype == "I32") return Widen<int32_t>(name, *tensor);
+  return InvalidArgument("{}: tensor {} has type {}, but must be I64 or I32",
+                         tensor->file->path(), name, tensor->dtype);
 }
 
 std::string Checkpoint::Fingerprint() const {

@@ -26,6 +26,10 @@ class Checkpoint {
   absl::StatusOr<kernels::HostMatrix> Get(
       std::string_view name, const std::vector<int64_t>& shape) const;
 
+  // A copy of a vector of exactly `size` integers, stored as I64 or I32.
+  absl::StatusOr<std::vector<int64_t>> GetIntegers(std::string_view name,
+                                                   int64_t size) const;
+
   // A hash of every tensor's name, type, shape and bytes. It does not depend
   // on how they are sharded. Reads all the files, on several threads.
   std::string Fingerprint() const;
@@ -34,6 +38,9 @@ class Checkpoint {
   absl::Status CheckUnchanged() const;
 
  private:
+  absl::StatusOr<const StoredTensor*> Find(
+      std::string_view name, const std::vector<int64_t>& shape) const;
+
   std::string dir_;
   TensorMap tensors_;
   std::set<const MappedFile*> files_;  // The tensors own them.
