@@ -4,7 +4,7 @@
 namespace baton::kernels::cuda {
 
 std::unique_ptr<IndexerOps> MakeIndexerOps(Backend&) {
-  return std::make_unique<IndexerOps>();
+  return nullptr;
 }
 
 }  // namespace baton::kernels::cuda
