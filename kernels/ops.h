@@ -11,6 +11,7 @@
 #define BATON_KERNELS_OPS_H_
 
 #include <cstdint>
+#include <limits>
 
 #include "kernels/batch.h"
 #include "kernels/kv_cache.h"
@@ -32,6 +33,15 @@ struct SampleArgs {
   // For a drafter that scores only some tokens: each column's token id,
   // ascending. Null if columns are token ids. Excludes top_logprobs.
   const int32_t* column_tokens = nullptr;
+};
+
+// With g = min(gate, limit) and u = clamp(up, -limit, limit), a gated
+// activation is g * sigmoid(alpha * g) * (u + up_offset). The defaults give
+// silu(gate) * up; MiniMax-M3 sets all three. NaN passes the limits.
+struct Gating {
+  float alpha = 1;
+  float limit = std::numeric_limits<float>::infinity();
+  float up_offset = 0;
 };
 
 // An index into an int32 array, and the value to store there.
@@ -73,7 +83,8 @@ class Ops {
 
   // residual += delta, unless delta.data is null. Then, from the residual as
   // stored, out = residual / sqrt(mean(residual^2) + eps) * weight.
-  // `out` may be `delta`.
+  // `out` may be `delta`. For a norm that scales by 1 + weight, add the 1 when
+  // loading: the weight is float32, so the result is the same.
   virtual void AddRmsNorm(Rows delta, Rows residual, const float* weight,
                           float eps, Rows out) = 0;
 
@@ -83,10 +94,10 @@ class Ops {
                       Rows out) = 0;
 
   // With [gate | up] = x * weights^T + bias, rounded to the type of `x`:
-  // out = silu(gate) * up. `bias` may be null. `scratch` has room for
+  // out = `gating` of them. `bias` may be null. `scratch` has room for
   // [gate | up].
   virtual void GatedMatMul(Rows x, const Matrix& weights, const float* bias,
-                           Rows scratch, Rows out) = 0;
+                           Rows scratch, Rows out, const Gating& gating) = 0;
 
   // Norms and rotates queries and keys. Queries are rewritten in place; keys
   // and values go to the cache.

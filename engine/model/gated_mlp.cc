@@ -21,7 +21,7 @@ class GatedMlp final : public FeedForwardBlock {
   void Run(kernels::Ops& ops, const kernels::Batch&, Rows x) const override {
     const Rows gated = gated_.First(x.rows);
     ops.GatedMatMul(x, *gate_up_.weight, gate_up_.bias, scratch_.First(x.rows),
-                    gated);
+                    gated, {});
     ops.MatMul(gated, *down_.weight, down_.bias, x);
   }
 

@@ -201,9 +201,9 @@ class CpuDevice final : public Device {
   }
 
   void GatedMatMul(Rows x, const Matrix& weights, const float* bias,
-                   Rows /*scratch*/, Rows out) override {
+                   Rows /*scratch*/, Rows out, const Gating& gating) override {
     backend_.Queue([=, this, &weights] {
-      cpu::GatedMatMul(backend_.context, x, Own(weights), bias, out);
+      cpu::GatedMatMul(backend_.context, x, Own(weights), bias, gating, out);
     });
   }
 

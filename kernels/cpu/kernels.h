@@ -31,7 +31,7 @@ void AddRmsNorm(Context& context, Rows delta, Rows residual,
 void MatMul(Context& context, Rows x, const CpuMatrix& weights,
             const float* bias, Rows out);
 void GatedMatMul(Context& context, Rows x, const CpuMatrix& weights,
-                 const float* bias, Rows out);
+                 const float* bias, const Gating& gating, Rows out);
 void RopeAndStore(Context& context, const Batch& batch, const RopeArgs& args,
                   const KvCache& cache);
 void Attention(Context& context, const Batch& batch, Rows q,

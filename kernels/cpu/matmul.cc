@@ -264,17 +264,25 @@ void LinearStrip(const Packed& x, const CpuMatrix& weights, const float* bias,
   }
 }
 
-HWY_INLINE Floats Silu(Floats x) {
+// Compares and selects, since Min and Max could drop a NaN.
+HWY_INLINE Floats Gate(const Gating& gating, Floats gate, Floats up) {
   const Floats one = hn::Set(kF32, 1.0f);
+  const Floats most = hn::Set(kF32, gating.limit);
+  const Floats least = hn::Neg(most);
+  gate = hn::IfThenElse(hn::Gt(gate, most), most, gate);
+  up = hn::IfThenElse(hn::Gt(up, most), most, up);
+  up = hn::IfThenElse(hn::Lt(up, least), least, up);
+  const Floats x = hn::Mul(gate, hn::Set(kF32, gating.alpha));
   const Floats small = ExpOfNonPositive(hn::Neg(hn::Abs(x)));
   const Floats numerator =
       hn::IfThenElse(hn::Lt(x, hn::Zero(kF32)), small, one);
-  return hn::Div(hn::Mul(x, numerator), hn::Add(one, small));
+  return hn::Mul(hn::Div(hn::Mul(gate, numerator), hn::Add(one, small)),
+                 hn::Add(up, hn::Set(kF32, gating.up_offset)));
 }
 
 template <typename T>
 void GatedStrip(const Packed& x, const CpuMatrix& weights, const float* bias,
-                const Strip& strip, const Rows& out) {
+                const Gating& gating, const Strip& strip, const Rows& out) {
   float gates[kMaxBlockRows * kStripCols];
   float ups[kMaxBlockRows * kStripCols];
   MultiplyStrip(x, weights, 0, strip, gates);
@@ -289,7 +297,7 @@ void GatedStrip(const Packed& x, const CpuMatrix& weights, const float* bias,
         gate = RoundToBFloat16(gate);
         up = RoundToBFloat16(up);
       }
-      Write(hn::Mul(Silu(gate), up), to, i, strip.cols);
+      Write(Gate(gating, gate, up), to, i, strip.cols);
     }
   }
 }
@@ -307,12 +315,12 @@ void MatMul(Context& context, Rows x, const CpuMatrix& weights,
 }
 
 void GatedMatMul(Context& context, Rows x, const CpuMatrix& weights,
-                 const float* bias, Rows out) {
+                 const float* bias, const Gating& gating, Rows out) {
   const Packed packed = Pack(context, x, weights);
   const auto run =
       out.dtype == DType::kFloat32 ? GatedStrip<float> : GatedStrip<uint16_t>;
   ForEachStrip(context, packed, out.cols, 2, [&](const Strip& strip) {
-    run(packed, weights, bias, strip, out);
+    run(packed, weights, bias, gating, strip, out);
   });
 }
 
@@ -344,10 +352,10 @@ void MatMul(Context& context, Rows x, const CpuMatrix& weights,
 }
 
 void GatedMatMul(Context& context, Rows x, const CpuMatrix& weights,
-                 const float* bias, Rows out) {
+                 const float* bias, const Gating& gating, Rows out) {
   CheckShapes(x, weights, 2 * out.cols);
-  if (x.rows > 0)
-    HWY_DYNAMIC_DISPATCH(GatedMatMul)(context, x, weights, bias, out);
+  if (x.rows == 0) return;
+  HWY_DYNAMIC_DISPATCH(GatedMatMul)(context, x, weights, bias, gating, out);
 }
 
 }  // namespace baton::kernels::cpu

@@ -280,10 +280,11 @@ class CudaDevice final : public Device {
   }
 
   void GatedMatMul(Rows x, const Matrix& weights, const float* bias,
-                   Rows scratch, Rows out) override {
+                   Rows scratch, Rows out, const Gating& gating) override {
     backend_.Run("GatedMatMul", IsChunked(x), [&] {
       return multiplier_->Run(
-          queue_, {x, WeightsOf(weights), out, bias, /*gated=*/true}, scratch);
+          queue_, {x, WeightsOf(weights), out, bias, /*gated=*/true, gating},
+          scratch);
     });
   }
 

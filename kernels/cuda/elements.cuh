@@ -53,9 +53,14 @@ __device__ inline void StoreChunk(BFloat16* to, const Floats& values) {
                                    PackPair(v[4], v[5]), PackPair(v[6], v[7])};
 }
 
-// The one definition of the gated activation, fused or not.
-__device__ inline float SiluTimes(float gate, float up) {
-  return __fmul_rn(__fdividef(gate, __fadd_rn(1, __expf(-gate))), up);
+// The one definition of the gated activation, fused or not. It compares and
+// selects, since fminf would drop a NaN.
+__device__ inline float Gate(const Gating& gating, float gate, float up) {
+  gate = gate > gating.limit ? gating.limit : gate;
+  up = fabsf(up) > gating.limit ? copysignf(gating.limit, up) : up;
+  const float decay = __expf(-__fmul_rn(gating.alpha, gate));
+  return __fmul_rn(__fdividef(gate, __fadd_rn(1, decay)),
+                   __fadd_rn(up, gating.up_offset));
 }
 
 }  // namespace baton::kernels::cuda

@@ -15,8 +15,9 @@ struct Product {
   Rows weights;
   Rows out;
   const float* bias = nullptr;
-  // The weights are [gate; up], and `out` is silu(gate) * up.
+  // The weights are [gate; up], and `out` is `gating` of the two.
   bool gated = false;
+  Gating gating;
 };
 
 // Computes any product, and defines its bits: each output is one chain of
@@ -24,7 +25,8 @@ struct Product {
 cudaError_t LaunchGemm(const Queue& queue, const Product& product);
 
 // These finish a plain product as LaunchGemm would have, on whole chunks.
-cudaError_t LaunchGate(const Queue& queue, Rows gate_and_up, Rows out);
+cudaError_t LaunchGate(const Queue& queue, Rows gate_and_up,
+                       const Gating& gating, Rows out);
 cudaError_t LaunchAddBias(const Queue& queue, Rows sums, const float* bias,
                           Rows out);
 

@@ -23,7 +23,7 @@ Grid GridFor(const Rows& out) {
   return ThreadForEach(int64_t{out.rows} * (out.cols / kChunk));
 }
 
-__global__ void GateKernel(Rows gate_and_up, Rows out) {
+__global__ void GateKernel(Rows gate_and_up, Gating gating, Rows out) {
   EnterKernel();
   const auto [row, col] = PlaceIn(out);
   if (row >= out.rows) return;
@@ -31,7 +31,7 @@ __global__ void GateKernel(Rows gate_and_up, Rows out) {
   const Floats up = LoadChunk(RowOf(gate_and_up, row) + out.cols + col);
 #pragma unroll
   for (int i = 0; i < kChunk; ++i) {
-    values.at[i] = SiluTimes(values.at[i], up.at[i]);
+    values.at[i] = Gate(gating, values.at[i], up.at[i]);
   }
   StoreChunk(RowOf(out, row) + col, values);
 }
@@ -49,8 +49,9 @@ __global__ void AddBiasKernel(Rows sums, const float* bias, Rows out) {
 
 }  // namespace
 
-cudaError_t LaunchGate(const Queue& queue, Rows gate_and_up, Rows out) {
-  return Launch<GateKernel>(queue, GridFor(out), gate_and_up, out);
+cudaError_t LaunchGate(const Queue& queue, Rows gate_and_up,
+                       const Gating& gating, Rows out) {
+  return Launch<GateKernel>(queue, GridFor(out), gate_and_up, gating, out);
 }
 
 cudaError_t LaunchAddBias(const Queue& queue, Rows sums, const float* bias,

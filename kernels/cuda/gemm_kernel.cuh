@@ -136,7 +136,7 @@ __device__ inline void StoreGemmSums(const Product& product,
     if (product.gated) {
       if (i >= 2) continue;
       const float up = biased(sums[i % 2 + 2], out.cols + col);
-      value = SiluTimes(Rounded(value), Rounded(up));
+      value = Gate(product.gating, Rounded(value), Rounded(up));
     }
     if (out.dtype == DType::kFloat32) {
       RowOf<float>(out, row)[col] = value;

@@ -44,7 +44,8 @@ cudaError_t Multiplier::Run(const Queue& queue, const Product& product,
   }
   const cudaError_t status = RunUngated(queue, both);
   if (status != cudaSuccess) return status;
-  return LaunchGate(queue, both.out, product.out.First(product.x.rows));
+  return LaunchGate(queue, both.out, product.gating,
+                    product.out.First(product.x.rows));
 }
 
 cudaError_t Multiplier::RunUngated(const Queue& queue,

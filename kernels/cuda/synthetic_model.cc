@@ -209,7 +209,7 @@ void SyntheticModel::Forward() {
     device_.MatMul(Used(attended_), *layer.output, nullptr, hidden);
     device_.AddRmsNorm(hidden, residual, norm_, kEps, hidden);
     device_.GatedMatMul(hidden, *layer.gate_up, bias_, Used(gate_up_),
-                        Used(gated_));
+                        Used(gated_), {});
     device_.MatMul(Used(gated_), *layer.down, nullptr, hidden);
     delta = hidden;
   }

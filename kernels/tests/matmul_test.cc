@@ -53,12 +53,12 @@ Tensor Multiply(Rig& rig, const Tensor& x, const Matrix& weights,
 }
 
 Tensor MultiplyGated(Rig& rig, const Tensor& x, const Matrix& weights,
-                     const Tensor& bias) {
+                     const Tensor& bias, const Gating& gating = {}) {
   const Rig::Scope scope(rig);
   const Rows scratch = rig.PoisonedRows(x.rows, weights.rows());
   const Rows out = rig.PoisonedRows(x.rows, weights.rows() / 2);
   rig.device().GatedMatMul(rig.Put(x), weights, PutVector(rig, bias), scratch,
-                           out);
+                           out, gating);
   rig.Get(scratch);  // Checks its bounds.
   return rig.Get(out);
 }

@@ -53,7 +53,7 @@ class Model {
                     attended);
       ops.MatMul(attended, attention_out_, nullptr, x);
       ops.AddRmsNorm(x, residual, norm_, 1e-5f, x);
-      ops.GatedMatMul(x, gate_up_, nullptr, scratch, gated);
+      ops.GatedMatMul(x, gate_up_, nullptr, scratch, gated, {});
       ops.MatMul(gated, down_, nullptr, x);
       ops.AddRmsNorm(x, residual, norm_, 1e-5f, x);
       ops.GatherRows(x, sample.batch_rows, last);

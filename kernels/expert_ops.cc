@@ -1,0 +1,84 @@
+#include "kernels/expert_ops.h"
+
+#include <algorithm>
+#include <string>
+
+namespace baton::kernels {
+namespace {
+
+using std::to_string;
+
+std::string Misshapen(const char* name, const HostMatrix& matrix, int32_t rows,
+                      int32_t cols) {
+  if (matrix.rows == rows && matrix.cols == cols) return "";
+  return std::string("an expert's ") + name + " projection has shape [" +
+         to_string(matrix.rows) + ", " + to_string(matrix.cols) + "], not [" +
+         to_string(rows) + ", " + to_string(cols) + "]";
+}
+
+std::string Misfit(const ExpertShape& shape, int32_t index,
+                   const HostExpert& expert) {
+  if (index < 0 || index >= shape.experts) {
+    return "there is no expert " + to_string(index) + " among " +
+           to_string(shape.experts);
+  }
+  for (const std::string& cause :
+       {Misshapen("gate", expert.gate, shape.intermediate, shape.hidden),
+        Misshapen("up", expert.up, shape.intermediate, shape.hidden),
+        Misshapen("down", expert.down, shape.hidden, shape.intermediate)}) {
+    if (!cause.empty()) return cause;
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string Malformed(const ExpertShape& shape, const Routing& routing) {
+  if (shape.dtype == DType::kFloat16) {
+    return "experts compute in float32 or bfloat16, not float16";
+  }
+  if (shape.hidden <= 0 || shape.intermediate <= 0) {
+    return "experts cannot have a hidden size of " + to_string(shape.hidden) +
+           " and an intermediate size of " + to_string(shape.intermediate);
+  }
+  if (shape.top_k <= 0 || shape.top_k > shape.experts) {
+    return "a token cannot choose " + to_string(shape.top_k) + " of " +
+           to_string(shape.experts) + " experts";
+  }
+  if (routing.groups <= 0 || shape.experts % routing.groups != 0) {
+    return to_string(shape.experts) + " experts cannot form " +
+           to_string(routing.groups) + " equal groups";
+  }
+  if (routing.top_groups <= 0 || routing.top_groups > routing.groups) {
+    return "a token cannot choose " + to_string(routing.top_groups) + " of " +
+           to_string(routing.groups) + " groups of experts";
+  }
+  const int32_t group_size = shape.experts / routing.groups;
+  if (routing.top_groups < routing.groups && group_size < 2) {
+    return "a group is ranked by its two best experts, but each of the " +
+           to_string(routing.groups) + " groups has one";
+  }
+  if (shape.top_k > routing.top_groups * group_size) {
+    return "a token cannot choose " + to_string(shape.top_k) +
+           " experts from " + to_string(routing.top_groups) + " groups of " +
+           to_string(group_size);
+  }
+  return "";
+}
+
+bool ExpertWeights::Load(int32_t index, const HostExpert& expert) {
+  if (const std::string cause = Misfit(shape_, index, expert); !cause.empty()) {
+    Fail(cause);
+    return false;
+  }
+  loaded_[index] = Store(index, expert);
+  return loaded_[index];
+}
+
+std::string ExpertWeights::Missing() const {
+  const auto found = std::find(loaded_.begin(), loaded_.end(), false);
+  if (found == loaded_.end()) return "";
+  return "expert " + to_string(found - loaded_.begin()) + " was never loaded";
+}
+
+}  // namespace baton::kernels
