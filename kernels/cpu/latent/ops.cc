@@ -3,8 +3,6 @@
 
 namespace baton::kernels::cpu {
 
-std::unique_ptr<LatentOps> MakeLatentOps(Backend&) {
-  return std::make_unique<LatentOps>();
-}
+std::unique_ptr<LatentOps> MakeLatentOps(Backend&) { return nullptr; }
 
 }  // namespace baton::kernels::cpu

@@ -3,8 +3,6 @@
 
 namespace baton::kernels::cuda {
 
-std::unique_ptr<LatentOps> MakeLatentOps(Backend&) {
-  return std::make_unique<LatentOps>();
-}
+std::unique_ptr<LatentOps> MakeLatentOps(Backend&) { return nullptr; }
 
 }  // namespace baton::kernels::cuda
