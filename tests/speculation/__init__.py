@@ -1,0 +1,1 @@
+"""Speculative decoding: its reference, the scripts that make its fixtures, and its tests."""
