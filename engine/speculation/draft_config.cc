@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -13,6 +14,7 @@ namespace baton {
 namespace {
 
 constexpr int32_t kDefaultDrafts = 3;
+constexpr char kNestedKey[] = "eagle_config";
 constexpr char kTapsKey[] = "eagle_aux_hidden_state_layer_ids";
 
 // Two layouts are published. That of the speculators library nests the layer's
@@ -23,30 +25,75 @@ bool IsSpeculatorsLayout(const ConfigReader& reader) {
          reader.Has("transformer_layer_config");
 }
 
+// A setting of the flat layout may stand in either place.
+ConfigReader HolderOf(const ConfigReader& reader, std::string_view key) {
+  ConfigReader nested = reader.Section(kNestedKey);
+  return nested.Has(key) ? nested : reader;
+}
+
+bool Flag(const ConfigReader& reader, std::string_view key, bool fallback) {
+  return HolderOf(reader, key).Bool(key, fallback);
+}
+
+// At the top level, where vLLM reads them, the ids name layers' inputs. Under
+// eagle_config, where SGLang does, they name outputs, except in the heads that
+// spell out the default there.
 void ReadTaps(const ConfigReader& reader, const ModelConfig& target,
               Eagle3Config& config) {
-  const ConfigReader nested = reader.Section("eagle_config");
-  const ConfigReader& holder = nested.Has(kTapsKey) ? nested : reader;
-  std::vector<int32_t> taps = holder.TokenIds(kTapsKey);
-  if (taps.empty()) {
-    taps = {2, target.layers / 2, target.layers - 3};
-  } else if (!IsSpeculatorsLayout(reader)) {
-    // These name the layers whose outputs are read.
-    for (int32_t& tap : taps) ++tap;
-  }
-  if (taps.size() != config.taps.size()) {
+  const ConfigReader holder = HolderOf(reader, kTapsKey);
+  const std::vector<int32_t> usual = {2, target.layers / 2, target.layers - 3};
+  std::vector<int32_t> ids = holder.TokenIds(kTapsKey);
+  if (ids.empty()) ids = usual;
+  if (ids.size() != config.taps.size()) {
     holder.Reject(kTapsKey, "EAGLE-3 reads three of the target's layers");
     return;
   }
-  for (size_t i = 0; i < taps.size(); ++i) {
-    config.taps[i] = taps[i];
-    if (taps[i] < 0 || taps[i] >= target.layers) {
-      holder.Reject(kTapsKey,
-                    fmt::format("the drafter reads the inputs of layers {}, "
-                                "but the target has {} layers",
-                                fmt::join(taps, ", "), target.layers));
+  const bool outputs = ids != usual && reader.Section(kNestedKey).Has(kTapsKey);
+  const int32_t shift = outputs ? 1 : 0;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] < 0 || ids[i] >= target.layers - shift) {
+      holder.Reject(
+          kTapsKey,
+          fmt::format("the drafter reads the {} of layers {}, but the target "
+                      "has {} layers{}",
+                      outputs ? "outputs" : "inputs", fmt::join(ids, ", "),
+                      target.layers,
+                      outputs ? ", and the last one's is not offered" : ""));
+      return;
     }
+    config.taps[i] = ids[i] + shift;
   }
+}
+
+// Variants that would load, and then draft badly.
+void RejectUnimplemented(const ConfigReader& reader) {
+  if (reader.String("speculators_model_type", "eagle3") != "eagle3") {
+    reader.Reject("speculators_model_type", "only eagle3 is implemented");
+  }
+  constexpr std::pair<std::string_view, bool> kFixedFlags[] = {
+      {"use_aux_hidden_state", true},
+      {"use_input_layernorm_in_first_layer", true},
+      {"use_last_layernorm", true},
+      {"use_mtp_layernorm", false},
+      {"parallel_drafting", false},
+      {"bias", false}};
+  for (const auto& [key, value] : kFixedFlags) {
+    if (Flag(reader, key, value) == value) continue;
+    HolderOf(reader, key)
+        .Reject(key, fmt::format("only {} is implemented", value));
+  }
+  if (reader.Number("logit_scale", 0, 1e6, 1) != 1) {
+    reader.Reject("logit_scale", "only 1 is implemented");
+  }
+}
+
+// These classes have a Llama layer, whichever family model_type names.
+bool HasLlamaLayer(const ConfigReader& reader) {
+  return std::ranges::any_of(reader.Strings("architectures"),
+                             [](const std::string& name) {
+                               return name == "LlamaForCausalLMEagle3" ||
+                                      name == "Eagle3LlamaForCausalLM";
+                             });
 }
 
 void CheckFit(const ConfigReader& reader, const ConfigReader& layer_reader,
@@ -79,27 +126,22 @@ absl::StatusOr<Eagle3Config> ReadEagle3Config(const std::string& dir,
   }
   BATON_ASSIGN_OR_RETURN(const ConfigReader reader,
                          ConfigReader::Open(dir + "/config.json"));
-  if (reader.String("speculators_model_type", "eagle3") != "eagle3") {
-    reader.Reject("speculators_model_type", "only eagle3 is implemented");
-  }
-  const ConfigReader nested = reader.Section("eagle_config");
-  const auto flag = [&](std::string_view key, bool fallback) {
-    return nested.Bool(key, reader.Bool(key, fallback));
-  };
-  if (!flag("use_aux_hidden_state", true)) {
-    nested.Reject("use_aux_hidden_state",
-                  "only drafters that read three layers are implemented");
-  }
+  RejectUnimplemented(reader);
+  const bool speculators = IsSpeculatorsLayout(reader);
   const ConfigReader layer_reader =
-      IsSpeculatorsLayout(reader) ? reader.Section("transformer_layer_config")
-                                  : reader;
+      speculators ? reader.Section("transformer_layer_config") : reader;
   Eagle3Config config{
       .dir = dir,
       .layer = ReadDraftLayerConfig(layer_reader),
-      .norm_before_residual = flag("norm_before_residual", false),
-      .norm_before_fc = flag("norm_before_fc", false),
-      .fc_norm = flag("fc_norm", false),
-      .norm_output = flag("norm_output", false)};
+      .norm_before_residual = Flag(reader, "norm_before_residual", speculators),
+      .norm_before_fc = Flag(reader, "norm_before_fc", false),
+      .fc_norm = Flag(reader, "fc_norm", Flag(reader, "use_aux_norm", false)),
+      .norm_output = Flag(reader, "norm_output", false)};
+  if (HasLlamaLayer(reader)) {
+    config.layer.qk_norm = false;
+    config.layer.qkv_bias = config.layer.output_bias =
+        layer_reader.Bool("attention_bias", false);
+  }
   BATON_RETURN_IF_ERROR(reader.status());
   CheckFit(reader, layer_reader, config.layer, target);
   config.vocab_size =
