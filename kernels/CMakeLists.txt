@@ -9,7 +9,8 @@ else()
   find_package(hwy REQUIRED)
 endif()
 
-baton_library(baton_ops SOURCES dtype.cc expert_ops.cc indexer_ops.cc)
+baton_library(baton_ops SOURCES block_sparse_ops.cc kv_codec.cc
+              dtype.cc expert_ops.cc indexer_ops.cc)
 
 add_library(baton_kernels INTERFACE)
 target_link_libraries(baton_kernels INTERFACE baton_ops)

@@ -79,6 +79,7 @@ struct HeadShape {
   int32_t q_heads = 0;
   int32_t kv_heads = 0;
   int32_t head_dim = 0;
+  int32_t rotary_dim = 0;  // As in RopeArgs.
 };
 
 // The sizes that a device must be able to run.

@@ -1,6 +1,6 @@
 baton_library(baton_kernels_cpu
   SOURCES attention.cc device.cc host_limits.cc indexing.cc matmul.cc matrix.cc
-          memory.cc rowwise.cc sample.cc stream.cc thread_pool.cc
+          memory.cc rope.cc rowwise.cc sample.cc stream.cc thread_pool.cc
   DEPS baton_ops hwy::hwy Threads::Threads)
 # A multiply and an add are fused only where the source says so. Left to the
 # compiler, two paths to the same value could round differently.

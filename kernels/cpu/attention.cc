@@ -4,11 +4,16 @@
 // score adds its terms in the order of the head's elements, and an output adds
 // its terms in the order of positions, stopping at its own. Queries that share
 // a segment share only the loading of it, so grouping never changes a bit.
+//
+// Under a selection, a row's blocks are put end to end and attended to as if
+// they were its whole sequence.
 #include <algorithm>
 #include <limits>
 #include <vector>
 
+#include "kernels/cpu/block_sparse/kernels.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/kv_codec.h"
 
 // clang-format off
 #include "kernels/cpu/simd_targets.h"
@@ -115,6 +120,7 @@ struct Problem {
   const Batch& batch;
   const Rows& q;
   const KvCache& cache;
+  const BlockSelection* selection;  // Null for dense attention.
   float scale;
   const Rows& out;
   int group;  // Query heads for each key head.
@@ -122,7 +128,8 @@ struct Problem {
 };
 
 // Consecutive queries of one sequence and key head. A sequence's queries are
-// numbered row by row, and within a row by their place in the group.
+// numbered row by row, and within a row by their place in the group. Under a
+// selection, each row counts as a sequence.
 struct Task {
   int first_row;  // Of the sequence.
   int head;
@@ -134,8 +141,8 @@ template <typename T>
 class TaskRunner {
  public:
   static size_t ScratchFloats(int width) {
-    return (2 * kTaskQueries + 2 * kSegment) * width + kTileRows * kSegment +
-           kTaskQueries * kLanes;
+    return (2 * kTaskQueries + 2 * kSegment + kLanes) * width +
+           kTileRows * kSegment + kTaskQueries * kLanes;
   }
 
   TaskRunner(const Problem& problem, const Task& task, float* scratch)
@@ -144,7 +151,11 @@ class TaskRunner {
         head_dim_(problem.cache.head_dim),
         width_(problem.width),
         seat_(problem.batch.row_seats[task.first_row]),
-        queries_{scratch, width_},
+        blocks_(problem.selection == nullptr
+                    ? nullptr
+                    : BlocksOf(*problem.selection, task.first_row, task.head)),
+        decoded_{scratch, head_dim_},
+        queries_{scratch + kLanes * width_, width_},
         outputs_{queries_[kTaskQueries], width_},
         values_{outputs_[kTaskQueries], width_},
         keys_{values_[kSegment], kSegment},
@@ -155,7 +166,13 @@ class TaskRunner {
     LoadQueries();
     const int length = lengths_[task_.queries - 1];
     for (int start = 0; start < length; start += kSegment) {
-      LoadSegment(start, length);
+      if (blocks_ == nullptr &&
+          problem_.cache.quantization == Quantization::kNone) {
+        LoadSegment(start, length);
+      } else {
+        DecodeSegment(start, length);
+      }
+      if (IsMasked(start)) std::fill_n(values_[0], width_, 0.0f);
       // Queries are in order of position: skip those that end earlier.
       const int first =
           std::upper_bound(lengths_, lengths_ + task_.queries, start) -
@@ -178,9 +195,34 @@ class TaskRunner {
     return RowOf<T>(rows, BatchRow(query)) + head * head_dim_;
   }
 
-  const T* Key(int position) const {
-    return KeyOf<T>(problem_.cache, problem_.batch.table, seat_, task_.head,
+  StoredVector Vector(int vector, int position) const {
+    return VectorAt(problem_.cache, problem_.batch.table, seat_, vector,
                     position);
+  }
+
+  const T* Key(int position) const {
+    return reinterpret_cast<const T*>(Vector(task_.head, position).elements);
+  }
+
+  int PositionOf(int key) const {
+    if (blocks_ == nullptr) return key;
+    const int size = problem_.selection->block_size;
+    return blocks_[key / size] * size + key % size;
+  }
+
+  bool IsMasked(int key) const {
+    return key == 0 && PositionOf(0) < problem_.batch.first_key;
+  }
+
+  int KeysSeenBy(int query) const {
+    const int end = problem_.batch.row_positions[BatchRow(query)] + 1;
+    if (blocks_ == nullptr) return end;
+    const int size = problem_.selection->block_size;
+    int keys = 0;
+    for (int i = 0; i < problem_.selection->top_k && blocks_[i] >= 0; ++i) {
+      keys += std::min(size, end - blocks_[i] * size);
+    }
+    return keys;
   }
 
   void LoadQueries() {
@@ -193,13 +235,14 @@ class TaskRunner {
       }
       Write(hn::Zero(kF32), totals_[query]);
       largest_[query] = std::numeric_limits<float>::lowest();
-      lengths_[query] = problem_.batch.row_positions[BatchRow(query)] + 1;
+      lengths_[query] = KeysSeenBy(query);
     }
   }
 
   // Keys past `length` are left as garbage, whose scores Weigh discards.
   void LoadSegment(int start, int length) {
-    const int64_t value_offset = ValueOffset(problem_.cache);
+    const int64_t value_offset =
+        int64_t{problem_.cache.kv_heads} * problem_.cache.page_size * head_dim_;
     const int count = std::min(kSegment, length - start);
     for (int run = 0; run < count; run += kRun) {
       const T* keys = Key(start + run);
@@ -221,6 +264,23 @@ class TaskRunner {
     }
   }
 
+  // The same, key by key.
+  void DecodeSegment(int start, int length) {
+    const KvCache& cache = problem_.cache;
+    const int count = std::min(kSegment, length - start);
+    for (int key = 0; key < count; ++key) {
+      const int position = PositionOf(start + key);
+      DecodeVector(cache, Vector(task_.head, position), decoded_[key % kLanes]);
+      DecodeVector(cache, Vector(cache.kv_heads + task_.head, position),
+                   values_[key]);
+      std::fill(values_[key] + head_dim_, values_[key] + width_, 0.0f);
+      if (key % kLanes == kLanes - 1 || key == count - 1) {
+        TransposeKeys(decoded_[0], head_dim_,
+                      keys_.From(0, key / kLanes * kLanes));
+      }
+    }
+  }
+
   // Folds the segment at `start` into `count` queries from `first` on.
   void Attend(int first, int count, int start) {
     int visible[kTileRows];
@@ -232,7 +292,7 @@ class TaskRunner {
                    head_dim_, /*add=*/false, scores_.From(0, key));
     }
     for (int r = 0; r < count; ++r) {
-      if (start < problem_.batch.first_key) scores_[r][0] = -kInfinity;
+      if (IsMasked(start)) scores_[r][0] = -kInfinity;
       Weigh(first + r, visible[r], scores_[r]);
     }
     // A weight of zero would not hide a later value that is infinite, so each
@@ -277,7 +337,8 @@ class TaskRunner {
 
   void StoreOutputs() {
     for (int query = 0; query < task_.queries; ++query) {
-      const Floats total = hn::Set(kF32, SumOf(Read(totals_[query])));
+      const float sum = SumOf(Read(totals_[query]));
+      const Floats total = hn::Set(kF32, sum == 0 ? 1 : sum);  // If no keys.
       T* to = HeadIn(problem_.out, query);
       for (int i = 0; i < head_dim_; i += kLanes) {
         Write(hn::Div(Read(outputs_[query] + i), total), to, i, head_dim_);
@@ -290,14 +351,16 @@ class TaskRunner {
   const int head_dim_;
   const int width_;
   const int32_t seat_;
-  const View queries_;  // [query][element], scaled.
+  const int32_t* const blocks_;  // Null without a selection.
+  const View decoded_;           // [kLanes keys][element]
+  const View queries_;           // [query][element], scaled.
   const View outputs_;  // [query][element], not yet divided by the total.
   const View values_;   // [key of the segment][element]
   const View keys_;     // [element][key of the segment]
   const View scores_;   // [query of the tile][key of the segment]
   const View totals_;   // [query][lane], sums of weights.
   float largest_[kTaskQueries] = {};
-  int lengths_[kTaskQueries] = {};  // The positions that each query sees.
+  int lengths_[kTaskQueries] = {};  // The keys that each query sees.
 };
 
 template <typename T>
@@ -305,17 +368,24 @@ void RunTasks(Context& context, const Problem& problem) {
   const Batch& batch = problem.batch;
   std::vector<Task> tasks;
   int64_t cost = 0;
+  const auto add_tasks = [&](int head, int first_row, int end_row) {
+    // Last queries first, so that the shortest tasks come at the end.
+    for (int end = (end_row - first_row) * problem.group; end > 0;
+         end -= kTaskQueries) {
+      const int queries = std::min(kTaskQueries, end);
+      tasks.push_back({first_row, head, end - queries, queries});
+      cost += int64_t{2} * problem.width * (queries + kLoadCost) *
+              (batch.row_positions[end_row - 1] + 1);
+    }
+  };
   for (int head = 0; head < problem.cache.kv_heads; ++head) {
-    for (int seq = 0; seq < batch.num_seqs; ++seq) {
-      const int first_row = batch.row_starts[seq];
-      const int end_row = batch.row_starts[seq + 1];
-      // Last queries first, so that the shortest tasks come at the end.
-      for (int end = (end_row - first_row) * problem.group; end > 0;
-           end -= kTaskQueries) {
-        const int queries = std::min(kTaskQueries, end);
-        tasks.push_back({first_row, head, end - queries, queries});
-        cost += int64_t{2} * problem.width * (queries + kLoadCost) *
-                (batch.row_positions[end_row - 1] + 1);
+    if (problem.selection == nullptr) {
+      for (int seq = 0; seq < batch.num_seqs; ++seq) {
+        add_tasks(head, batch.row_starts[seq], batch.row_starts[seq + 1]);
+      }
+    } else {
+      for (int row = 0; row < batch.row_starts[batch.num_seqs]; ++row) {
+        add_tasks(head, row, row + 1);
       }
     }
   }
@@ -331,13 +401,14 @@ void RunTasks(Context& context, const Problem& problem) {
 }  // namespace
 
 void Attention(Context& context, const Batch& batch, Rows q,
-               const KvCache& cache, float scale, Rows out) {
+               const KvCache& cache, const BlockSelection* selection,
+               float scale, Rows out) {
   const int group = q.cols / (cache.kv_heads * cache.head_dim);
   const int width = RoundUp(cache.head_dim, kTileCols);
   (cache.dtype == DType::kFloat32
        ? RunTasks<float>
-       : RunTasks<uint16_t>)(context,
-                             {batch, q, cache, scale, out, group, width});
+       : RunTasks<uint16_t>)(context, {batch, q, cache, selection, scale, out,
+                                       group, width});
 }
 
 }  // namespace baton::kernels::cpu::HWY_NAMESPACE
@@ -350,7 +421,15 @@ HWY_EXPORT(Attention);
 
 void Attention(Context& context, const Batch& batch, Rows q,
                const KvCache& cache, float scale, Rows out) {
-  HWY_DYNAMIC_DISPATCH(Attention)(context, batch, q, cache, scale, out);
+  HWY_DYNAMIC_DISPATCH(Attention)(context, batch, q, cache, nullptr, scale,
+                                  out);
+}
+
+void AttendToBlocks(Context& context, const Batch& batch, Rows q,
+                    const KvCache& cache, const BlockSelection& selection,
+                    float scale, Rows out) {
+  HWY_DYNAMIC_DISPATCH(Attention)(context, batch, q, cache, &selection, scale,
+                                  out);
 }
 
 }  // namespace baton::kernels::cpu

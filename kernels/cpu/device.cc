@@ -98,6 +98,11 @@ class CpuDevice final : public Device {
         return "the head size must be even and positive, not " +
                std::to_string(heads.head_dim);
       }
+      if (heads.rotary_dim % 2 != 0 || heads.rotary_dim > heads.head_dim) {
+        return "the rotated part of a head must be even and at most " +
+               std::to_string(heads.head_dim) + ", not " +
+               std::to_string(heads.rotary_dim);
+      }
       if (heads.kv_heads <= 0 || heads.q_heads <= 0 ||
           heads.q_heads % heads.kv_heads != 0) {
         return std::to_string(heads.q_heads) +

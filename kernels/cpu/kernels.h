@@ -52,23 +52,6 @@ T* RowOf(const Rows& rows, int64_t row) {
   return static_cast<T*>(rows.data) + row * rows.stride;
 }
 
-// The key of one head at one position. Later positions in the page follow it,
-// and its value lies ValueOffset() elements on.
-template <typename T>
-T* KeyOf(const KvCache& cache, const SequenceTable& table, int32_t seat,
-         int64_t head, int32_t position) {
-  const int32_t page =
-      table.pages[seat * table.pages_stride + position / cache.page_size];
-  void* region =
-      static_cast<std::byte*>(cache.data) + page * cache.page_stride_bytes;
-  return static_cast<T*>(region) +
-         (head * cache.page_size + position % cache.page_size) * cache.head_dim;
-}
-
-inline int64_t ValueOffset(const KvCache& cache) {
-  return int64_t{cache.kv_heads} * cache.page_size * cache.head_dim;
-}
-
 }  // namespace baton::kernels::cpu
 
 #endif  // BATON_KERNELS_CPU_KERNELS_H_

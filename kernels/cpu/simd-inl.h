@@ -12,6 +12,7 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -118,6 +119,16 @@ HWY_INLINE float SumOf(Floats values) {
 
 HWY_INLINE float MaxOf(Floats values) {
   return hn::GetLane(hn::MaxOfLanes(kF32, values));
+}
+
+template <typename T>
+float InverseRms(const T* values, int size, float eps) {
+  Floats squares = hn::Zero(kF32);
+  for (int i = 0; i < size; i += kLanes) {
+    const Floats value = Read(values, i, size);
+    squares = hn::MulAdd(value, value, squares);
+  }
+  return 1.0f / std::sqrt(SumOf(squares) / size + eps);
 }
 
 // exp(x) for x <= 0. Highway's Exp alone would turn NaN into 0, hiding a broken

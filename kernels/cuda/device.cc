@@ -137,6 +137,13 @@ class CudaDevice final : public Device {
         return needs + "a head size of 64, 128 or 256, not " +
                std::to_string(heads.head_dim);
       }
+      if (!SupportsRotaryDim(heads.rotary_dim, heads.head_dim)) {
+        return needs +
+               "the rotated part of a head to be a multiple of 16 and at "
+               "most " +
+               std::to_string(heads.head_dim) + ", not " +
+               std::to_string(heads.rotary_dim);
+      }
       if (heads.kv_heads <= 0 || heads.q_heads <= 0 ||
           heads.q_heads % heads.kv_heads != 0) {
         return needs + "query heads that are a multiple of the " +
@@ -294,7 +301,8 @@ class CudaDevice final : public Device {
         "RopeAndStore",
         IsChunked(args.qkv) && PagedAttention::Supports(cache) &&
             IsAligned(args.q_norm) && IsAligned(args.k_norm) &&
-            IsAligned(args.rotations),
+            IsAligned(args.rotations) &&
+            SupportsRotaryDim(args.rotary_dim, cache.head_dim),
         [&] { return LaunchRopeAndStore(queue_, batch, args, cache); });
   }
 

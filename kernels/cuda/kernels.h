@@ -27,6 +27,9 @@ inline constexpr int32_t kMaxNormWidth = 16384;
 cudaError_t LaunchAddRmsNorm(const Queue& queue, Rows delta, Rows residual,
                              const float* weight, float eps, Rows out);
 
+constexpr bool SupportsRotaryDim(int32_t rotary_dim, int32_t head_dim) {
+  return rotary_dim % (2 * kChunk) == 0 && rotary_dim <= head_dim;
+}
 cudaError_t LaunchRopeAndStore(const Queue& queue, const Batch& batch,
                                const RopeArgs& args, const KvCache& cache);
 
