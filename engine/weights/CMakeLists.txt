@@ -1,1 +1,7 @@
-target_sources(baton_engine_plan PRIVATE checkpoint.cc safetensors.cc)
+target_sources(baton_engine_plan
+  PRIVATE checkpoint.cc pickle.cc pytorch.cc safetensors.cc stored_tensor.cc
+          zip.cc)
+
+baton_test(weights_test
+  SOURCES checkpoint_test.cc pickle_test.cc
+  DEPS baton_engine_plan GTest::gmock)

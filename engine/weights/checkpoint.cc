@@ -12,6 +12,8 @@
 #include "common/files.h"
 #include "common/json.h"
 #include "common/status.h"
+#include "engine/weights/pytorch.h"
+#include "engine/weights/safetensors.h"
 
 namespace baton {
 namespace {
@@ -19,7 +21,8 @@ namespace {
 using kernels::DType;
 
 absl::StatusOr<TensorMap> MapShards(const std::string& dir,
-                                    const std::string& index_path) {
+                                    const WeightFormat& format) {
+  const std::string index_path = dir + "/" + format.index;
   BATON_ASSIGN_OR_RETURN(const Json index, ReadJsonObject(index_path));
   const auto weight_map = index.find("weight_map");
   if (weight_map == index.end() || !weight_map->is_object()) {
@@ -34,7 +37,7 @@ absl::StatusOr<TensorMap> MapShards(const std::string& dir,
     }
     const std::string path = dir + "/" + file.get<std::string>();
     if (!shards.contains(path)) {
-      BATON_ASSIGN_OR_RETURN(shards[path], MapSafetensors(path));
+      BATON_ASSIGN_OR_RETURN(shards[path], format.map(path));
     }
     if (!tensors.insert(shards[path].extract(name)).inserted) {
       return DataLoss("{}: it lacks tensor {}, which the index places there",
@@ -42,6 +45,18 @@ absl::StatusOr<TensorMap> MapShards(const std::string& dir,
     }
   }
   return tensors;
+}
+
+absl::StatusOr<TensorMap> MapFolder(const std::string& dir) {
+  for (const WeightFormat& format : WeightFormats()) {
+    const std::string file = dir + "/" + format.file;
+    if (FileExists(file)) return format.map(file);
+    if (FileExists(dir + "/" + format.index)) return MapShards(dir, format);
+  }
+  return NotFound(
+      "{} has neither model.safetensors nor pytorch_model.bin, nor the "
+      ".index.json of either",
+      dir);
 }
 
 std::string ShapeText(const std::vector<int64_t>& shape) {
@@ -71,21 +86,17 @@ absl::StatusOr<std::vector<int64_t>> Widen(std::string_view name,
 
 }  // namespace
 
+std::span<const WeightFormat> WeightFormats() {
+  static constexpr WeightFormat kFormats[] = {
+      {"model.safetensors", "model.safetensors.index.json", MapSafetensors},
+      {"pytorch_model.bin", "pytorch_model.bin.index.json", MapPytorch}};
+  return kFormats;
+}
+
 absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& model_dir) {
   Checkpoint checkpoint;
   checkpoint.dir_ = model_dir;
-  const std::string single = model_dir + "/model.safetensors";
-  const std::string index = single + ".index.json";
-  if (FileExists(single)) {
-    BATON_ASSIGN_OR_RETURN(checkpoint.tensors_, MapSafetensors(single));
-  } else if (FileExists(index)) {
-    BATON_ASSIGN_OR_RETURN(checkpoint.tensors_, MapShards(model_dir, index));
-  } else {
-    return NotFound(
-        "{} has neither model.safetensors nor model.safetensors.index.json; "
-        "weights must be in safetensors format",
-        model_dir);
-  }
+  BATON_ASSIGN_OR_RETURN(checkpoint.tensors_, MapFolder(model_dir));
   for (const auto& [name, tensor] : checkpoint.tensors_)
     checkpoint.files_.insert(tensor.file.get());
   return checkpoint;

@@ -4,15 +4,26 @@
 
 #include <cstdint>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/weights/safetensors.h"
+#include "engine/weights/stored_tensor.h"
 #include "kernels/device.h"
 
 namespace baton {
+
+// A way to store weights: in `file`, or in the shards that `index` lists.
+struct WeightFormat {
+  const char* file;
+  const char* index;
+  absl::StatusOr<TensorMap> (*map)(const std::string& path);
+};
+
+// Of those that a folder has, the first is read.
+std::span<const WeightFormat> WeightFormats();
 
 // Immutable, so any thread may use it. What Get returns points into its files.
 class Checkpoint {
@@ -31,7 +42,7 @@ class Checkpoint {
                                                    int64_t size) const;
 
   // A hash of every tensor's name, type, shape and bytes. It does not depend
-  // on how they are sharded. Reads all the files, on several threads.
+  // on their format or sharding. Reads all the files, on several threads.
   std::string Fingerprint() const;
 
   // Fails, naming the file, if one has been written to since it was opened.

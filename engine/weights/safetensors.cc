@@ -1,12 +1,6 @@
 #include "engine/weights/safetensors.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -35,12 +29,7 @@ std::optional<std::vector<int64_t>> ReadSizes(const Json& entry,
 
 absl::StatusOr<TensorMap> ReadTensors(const std::string& path) {
   BATON_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
-  const std::string_view text(
-      reinterpret_cast<const char*>(file->bytes().data()),
-      file->bytes().size());
-  if (text.starts_with("version https://git-lfs")) {
-    return DataLoss("it is a Git LFS pointer; run `git lfs pull`");
-  }
+  const std::string_view text = file->text();
   uint64_t header_bytes;
   std::memcpy(&header_bytes, text.data(), sizeof(header_bytes));
   if (header_bytes >
@@ -79,38 +68,6 @@ absl::StatusOr<TensorMap> ReadTensors(const std::string& path) {
 }
 
 }  // namespace
-
-absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(
-    const std::string& path) {
-  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (fd < 0) return NotFound("cannot open it: {}", std::strerror(errno));
-  std::shared_ptr<MappedFile> file(new MappedFile(path, fd));
-  struct stat info;
-  if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode))
-    return InvalidArgument("not a regular file");
-  const auto size = static_cast<size_t>(info.st_size);
-  if (size < sizeof(uint64_t))
-    return DataLoss("truncated: it has only {} bytes", size);
-  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd, 0);
-  if (data == MAP_FAILED)
-    return ResourceExhausted("cannot map it: {}", std::strerror(errno));
-  file->bytes_ = {static_cast<const std::byte*>(data), size};
-  file->modified_ = info.st_mtim;
-  return file;
-}
-
-MappedFile::~MappedFile() {
-  if (!bytes_.empty())
-    munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
-  close(fd_);
-}
-
-bool MappedFile::Changed() const {
-  struct stat info;
-  return fstat(fd_, &info) != 0 || info.st_size != std::ssize(bytes_) ||
-         info.st_mtim.tv_sec != modified_.tv_sec ||
-         info.st_mtim.tv_nsec != modified_.tv_nsec;
-}
 
 absl::StatusOr<TensorMap> MapSafetensors(const std::string& path) {
   absl::StatusOr<TensorMap> tensors = ReadTensors(path);

@@ -2,52 +2,12 @@
 #ifndef BATON_ENGINE_WEIGHTS_SAFETENSORS_H_
 #define BATON_ENGINE_WEIGHTS_SAFETENSORS_H_
 
-#include <cstddef>
-#include <cstdint>
-#include <ctime>
-#include <map>
-#include <memory>
-#include <span>
 #include <string>
-#include <utility>
-#include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/weights/stored_tensor.h"
 
 namespace baton {
-
-// A read-only mapping. Immutable, so any thread may use it.
-class MappedFile {
- public:
-  static absl::StatusOr<std::shared_ptr<const MappedFile>> Open(
-      const std::string& path);
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-  ~MappedFile();
-
-  const std::string& path() const { return path_; }
-  std::span<const std::byte> bytes() const { return bytes_; }
-  // Whether it has been written to, which the mapping shows. Replacing or
-  // removing its name is no change.
-  bool Changed() const;
-
- private:
-  MappedFile(std::string path, int fd) : path_(std::move(path)), fd_(fd) {}
-
-  const std::string path_;
-  const int fd_;
-  std::timespec modified_{};
-  std::span<const std::byte> bytes_;
-};
-
-struct StoredTensor {
-  std::shared_ptr<const MappedFile> file;
-  std::string dtype;  // As the file spells it: "BF16".
-  std::vector<int64_t> shape;
-  std::span<const std::byte> bytes;  // Inside the file; not aligned.
-};
-
-using TensorMap = std::map<std::string, StoredTensor, std::less<>>;
 
 // Checks the header and that every tensor lies inside the file. Errors name
 // the file, and the tensor where there is one.
