@@ -17,5 +17,5 @@ baton_program(baton SOURCES main.cc DEPS baton_cli)
 
 baton_test(cli_test
   SOURCES devices_test.cc findings_test.cc process_test.cc startup_test.cc
-          terminal_test.cc hub/cache_test.cc
+          status_test.cc terminal_test.cc hub/cache_test.cc
   DEPS baton_cli GTest::gmock)

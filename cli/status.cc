@@ -1,7 +1,9 @@
 #include "cli/status.h"
 
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -58,6 +60,86 @@ std::string Mishaps(const v1::WorkerStatus& status) {
   return absl::StrJoin(parts, "; ");
 }
 
+// None until there is something to divide by.
+using Ratio = std::optional<double>;
+
+// The share of the drafts verified at each depth that were accepted.
+std::vector<Ratio> AcceptanceByDepth(const v1::Speculation& speculation) {
+  const auto& proposed = speculation.proposed_by_depth();
+  const auto& accepted = speculation.accepted_by_depth();
+  std::vector<Ratio> shares(std::min(proposed.size(), accepted.size()));
+  for (int i = 0; i < std::ssize(shares); ++i) {
+    if (proposed[i] == 0) continue;
+    shares[i] = static_cast<double>(accepted[i]) / proposed[i];
+  }
+  return shares;
+}
+
+// What a request gains from a step, on average: the acceptance length.
+Ratio TokensPerStep(const v1::WorkerStatus& status) {
+  const int64_t steps = status.speculation().request_steps();
+  if (steps == 0) return std::nullopt;
+  return 1 + static_cast<double>(status.drafts_accepted()) / steps;
+}
+
+OrderedJson SpeculationJson(const v1::WorkerStatus& status) {
+  if (!status.has_speculation()) return nullptr;
+  const v1::Speculation& speculation = status.speculation();
+  const auto number = [](Ratio ratio) {
+    return ratio ? OrderedJson(*ratio) : OrderedJson();
+  };
+  const auto list = [](const auto& counts) {
+    return std::vector<int64_t>(counts.begin(), counts.end());
+  };
+  OrderedJson acceptance = OrderedJson::array();
+  for (const Ratio share : AcceptanceByDepth(speculation)) {
+    acceptance.push_back(number(share));
+  }
+  return {{"drafter", speculation.drafter()},
+          {"dynamic", speculation.dynamic()},
+          {"proposed_by_depth", list(speculation.proposed_by_depth())},
+          {"accepted_by_depth", list(speculation.accepted_by_depth())},
+          {"acceptance_by_depth", acceptance},
+          {"request_steps", speculation.request_steps()},
+          {"tokens_per_step", number(TokensPerStep(status))},
+          {"batch", speculation.batch()},
+          {"depth", speculation.depth()},
+          {"budget", speculation.budget()}};
+}
+
+std::vector<std::string> SpeculationRow(const Worker& worker) {
+  const v1::WorkerStatus& status = worker.status();
+  const v1::Speculation& speculation = status.speculation();
+  std::vector<std::string> shares;
+  for (const Ratio share : AcceptanceByDepth(speculation)) {
+    shares.push_back(share ? fmt::format("{:.0f}%", 100 * *share) : "-");
+  }
+  const Ratio tokens = TokensPerStep(status);
+  return {
+      NameOf(worker),
+      speculation.drafter(),
+      fmt::format("{}/{}", status.drafts_accepted(), status.drafts_proposed()),
+      absl::StrJoin(shares, " "),
+      tokens ? fmt::format("{:.2f}", *tokens) : "-",
+      std::to_string(speculation.batch()),
+      std::to_string(speculation.depth()),
+      fmt::format("{} ({})", speculation.budget(),
+                  speculation.dynamic() ? "dynamic" : "fixed")};
+}
+
+// With a blank line before it. Empty if no worker has a drafter.
+std::string SpeculationTable(const v1::GetStatusResponse& report) {
+  std::vector<std::vector<std::string>> rows = {
+      {"WORKER", "DRAFTER", "ACCEPTED/PROPOSED", "BY DEPTH", "TOKENS/STEP",
+       "BATCH", "DEPTH", "BUDGET"}};
+  for (const Worker& worker : report.workers()) {
+    if (worker.status().has_speculation()) {
+      rows.push_back(SpeculationRow(worker));
+    }
+  }
+  return rows.size() == 1 ? "" : '\n' + FormatTable(rows);
+}
+
 // Protobuf's own JSON would quote 64-bit numbers.
 OrderedJson WorkerJson(const Worker& worker) {
   using Field = google::protobuf::FieldDescriptor;
@@ -76,6 +158,7 @@ OrderedJson WorkerJson(const Worker& worker) {
     }
   }
   json["local_fallbacks_by_cause"] = FallbacksByCause(status);
+  json["speculation"] = SpeculationJson(status);
   return json;
 }
 
@@ -168,13 +251,14 @@ std::string StatusTable(const v1::GetStatusResponse& report) {
     note("warning: " + warning);
   }
   return fmt::format(
-      "{}: {}{}{}\n\n{}{}{}", OneLine(report.model()),
+      "{}: {}{}{}\n\n{}{}{}{}", OneLine(report.model()),
       report.healthy() ? "healthy" : "not healthy",
       report.links().empty() ? ""
                              : fmt::format(", {} of {} links ready",
                                            ready_links, report.links_size()),
       paths.empty() ? "" : " over " + OneLine(absl::StrJoin(paths, ", ")),
-      FormatTable(rows), notes.empty() ? "" : "\n", notes);
+      FormatTable(rows), SpeculationTable(report), notes.empty() ? "" : "\n",
+      notes);
 }
 
 std::string StatusJson(const v1::GetStatusResponse& report) {
