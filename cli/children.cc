@@ -48,6 +48,7 @@ ChildSpec DescribeWorker(const ServerOptions& options,
 
   EngineOptions engine = options.engine;
   engine.device = on_gpu ? "cuda" : "cpu";
+  engine.draft = deployment.draft;
   for (std::string& word : EngineArguments(engine)) {
     command.push_back(std::move(word));
   }

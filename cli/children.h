@@ -20,6 +20,7 @@ struct Deployment {
   std::string prefill_program;
   std::string decode_program;
   std::string model_folder;
+  std::string draft;  // As workers take it: never a model id.
   Machine machine;
   Seating seating;
   // The user's environment says how UCX is to cache registrations.

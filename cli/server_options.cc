@@ -4,8 +4,10 @@
 #include <cstdlib>
 
 #include "absl/strings/numbers.h"
+#include "cli/hub/cache.h"
 #include "cli/hub/model.h"
 #include "cli/process.h"
+#include "common/files.h"
 #include "common/log.h"
 #include "common/status.h"
 
@@ -56,6 +58,38 @@ absl::Status CheckTransport(const ServerOptions& options,
       "CPU; use --transport ucx");
 }
 
+// A word without a slash is more likely a misspelt method than a model id.
+bool IsDraftId(const std::string& draft) {
+  return draft.find('/') != std::string::npos && IsModelId(draft) &&
+         !FileExists(draft);
+}
+
+// The folder of the drafter that --draft names by its id. The model's configs
+// are fetched first, so that a drafter that does not fit costs no download.
+absl::StatusOr<std::string> FetchDrafter(const ServerOptions& options,
+                                         DeviceKind device, bool configs_only) {
+  const auto check_model = [](const std::string& folder) {
+    return ReadModelConfig(folder).status();
+  };
+  BATON_ASSIGN_OR_RETURN(const std::string model_folder,
+                         ResolveModel({.model = options.model,
+                                       .revision = options.revision,
+                                       .configs_only = true,
+                                       .check_configs = check_model}));
+  const auto check_fit = [&](const std::string& folder) {
+    EngineOptions engine = options.engine;
+    engine.draft = folder;
+    return MakePlan(model_folder, engine, device).status();
+  };
+  return ResolveModel({.model = options.engine.draft,
+                       .revision = options.draft_revision,
+                       .flag = "--draft",
+                       .revision_flag = "--draft-revision",
+                       .configs_only = configs_only,
+                       .text_files = false,
+                       .check_configs = check_fit});
+}
+
 }  // namespace
 
 void AddServerFlags(Flags& flags, ServerOptions& options) {
@@ -79,6 +113,8 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
   flags.AddList("--decode-gpus", options.decode.gpus,
                 "GPUs for decode, counted within CUDA_VISIBLE_DEVICES");
   AddEngineFlags(flags, options.engine);
+  flags.Add("--draft-revision", options.draft_revision,
+            "The branch, tag or commit when --draft is a model id [main]");
   flags.Add("--memory-fraction", options.memory_fraction, 0.001, 1.0,
             "The share of a device's memory that its workers divide [0.9 of a "
             "GPU's, 0.25 of the host's]");
@@ -135,9 +171,19 @@ absl::StatusOr<PlannedModel> PlanModel(const ServerOptions& options,
                                        const Machine& machine,
                                        bool configs_only) {
   BATON_RETURN_IF_ERROR(CheckTransport(options, machine));
+  const DeviceKind device =
+      machine.gpus > 0 ? DeviceKind::kCuda : DeviceKind::kCpu;
+  EngineOptions engine = options.engine;
+  if (IsDraftId(engine.draft)) {
+    BATON_ASSIGN_OR_RETURN(engine.draft,
+                           FetchDrafter(options, device, configs_only));
+  } else if (!options.draft_revision.empty()) {
+    return InvalidArgument(
+        "--draft-revision is for model ids, but --draft {} is not one",
+        engine.draft);
+  }
   const auto make_plan = [&](const std::string& folder) {
-    return MakePlan(folder, options.engine,
-                    machine.gpus > 0 ? DeviceKind::kCuda : DeviceKind::kCpu);
+    return MakePlan(folder, engine, device);
   };
   const ModelRequest request{.model = options.model,
                              .revision = options.revision,
@@ -145,7 +191,7 @@ absl::StatusOr<PlannedModel> PlanModel(const ServerOptions& options,
                              .check_configs = [&](const std::string& folder) {
                                return make_plan(folder).status();
                              }};
-  PlannedModel model;
+  PlannedModel model{.draft = engine.draft};
   BATON_ASSIGN_OR_RETURN(model.folder, ResolveModel(request));
   BATON_ASSIGN_OR_RETURN(model.plan, make_plan(model.folder));
   return model;

@@ -16,6 +16,7 @@ namespace baton::cli {
 struct ServerOptions {
   std::string model;
   std::string revision;
+  std::string draft_revision;
   std::string served_model_name;
   std::string chat_template;
 
@@ -51,10 +52,12 @@ absl::StatusOr<Machine> ChooseMachine(const EngineOptions& options);
 
 struct PlannedModel {
   std::string folder;
+  std::string draft;  // --draft, with a folder in place of a model id.
   Plan plan;
 };
 
-// Finds or downloads the model, and checks its configs against the flags.
+// Finds or downloads the model and its drafter, and checks their configs
+// against each other and the flags before any weights are fetched.
 absl::StatusOr<PlannedModel> PlanModel(const ServerOptions& options,
                                        const Machine& machine,
                                        bool configs_only);

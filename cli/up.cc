@@ -102,6 +102,7 @@ absl::StatusOr<Deployment> Prepare(const ServerOptions& options, Ports& ports) {
       PlanModel(options, deployment.machine, /*configs_only=*/false));
   BATON_RETURN_IF_ERROR(CheckWeights(model.folder, model.plan));
   deployment.model_folder = model.folder;
+  deployment.draft = model.draft;
   deployment.ucx_cache_configured =
       std::getenv("UCX_MEM_MMAP_HOOK_MODE") != nullptr ||
       std::getenv("UCX_RCACHE_ENABLE") != nullptr;

@@ -3,7 +3,9 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <vector>
 
+#include "absl/strings/str_join.h"
 #include "cli/hub/blob.h"
 #include "cli/hub/cache.h"
 #include "cli/hub/client.h"
@@ -13,13 +15,12 @@
 #include "common/json.h"
 #include "common/log.h"
 #include "common/status.h"
+#include "engine/weights/checkpoint.h"
 
 namespace baton::cli {
 namespace {
 
 constexpr const char* kConfig = "config.json";
-constexpr const char* kSingleWeights = "model.safetensors";
-constexpr const char* kWeightIndex = "model.safetensors.index.json";
 constexpr const char* kTextFiles[] = {
     "tokenizer.json",
     "tokenizer_config.json",
@@ -111,20 +112,27 @@ absl::StatusOr<std::set<std::string>> ShardNames(const std::string& path) {
   return names;
 }
 
-absl::Status GatherWeights(Snapshot& snapshot) {
-  BATON_ASSIGN_OR_RETURN(const bool single, snapshot.Want(kSingleWeights));
-  if (single) return absl::OkStatus();
-  BATON_ASSIGN_OR_RETURN(const bool sharded, snapshot.Want(kWeightIndex));
-  if (!sharded) {
-    return snapshot.Lacks(
-        fmt::format("{} or {}", kSingleWeights, kWeightIndex));
-  }
+absl::Status GatherShards(Snapshot& snapshot, const std::string& index) {
   BATON_ASSIGN_OR_RETURN(const std::set<std::string> shards,
-                         ShardNames(snapshot.folder() + "/" + kWeightIndex));
+                         ShardNames(snapshot.folder() + "/" + index));
   for (const std::string& shard : shards) {
     BATON_RETURN_IF_ERROR(snapshot.Need(shard));
   }
   return absl::OkStatus();
+}
+
+// Only the files that Checkpoint will read.
+absl::Status GatherWeights(Snapshot& snapshot) {
+  std::vector<std::string> tried;
+  for (const WeightFormat& format : WeightFormats()) {
+    BATON_ASSIGN_OR_RETURN(const bool single, snapshot.Want(format.file));
+    if (single) return absl::OkStatus();
+    BATON_ASSIGN_OR_RETURN(const bool sharded, snapshot.Want(format.index));
+    if (sharded) return GatherShards(snapshot, format.index);
+    tried.emplace_back(format.file);
+    tried.emplace_back(format.index);
+  }
+  return snapshot.Lacks(absl::StrJoin(tried, " or "));
 }
 
 // The weights come last. So if the cache has them, an optional file that it
@@ -136,7 +144,7 @@ absl::StatusOr<std::string> Gather(Snapshot snapshot,
   BATON_RETURN_IF_ERROR(request.check_configs(snapshot.folder()));
   if (request.configs_only) return snapshot.folder();
   for (const char* name : kTextFiles) {
-    BATON_RETURN_IF_ERROR(snapshot.Want(name).status());
+    if (request.text_files) BATON_RETURN_IF_ERROR(snapshot.Want(name).status());
   }
   BATON_RETURN_IF_ERROR(GatherWeights(snapshot));
   return snapshot.folder();
@@ -185,8 +193,8 @@ absl::StatusOr<std::string> FromHub(const HubSettings& settings,
 absl::StatusOr<std::string> ResolveId(ModelRequest request) {
   if (request.revision.empty()) request.revision = "main";
   if (!IsSafePath(request.revision)) {
-    return InvalidArgument("--revision '{}' is not a branch, tag or commit",
-                           request.revision);
+    return InvalidArgument("{} '{}' is not a branch, tag or commit",
+                           request.revision_flag, request.revision);
   }
   BATON_ASSIGN_OR_RETURN(const HubSettings settings,
                          HubSettingsFromEnvironment());
@@ -210,19 +218,23 @@ absl::StatusOr<std::string> ResolveModel(const ModelRequest& request) {
   const std::string& model = request.model;
   if (std::error_code ignored; std::filesystem::is_directory(model, ignored)) {
     if (!request.revision.empty()) {
-      return InvalidArgument("--revision is for model ids, but {} is a folder",
-                             model);
+      return InvalidArgument("{} is for model ids, but {} is a folder",
+                             request.revision_flag, model);
     }
     BATON_RETURN_IF_ERROR(request.check_configs(model));
     return model;
   }
   if (FileExists(model)) {
     return InvalidArgument(
-        "--model {}: not a folder; name the one that holds config.json", model);
+        "{} {}: not a folder; name the one that holds config.json",
+        request.flag, model);
   }
-  if (!IsModelId(model)) return NotFound("--model {}: no such folder", model);
+  if (!IsModelId(model)) {
+    return NotFound("{} {}: no such folder", request.flag, model);
+  }
   const absl::StatusOr<std::string> folder = ResolveId(request);
-  BATON_RETURN_IF_ERROR(Annotate(folder.status(), "--model " + model));
+  BATON_RETURN_IF_ERROR(
+      Annotate(folder.status(), fmt::format("{} {}", request.flag, model)));
   return *folder;
 }
 

@@ -1,4 +1,4 @@
-// Turns --model into a folder, downloading if need be.
+// Turns --model or --draft into a folder, downloading if need be.
 #ifndef BATON_CLI_HUB_MODEL_H_
 #define BATON_CLI_HUB_MODEL_H_
 
@@ -10,9 +10,12 @@
 namespace baton::cli {
 
 struct ModelRequest {
-  std::string model;     // A folder or, if there is none, a model id.
-  std::string revision;  // Of a model id; empty means main.
+  std::string model;             // A folder or, if there is none, a model id.
+  std::string revision;          // Of a model id; empty means main.
+  const char* flag = "--model";  // These two name the above in errors.
+  const char* revision_flag = "--revision";
   bool configs_only = false;
+  bool text_files = true;  // The tokenizer and the chat template.
   // Called with the folder once it holds the configs, so that a model that
   // cannot be served is refused before its weights are downloaded.
   std::function<absl::Status(const std::string& folder)> check_configs;

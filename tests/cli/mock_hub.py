@@ -18,7 +18,7 @@ class Call:
 
 
 def is_large(name: str) -> bool:
-    return name.endswith(".safetensors")
+    return name.endswith((".safetensors", ".bin"))
 
 
 def etag_of(name: str, content: bytes) -> str:
@@ -28,7 +28,7 @@ def etag_of(name: str, content: bytes) -> str:
 
 
 class MockHub:
-    """Serves one model. Tests read `calls`, and set the other public fields to inject faults."""
+    """Serves models. Tests read `calls`, and set the other public fields to inject faults."""
 
     def __init__(self, model: str) -> None:
         self.model = model
@@ -40,15 +40,16 @@ class MockHub:
         self.refuse: Callable[[Call], int | None] = lambda call: None
         # Given the body of a large file, what to send before hanging up.
         self.tamper: Callable[[bytes], bytes] = lambda body: body
-        self._commits: dict[str, dict[str, bytes]] = {}
-        self._refs: dict[str, str] = {}
+        self._commits: dict[tuple[str, str], dict[str, bytes]] = {}
+        self._refs: dict[tuple[str, str], str] = {}
         self._servers = [self._serve("hub"), self._serve("storage")]
         self.url, self._storage_url = (f"http://127.0.0.1:{s.server_port}" for s in self._servers)
 
-    def publish(self, files: dict[str, bytes], revision: str = "main") -> str:
+    def publish(self, files: dict[str, bytes], revision: str = "main", model: str = "") -> str:
+        model = model or self.model
         commit = hashlib.sha1(b"%d" % len(self._commits)).hexdigest()
-        self._commits[commit] = files
-        self._refs[revision] = commit
+        self._commits[model, commit] = files
+        self._refs[model, revision] = commit
         return commit
 
     def downloads(self) -> list[Call]:
@@ -99,11 +100,11 @@ class MockHub:
             return status, {}, b""
         if server == "hub" and self.token and call.authorization != f"Bearer {self.token}":
             return 401, {"X-Error-Message": "Access is restricted"}, b""
-        commit = self._refs.get(revision, revision)
-        if model != self.model or commit not in self._commits:
+        commit = self._refs.get((model, revision), revision)
+        if (model, commit) not in self._commits:
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         headers = {"X-Repo-Commit": commit}
-        content = self._commits[commit].get(name)
+        content = self._commits[model, commit].get(name)
         if content is None:
             return 404, {**headers, "X-Error-Code": "EntryNotFound"}, b""
 
