@@ -1,15 +1,17 @@
 # Beast and Asio are header-only.
 find_package(Boost 1.81 CONFIG REQUIRED)
+# Its text format alone: the router has an HTTP server of its own.
+pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
 baton_library(baton_router
-  SOURCES client_json.cc diagnosis.cc fleet.cc generation.cc output.cc
-          placement.cc registry.cc request.cc router.cc served_model.cc
-          task_pool.cc grpc/services.cc
+  SOURCES client_json.cc diagnosis.cc fleet.cc generation.cc metrics.cc
+          output.cc placement.cc registry.cc request.cc router.cc
+          served_model.cc task_pool.cc grpc/services.cc
           http/json_fields.cc http/openai_request.cc http/openai_response.cc
           http/routes.cc http/server.cc
   DEPS baton_grpc baton_text baton_proto_admin baton_proto_inference
        baton_proto_worker absl::cord)
-target_link_libraries(baton_router PRIVATE Boost::headers)
+target_link_libraries(baton_router PRIVATE Boost::headers PkgConfig::PROMETHEUS)
 
 baton_program(baton-router SOURCES main.cc DEPS baton_router)
 

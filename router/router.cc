@@ -114,8 +114,18 @@ v1::ListModelsResponse Router::ListModels() const {
 }
 
 v1::GetStatusResponse Router::GetStatus() const {
-  v1::GetStatusResponse response;
-  if (const Registry* workers = registry()) response = workers->Describe();
+  const Registry* workers = registry();
+  return WithOwnStatus(workers ? workers->Describe() : v1::GetStatusResponse());
+}
+
+v1::GetStatusResponse Router::LastStatus() const {
+  const Registry* workers = registry();
+  return WithOwnStatus(workers ? workers->TakeSurvey().report
+                               : v1::GetStatusResponse());
+}
+
+v1::GetStatusResponse Router::WithOwnStatus(
+    v1::GetStatusResponse response) const {
   response.set_healthy(response.healthy() && healthy());
   response.set_model(model_name_);
   return response;

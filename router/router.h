@@ -45,6 +45,9 @@ class Router {
   v1::ListModelsResponse ListModels() const;
   // Blocks while it asks the workers.
   v1::GetStatusResponse GetStatus() const;
+  // The same from the workers' latest reports, at once. Unlike GetStatus it
+  // never mixes fresh and stale figures, so a counter cannot step back.
+  v1::GetStatusResponse LastStatus() const;
   // Unavailable while starting or draining.
   absl::StatusOr<Survey> TakeSurvey() const;
 
@@ -55,6 +58,7 @@ class Router {
   absl::Status Admit(const std::shared_ptr<Generation>& generation,
                      v1::GenerateRequest request);
   Registry* registry() const;
+  v1::GetStatusResponse WithOwnStatus(v1::GetStatusResponse response) const;
   // Unavailable while starting or draining.
   absl::StatusOr<Registry*> Serving() const;
 

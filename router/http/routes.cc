@@ -7,6 +7,7 @@
 #include "router/field_error.h"
 #include "router/http/openai_request.h"
 #include "router/http/openai_response.h"
+#include "router/metrics.h"
 #include "router/router.h"
 
 namespace baton::router {
@@ -80,6 +81,17 @@ void Complete(Router& router, OpenAiRoute route, std::string_view body,
   std::make_shared<Reply>(router, generation, exchange, request->reply)->Pull();
 }
 
+void ServeMetrics(Router& router,
+                  const std::shared_ptr<HttpExchange>& exchange) {
+  const auto respond = [&router, exchange] {
+    exchange->Respond({.body = FormatMetrics(router.LastStatus()),
+                       .content_type = kMetricsContentType});
+  };
+  // A large fleet's page takes a while. If the pool is full, it is all the more
+  // wanted.
+  if (!router.pool().Post(respond).ok()) respond();
+}
+
 }  // namespace
 
 HttpRoutes::HttpRoutes(Router& router)
@@ -90,7 +102,8 @@ void HttpRoutes::Handle(HttpRequest request,
   const std::string& path = request.path;
   const bool chat = path == "/v1/chat/completions";
   const bool generates = chat || path == "/v1/completions";
-  if (!generates && path != "/health" && path != "/v1/models") {
+  if (!generates && path != "/health" && path != "/metrics" &&
+      path != "/v1/models") {
     return exchange->Respond(
         Refusal(404, fmt::format("there is no route {}", Excerpt(path))));
   }
@@ -104,6 +117,7 @@ void HttpRoutes::Handle(HttpRequest request,
     return exchange->Respond(std::move(response));
   }
   if (path == "/health") return exchange->Respond(Health());
+  if (path == "/metrics") return ServeMetrics(router_, exchange);
   if (path == "/v1/models") {
     return exchange->Respond(
         {.body = ModelListBody(router_.ListModels(), started_at_)});

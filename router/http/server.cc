@@ -90,8 +90,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void Respond(const HttpResponse& response) {
     std::string fields =
-        fmt::format("Content-Type: application/json\r\nContent-Length: {}\r\n",
-                    response.body.size());
+        fmt::format("Content-Type: {}\r\nContent-Length: {}\r\n",
+                    response.content_type, response.body.size());
     for (const auto& [name, value] : response.headers) {
       fields += fmt::format("{}: {}\r\n", name, value);
     }

@@ -23,7 +23,8 @@ struct HttpRequest {
 
 struct HttpResponse {
   int status = 200;
-  std::string body;  // JSON.
+  std::string body;
+  const char* content_type = "application/json";
   std::vector<std::pair<std::string, std::string>> headers;
 };
 
