@@ -10,7 +10,7 @@ else()
 endif()
 
 baton_library(baton_ops SOURCES block_sparse_ops.cc kv_codec.cc
-              dtype.cc expert_ops.cc indexer_ops.cc)
+              dtype.cc expert_ops.cc indexer_ops.cc latent_format.cc)
 
 add_library(baton_kernels INTERFACE)
 target_link_libraries(baton_kernels INTERFACE baton_ops)
