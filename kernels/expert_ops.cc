@@ -75,10 +75,20 @@ bool ExpertWeights::Load(int32_t index, const HostExpert& expert) {
   return loaded_[index];
 }
 
-std::string ExpertWeights::Missing() const {
-  const auto found = std::find(loaded_.begin(), loaded_.end(), false);
-  if (found == loaded_.end()) return "";
-  return "expert " + to_string(found - loaded_.begin()) + " was never loaded";
+std::string ExpertWeights::Refusal(const MixArgs& args) const {
+  const auto missing = std::find(loaded_.begin(), loaded_.end(), false);
+  if (missing != loaded_.end()) {
+    return "expert " + to_string(missing - loaded_.begin()) +
+           " was never loaded";
+  }
+  for (const Rows& rows : {args.x, args.shared, args.out}) {
+    if (rows.data == nullptr) continue;
+    if (rows.dtype == shape_.dtype && rows.cols == shape_.hidden) continue;
+    return "experts for rows of " + to_string(shape_.hidden) + " " +
+           std::string(NameOf(shape_.dtype)) + " were given rows of " +
+           to_string(rows.cols) + " " + std::string(NameOf(rows.dtype));
+  }
+  return "";
 }
 
 }  // namespace baton::kernels

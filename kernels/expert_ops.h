@@ -54,6 +54,17 @@ struct HostExpert {
   HostMatrix down;  // [hidden, intermediate]
 };
 
+struct MixArgs {
+  Rows x;  // [rows, hidden]
+  Routes routes;
+  Gating gating;
+  Rows shared;  // What the shared experts gave; its data may be null.
+  // ExpertWorkspaceBytes for these rows or more, aligned to 256. It keeps
+  // nothing between calls, so layers may share one.
+  void* workspace = nullptr;
+  Rows out;  // May be `x` or `shared`.
+};
+
 // One layer's routed experts, in whatever form their device prefers.
 class ExpertWeights {
  public:
@@ -69,8 +80,8 @@ class ExpertWeights {
   // reading the tensors in place, so they must outlive this. False, with the
   // device's error() set, on failure.
   bool Load(int32_t index, const HostExpert& expert);
-  // Names an expert that is not loaded; or empty.
-  std::string Missing() const;
+  // Why MixExperts cannot run `args` with these weights; or empty.
+  std::string Refusal(const MixArgs& args) const;
 
  private:
   // Load, once its arguments are checked.
@@ -81,24 +92,16 @@ class ExpertWeights {
   std::vector<bool> loaded_;
 };
 
-struct MixArgs {
-  Rows x;  // [rows, hidden]
-  Routes routes;
-  Gating gating;
-  Rows shared;  // What the shared experts gave; its data may be null.
-  // ExpertWorkspaceBytes for these rows or more, aligned to 256. It keeps
-  // nothing between calls, so layers may share one.
-  void* workspace = nullptr;
-  Rows out;  // May be `x` or `shared`.
-};
-
-// Room for each (row, expert) pair's input or output, and intermediate values,
-// and for the lists that sort the pairs by expert.
+// Room for each (row, expert) pair's input or output, its intermediate values,
+// and the lists that sort the pairs by expert. A device may pad widths to 64,
+// and each expert's pairs to 8.
 constexpr size_t ExpertWorkspaceBytes(const ExpertShape& shape, int32_t rows) {
-  const size_t pairs = static_cast<size_t>(rows) * shape.top_k;
-  const size_t pair_bytes =
-      (shape.hidden + shape.intermediate) * SizeOf(shape.dtype) + 16;
-  return pairs * pair_bytes + static_cast<size_t>(shape.experts) * 32 + 2048;
+  constexpr size_t kListBytes = 8;
+  const auto padded = [](size_t cols) { return (cols + 63) / 64 * 64; };
+  const size_t slots = static_cast<size_t>(rows) * shape.top_k +
+                       static_cast<size_t>(shape.experts) * 8;
+  const size_t cols = padded(shape.hidden) + padded(shape.intermediate);
+  return slots * (cols * SizeOf(shape.dtype) + kListBytes);
 }
 
 // Why no device could run this, naming the value; or empty.

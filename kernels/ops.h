@@ -83,8 +83,8 @@ class Ops {
 
   // residual += delta, unless delta.data is null. Then, from the residual as
   // stored, out = residual / sqrt(mean(residual^2) + eps) * weight.
-  // `out` may be `delta`. For a norm that scales by 1 + weight, add the 1 when
-  // loading: the weight is float32, so the result is the same.
+  // `out` may be `delta` or `residual`. For a norm that scales by 1 + weight,
+  // add the 1 when loading: the weight is float32, so the result is the same.
   virtual void AddRmsNorm(Rows delta, Rows residual, const float* weight,
                           float eps, Rows out) = 0;
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/cuda/matrix_store.h"
 #include "kernels/cuda/runtime.h"
 
 namespace baton::kernels::cuda {
@@ -33,6 +34,7 @@ struct Backend {
 
   mutable Failure failure;
   Queue queue;
+  MatrixStore matrices{queue, failure};
   Scratch scratch;  // Empty until Device::Prepare.
   // Changes whenever the batch on the device may have, so that a work list
   // made at the same count can be used again.

@@ -123,7 +123,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Matrix> LoadMatrix(std::span<const HostMatrix> parts,
                                      DType dtype) override {
-    return backend_.Ready() ? matrices_.Load(parts, dtype) : nullptr;
+    return backend_.Ready() ? backend_.matrices.Load(parts, dtype) : nullptr;
   }
 
   std::string Unsupported(const Workload& workload) const override {
@@ -171,8 +171,8 @@ class CudaDevice final : public Device {
     backend_.scratch = {scratch_.get(), kScratchBytes};
     Check(attention_.Prepare(workload, backend_.scratch),
           "preparing attention");
-    multiplier_->Prepare(queue_, matrices_.FinishLoading(), workload.max_rows,
-                         backend_.scratch, failure_);
+    multiplier_->Prepare(queue_, backend_.matrices.FinishLoading(),
+                         workload.max_rows, backend_.scratch, failure_);
     return failure_.ok();
   }
 
@@ -374,7 +374,6 @@ class CudaDevice final : public Device {
   OwnedStream stream_;
   bool capturing_ = false;
   Buffer scratch_;
-  MatrixStore matrices_{queue_, failure_};
   PagedAttention attention_;
   std::unique_ptr<Multiplier> multiplier_;
   std::unique_ptr<UploadRing> uploads_;

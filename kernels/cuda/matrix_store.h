@@ -25,12 +25,13 @@ class MatrixStore {
   // As Device::LoadMatrix. The parts are not read after it returns.
   std::unique_ptr<Matrix> Load(std::span<const HostMatrix> parts, DType dtype);
 
+  // Queues a copy of `part`, as bfloat16. It is not read after this returns.
+  void Upload(const HostMatrix& part, std::byte* to);
+
   // Frees the memory that loading took, and returns the live matrices.
   std::vector<Rows> FinishLoading();
 
  private:
-  void Upload(const HostMatrix& part, std::byte* to);
-
   const Queue& queue_;
   Failure& failure_;
   std::vector<UploadRing> rings_;  // One for each loading thread.

@@ -48,6 +48,9 @@ class ConformanceTest : public testing::TestWithParam<Backend> {
 // Batch sizes on either side of the tile sizes that a back end might choose.
 inline constexpr int kRowCounts[] = {1, 2, 3, 7, 16, 17, 33, 64, 65, 130, 300};
 
+// MiniMax-M3's, but with a limit that values of unit size often reach.
+inline constexpr Gating kClampedGating = {1.702f, 1.25f, 1};
+
 inline testing::AssertionResult Agree(const std::string& difference) {
   return difference.empty() ? testing::AssertionSuccess()
                             : testing::AssertionFailure() << difference;

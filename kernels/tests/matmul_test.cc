@@ -86,6 +86,39 @@ TEST_P(MatMulTest, MatchesReference) {
   }
 }
 
+// As routers, indexers and latent projections have. Their rows lie end to end,
+// so most are not aligned.
+TEST_P(MatMulTest, TakesAnyNarrowOutput) {
+  for (const Shape& shape : {Shape{1, 64},
+                             {6, 72},
+                             {20, 72},
+                             {32, 7168},
+                             {64, 2048},
+                             {128, 2048},
+                             {576, 512}}) {
+    Rig rig(GetParam());
+    const Tensor weights = Weights(shape.outputs, shape.inputs);
+    const Matrix& matrix = rig.Load(weights);
+    rig.Prepare();
+    const Tensor x = Normal(300, shape.inputs);
+    const Rows inputs = rig.Put(x);
+    for (const DType type : {dtype(), DType::kFloat32}) {
+      SCOPED_TRACE(Name(shape) + ", " + std::string(NameOf(type)) + " out");
+      const Tensor whole = Multiply(rig, x, matrix, {}, type);
+      EXPECT_TRUE(Near(whole.RowRange(0, 20),
+                       reference::MatMul(x.RowRange(0, 20), weights, {}),
+                       ForProduct(type)));
+      for (const int rows : {1, 17, 64, 300}) {
+        const Rows flat = rig.PoisonedRows(1, rows * shape.outputs, type);
+        rig.device().MatMul(
+            inputs.First(rows), matrix, nullptr,
+            {flat.data, type, rows, shape.outputs, shape.outputs});
+        EXPECT_EQ(rig.Get(flat).values, whole.RowRange(0, rows).values) << rows;
+      }
+    }
+  }
+}
+
 TEST_P(MatMulTest, StacksPartsOfAnyType) {
   constexpr DType kF32 = DType::kFloat32;
   constexpr DType kBF16 = DType::kBFloat16;
@@ -128,12 +161,17 @@ TEST_P(MatMulTest, GatedMatchesReference) {
         rig.Load(weights, {DType::kBFloat16, DType::kBFloat16});
     rig.Prepare();
     for (const Tensor& bias : {Tensor(), biases}) {
-      const Tensor expected = reference::SiluGate(
-          reference::MatMul(x, weights, bias).RoundedTo(dtype()));
-      for (const int rows : {1, 5, 17, 130}) {
-        EXPECT_TRUE(Near(MultiplyGated(rig, x.RowRange(0, rows), matrix, bias),
-                         expected.RowRange(0, rows), RoundedOnce()))
-            << Name(shape) << (bias.rows == 0 ? "" : ", bias");
+      const Tensor both =
+          reference::MatMul(x, weights, bias).RoundedTo(dtype());
+      for (const Gating& gating : {Gating{}, kClampedGating}) {
+        const Tensor expected = reference::Gate(both, gating);
+        for (const int rows : {1, 5, 17, 130}) {
+          EXPECT_TRUE(Near(
+              MultiplyGated(rig, x.RowRange(0, rows), matrix, bias, gating),
+              expected.RowRange(0, rows), RoundedOnce()))
+              << Name(shape) << (bias.rows == 0 ? "" : ", bias") << ", alpha "
+              << gating.alpha;
+        }
       }
     }
   }
@@ -174,10 +212,11 @@ TEST_P(MatMulTest, GatedIsRowInvariant) {
         rig.Load(Weights(2 * shape.outputs, shape.inputs), {DType::kBFloat16});
     rig.Prepare();
     const Tensor x = Normal(310, shape.inputs);
-    const Tensor whole = MultiplyGated(rig, x, matrix, {});
+    const Tensor whole = MultiplyGated(rig, x, matrix, {}, kClampedGating);
     for (const int rows : kRowCounts) {
-      EXPECT_TRUE(SameBits(MultiplyGated(rig, x.RowRange(5, rows), matrix, {}),
-                           whole.RowRange(5, rows)))
+      EXPECT_TRUE(SameBits(
+          MultiplyGated(rig, x.RowRange(5, rows), matrix, {}, kClampedGating),
+          whole.RowRange(5, rows)))
           << Name(shape);
     }
   }
@@ -189,7 +228,7 @@ TEST_P(MatMulTest, NanStaysInItsRow) {
   rig.Prepare();
   Tensor x = Normal(9, 72);
   const auto run = [&](bool gated) {
-    return gated ? MultiplyGated(rig, x, matrix, {})
+    return gated ? MultiplyGated(rig, x, matrix, {}, kClampedGating)
                  : Multiply(rig, x, matrix, {}, dtype());
   };
   for (const bool gated : {false, true}) {

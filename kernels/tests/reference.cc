@@ -112,13 +112,15 @@ Tensor MatMul(const Tensor& x, const Tensor& weights, const Tensor& bias) {
   return out;
 }
 
-Tensor SiluGate(const Tensor& gate_and_up) {
+Tensor Gate(const Tensor& gate_and_up, const Gating& gating) {
   Tensor out(gate_and_up.rows, gate_and_up.cols / 2);
   for (int row = 0; row < out.rows; ++row) {
     for (int col = 0; col < out.cols; ++col) {
-      const double gate = gate_and_up[row][col];
+      const double gate = std::min(gate_and_up[row][col], gating.limit);
+      const double up = std::clamp(gate_and_up[row][out.cols + col],
+                                   -gating.limit, gating.limit);
       out[row][col] =
-          gate / (1 + std::exp(-gate)) * gate_and_up[row][out.cols + col];
+          gate / (1 + std::exp(-gating.alpha * gate)) * (up + gating.up_offset);
     }
   }
   return out;

@@ -18,7 +18,7 @@ Tensor Add(const Tensor& a, const Tensor& b);
 // Norms each run of weight.cols columns.
 Tensor RmsNorm(const Tensor& x, const Tensor& weight, float eps);
 Tensor MatMul(const Tensor& x, const Tensor& weights, const Tensor& bias);
-Tensor SiluGate(const Tensor& gate_and_up);
+Tensor Gate(const Tensor& gate_and_up, const Gating& gating);
 
 // RopeArgs::rotations for the usual frequencies.
 Tensor Rotations(int positions, int head_dim);

@@ -135,6 +135,23 @@ TEST_P(RowwiseTest, AddRmsNormMatchesReference) {
   }
 }
 
+TEST_P(RowwiseTest, AddRmsNormRewritesSomeColumnsInPlace) {
+  Rig rig(GetParam());
+  rig.Prepare();
+  const Tensor start = Normal(5, 136);
+  const Tensor weight = Floats(72);
+  const Rows whole = rig.Put(start);
+  const Rows middle = whole.Columns(24, 72);
+  rig.device().AddRmsNorm({}, middle, PutVector(rig, weight), kEps, middle);
+
+  const Tensor actual = rig.Get(whole);
+  EXPECT_TRUE(Near(actual.ColumnRange(24, 72),
+                   reference::RmsNorm(start.ColumnRange(24, 72), weight, kEps),
+                   RoundedOnce()));
+  EXPECT_TRUE(SameBits(actual.ColumnRange(0, 24), start.ColumnRange(0, 24)));
+  EXPECT_TRUE(SameBits(actual.ColumnRange(96, 40), start.ColumnRange(96, 40)));
+}
+
 TEST_P(RowwiseTest, AddRmsNormIsRowInvariant) {
   Rig rig(GetParam());
   rig.Prepare();

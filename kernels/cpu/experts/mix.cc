@@ -77,15 +77,6 @@ void Combine(const MixArgs& args, int64_t row, const Rows& results,
 
 void MixExperts(Context& context, const ExpertShape& shape,
                 std::span<const Expert> experts, const MixArgs& args) {
-  const auto fits = [&](const Rows& rows) {
-    return rows.dtype == shape.dtype && rows.cols == shape.hidden;
-  };
-  if (!fits(args.x) || !fits(args.out) ||
-      (args.shared.data != nullptr && !fits(args.shared))) {
-    throw std::invalid_argument("these experts need rows of " +
-                                std::to_string(shape.hidden) + " " +
-                                std::string(NameOf(shape.dtype)));
-  }
   const int32_t pairs = args.x.rows * shape.top_k;
   const Slots slots =
       AssignSlots(std::span(args.routes.experts, pairs), shape.experts);

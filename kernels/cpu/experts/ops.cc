@@ -58,7 +58,7 @@ class CpuExpertOps final : public ExpertOps {
   }
 
   void MixExperts(const ExpertWeights& weights, const MixArgs& args) override {
-    if (const std::string cause = weights.Missing(); !cause.empty()) {
+    if (const std::string cause = weights.Refusal(args); !cause.empty()) {
       return backend_.stream.Fail(cause);
     }
     const auto& own = static_cast<const CpuExpertWeights&>(weights);

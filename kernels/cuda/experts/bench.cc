@@ -1,0 +1,275 @@
+// Times a mixture-of-experts layer on GPU 0, at published sizes with random
+// weights and routes, after checking a row against the ordinary products. It
+// needs about 30 GB there.
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "kernels/device.h"
+#include "kernels/expert_ops.h"
+#include "kernels/portable.h"
+
+namespace baton::kernels::cuda {
+namespace {
+
+constexpr DType kType = DType::kBFloat16;
+constexpr int kMaxRows = 16384;
+// Calls in a graph. Each has other routes, which defeats the L2 cache.
+constexpr int kCalls = 8;
+
+struct Model {
+  const char* name;
+  ExpertShape shape;
+  Routing routing;
+};
+
+constexpr Model kModels[] = {
+    {"DeepSeek-V3",
+     {kType, 256, 8, 7168, 2048},
+     {Routing::Score::kSigmoid, nullptr, 8, 4, true, 2.5f}},
+    {"Qwen3-30B-A3B", {kType, 128, 8, 2048, 768}, {.normalize = true}}};
+
+// Uniform, with a deviation of `deviation`.
+std::vector<uint16_t> RandomValues(size_t count, float deviation) {
+  std::vector<uint16_t> values(count);
+  for (size_t i = 0; i < count; ++i) {
+    const auto bits = static_cast<int32_t>(Mix64(count + i * kGoldenGamma));
+    values[i] = FloatToBFloat16(bits * 0x1p-31f * 1.732f * deviation);
+  }
+  return values;
+}
+
+// A device whose failures throw.
+class Card {
+ public:
+  Card() {
+    std::string error;
+    device_ = OpenCudaDevice(0, error);
+    if (device_ == nullptr) throw std::runtime_error(error);
+  }
+
+  Device& device() { return *device_; }
+
+  void Finish() {
+    if (device_->Record()->Wait(std::chrono::seconds(10)) !=
+        Event::State::kDone) {
+      throw std::runtime_error("the GPU did not finish: " + device_->error());
+    }
+  }
+
+  void* Allocate(size_t bytes) {
+    void* data = buffers_.emplace_back(device_->Allocate(bytes)).get();
+    if (data == nullptr) throw std::runtime_error("out of GPU memory");
+    return data;
+  }
+
+  Rows NewRows(int rows, int cols, DType dtype = kType) {
+    return {Allocate(SizeOf(dtype) * rows * cols), dtype, rows, cols, cols};
+  }
+
+  template <typename T>
+  std::vector<T> Get(const void* from, size_t count) {
+    Finish();
+    std::vector<T> values(count);
+    cudaMemcpy(values.data(), from, count * sizeof(T), cudaMemcpyDeviceToHost);
+    return values;
+  }
+
+  // Seconds for one call: the median of five rounds, each of about 20 ms or one
+  // launch of a graph of `calls`.
+  double Time(int calls, const std::function<void(int)>& call) {
+    const auto graph = device_->Capture([&] {
+      for (int i = 0; i < calls; ++i) call(i);
+    });
+    Finish();
+    return Median([&] { graph->Launch(); }, [&] { Finish(); }) / calls;
+  }
+
+  // Bytes read and written in a second by a large copy.
+  double Bandwidth() {
+    constexpr size_t kBytes = size_t{2} << 30;
+    auto* from = static_cast<std::byte*>(Allocate(2 * kBytes));
+    const auto copy = [&] {
+      cudaMemcpyAsync(from + kBytes, from, kBytes, cudaMemcpyDeviceToDevice);
+    };
+    return 2 * kBytes / Median(copy, cudaDeviceSynchronize);
+  }
+
+ private:
+  static double Median(const std::function<void()>& work,
+                       const std::function<void()>& finish) {
+    std::vector<double> times;
+    for (int repeats = 1; times.size() < 6;) {
+      const auto start = std::chrono::steady_clock::now();
+      for (int i = 0; i < repeats; ++i) work();
+      finish();
+      const std::chrono::duration<double> taken =
+          std::chrono::steady_clock::now() - start;
+      times.push_back(taken.count() / repeats);
+      repeats = 1 + static_cast<int>(0.02 / times.back());
+    }
+    std::sort(times.begin() + 1, times.end());  // The first warms up.
+    return times[3];
+  }
+
+  std::unique_ptr<Device> device_;
+  std::vector<Buffer> buffers_;
+};
+
+class LayerBench {
+ public:
+  explicit LayerBench(const Model& model)
+      : model_(model),
+        values_(RandomValues(size_t{4} * shape_.hidden * shape_.intermediate,
+                             1 / std::sqrt(shape_.hidden))),
+        weights_(device_.experts().NewWeights(shape_)) {
+    card_.Finish();
+    for (int i = 0; i < shape_.experts; ++i) weights_->Load(i, Expert(i));
+    const HostMatrix router = {values_.data() + 1, kType, shape_.experts,
+                               shape_.hidden};
+    router_ = device_.LoadMatrix({&router, 1}, kType);
+    device_.Prepare({.dtype = kType, .max_rows = kMaxRows, .max_seqs = 1});
+
+    const int pairs = kMaxRows * shape_.top_k;
+    args_ = {
+        .x = card_.NewRows(kMaxRows, shape_.hidden),
+        .routes = {static_cast<int32_t*>(card_.Allocate(pairs * 4)),
+                   static_cast<float*>(card_.Allocate(pairs * 4))},
+        .workspace = card_.Allocate(ExpertWorkspaceBytes(shape_, kMaxRows)),
+        .out = card_.NewRows(kMaxRows, shape_.hidden)};
+    logits_ = card_.NewRows(kMaxRows, shape_.experts, DType::kFloat32);
+    const auto x = RandomValues(size_t{kMaxRows} * shape_.hidden, 1);
+    device_.Upload(x.data(), args_.x.data, x.size() * sizeof(x[0]));
+    Route(args_);
+  }
+
+  void Run() {
+    const double bandwidth = card_.Bandwidth();
+    std::printf("%s on %s, which copies at %.0f GB/s\n", model_.name,
+                device_.info().name.c_str(), bandwidth / 1e9);
+    std::printf("  rows  router us  experts us  weights GB/s  share  TFLOPS\n");
+    const std::vector<uint16_t> alone = FirstRow(1);
+    Check(alone);
+    const auto experts =
+        card_.Get<int32_t>(args_.routes.experts, kMaxRows * shape_.top_k);
+    const double size = 3.0 * shape_.hidden * shape_.intermediate;
+    for (const int rows : {1, 8, 64, 256, 1024, 2048, 4096, 8192, kMaxRows}) {
+      if (FirstRow(rows) != alone) {
+        throw std::runtime_error("a row changed in a batch of " +
+                                 std::to_string(rows));
+      }
+      const int calls = rows <= 64 ? kCalls : 1;
+      double bytes = 0;
+      for (int i = 0; i < calls; ++i) {
+        const auto first = experts.begin() + i * rows * shape_.top_k;
+        bytes += std::set(first, first + rows * shape_.top_k).size() * size *
+                 SizeOf(kType) / calls;
+      }
+      const double router =
+          card_.Time(kCalls, [&](int) { Route(Part(0, rows)); });
+      const double mix = card_.Time(calls, [&](int i) {
+        device_.experts().MixExperts(*weights_, Part(i * rows, rows));
+      });
+      std::printf("%6d %10.1f %11.1f %13.0f %5.0f%% %7.0f\n", rows,
+                  router * 1e6, mix * 1e6, bytes / mix / 1e9,
+                  100 * bytes / mix / bandwidth,
+                  2 * size * rows * shape_.top_k / mix / 1e12);
+    }
+  }
+
+ private:
+  // Each starts at another place in the same values.
+  HostExpert Expert(int index) const {
+    const int hidden = shape_.hidden;
+    const int size = shape_.intermediate;
+    const uint16_t* first = values_.data() + index * 1001;
+    return {{first, kType, size, hidden},
+            {first + size * hidden, kType, size, hidden},
+            {first + 2 * size * hidden, kType, hidden, size}};
+  }
+
+  MixArgs Part(int first, int rows) const {
+    MixArgs part = args_;
+    part.x = args_.x.First(rows);
+    part.x.data = static_cast<uint16_t*>(args_.x.data) + first * args_.x.stride;
+    part.routes.experts += first * shape_.top_k;
+    part.routes.weights += first * shape_.top_k;
+    part.out = args_.out.First(rows);
+    return part;
+  }
+
+  void Route(const MixArgs& args) {
+    const Rows logits = logits_.First(args.x.rows);
+    device_.MatMul(args.x, *router_, nullptr, logits);
+    device_.experts().Route(logits, nullptr, shape_.top_k, model_.routing,
+                            args.routes);
+  }
+
+  std::vector<uint16_t> FirstRow(int rows) {
+    Route(Part(0, rows));
+    device_.experts().MixExperts(*weights_, Part(0, rows));
+    return card_.Get<uint16_t>(args_.out.data, shape_.hidden);
+  }
+
+  void Check(const std::vector<uint16_t>& first_row) {
+    const auto experts = card_.Get<int32_t>(args_.routes.experts, shape_.top_k);
+    const auto weights = card_.Get<float>(args_.routes.weights, shape_.top_k);
+    const Rows both = card_.NewRows(1, 2 * shape_.intermediate);
+    const Rows gated = card_.NewRows(1, shape_.intermediate);
+    const Rows result = args_.out.First(1);
+    std::vector<float> sums(shape_.hidden);
+    for (int i = 0; i < shape_.top_k; ++i) {
+      const HostExpert expert = Expert(experts[i]);
+      const HostMatrix parts[] = {expert.gate, expert.up};
+      const auto gate_up = device_.LoadMatrix(parts, kType);
+      const auto down = device_.LoadMatrix({&expert.down, 1}, kType);
+      card_.Finish();
+      device_.GatedMatMul(args_.x.First(1), *gate_up, nullptr, both, gated, {});
+      device_.MatMul(gated, *down, nullptr, result);
+      const auto terms = card_.Get<uint16_t>(result.data, shape_.hidden);
+      for (int col = 0; col < shape_.hidden; ++col) {
+        sums[col] =
+            std::fma(weights[i], BFloat16ToFloat(terms[col]), sums[col]);
+      }
+    }
+    if (!std::ranges::equal(first_row, sums, {}, {}, FloatToBFloat16) ||
+        !(std::ranges::max(sums) > 0.01f)) {
+      throw std::runtime_error("the experts differ from the ordinary products");
+    }
+  }
+
+  const Model& model_;
+  const ExpertShape& shape_ = model_.shape;
+  Card card_;
+  Device& device_ = card_.device();
+  const std::vector<uint16_t> values_;
+  const std::unique_ptr<ExpertWeights> weights_;
+  std::unique_ptr<Matrix> router_;
+  MixArgs args_;
+  Rows logits_;
+};
+
+}  // namespace
+}  // namespace baton::kernels::cuda
+
+int main() {
+  namespace cuda = baton::kernels::cuda;
+  try {
+    for (const cuda::Model& model : cuda::kModels)
+      cuda::LayerBench(model).Run();
+  } catch (const std::exception& exception) {
+    std::fprintf(stderr, "%s\n", exception.what());
+    return 1;
+  }
+  return 0;
+}
