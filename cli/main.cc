@@ -17,6 +17,7 @@ namespace {
 int Main(int argc, char** argv) {
   ServerOptions server;
   ChatOptions chat_options;
+  PlanOptions plan_options;
   std::string router = kDefaultRouter;
   bool json = false;
 
@@ -35,13 +36,15 @@ int Main(int argc, char** argv) {
     command->AddSwitch("--json", json, "Print JSON");
   }
   AddChatFlags(chat, chat_options);
+  AddPlanFlags(plan, plan_options);
   if (const std::optional<int> code = flags.Parse(argc, argv)) return *code;
 
   const absl::Status result = up.chosen()       ? RunUp(server)
                               : status.chosen() ? RunStatus(router, json)
                               : doctor.chosen() ? RunDoctor(router, json)
-                              : chat.chosen()   ? RunChat(router, chat_options)
-                                                : RunPlan(server, json);
+                              : chat.chosen()
+                                  ? RunChat(router, chat_options)
+                                  : RunPlan(server, plan_options, json);
   if (result.ok()) return 0;
   PrintError(result);
   return 1;

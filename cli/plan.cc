@@ -1,17 +1,64 @@
 #include "cli/plan.h"
 
+#include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "cli/terminal.h"
 #include "common/json.h"
+#include "common/log.h"
 #include "common/status.h"
+#include "engine/model/footprint.h"
 
 namespace baton::cli {
 namespace {
 
-std::string PlanJson(const Plan& plan) {
+constexpr double kGibibyte = 1 << 30;
+constexpr double kDefaultGpuShare = 0.9;
+
+// What follows from a plan for one card and one prompt.
+struct Sizes {
+  Footprint model;
+  int64_t prompt_tokens = 0;
+  int64_t transfer_bytes = 0;
+  int64_t card_bytes = 0;  // The share that a worker would use; 0 if not asked.
+  int64_t card_tokens = 0;
+  int64_t card_tokens_without_weights = 0;
+};
+
+Sizes SizesOf(const Plan& plan, const ServerOptions& server,
+              const PlanOptions& options) {
+  const CacheLayout& layout = plan.layout;
+  const int32_t decode_rows = plan.max_running * (1 + plan.draft.tokens);
+  Sizes sizes{.model = MeasureFootprint(
+                  plan.config, plan.draft.LayerIn(plan.config), plan.dtype,
+                  {.rows = plan.chunk_tokens + decode_rows,
+                   .seqs = plan.max_running,
+                   .logit_rows = plan.max_running,
+                   .positions = plan.max_context}),
+              .prompt_tokens = options.prompt_tokens > 0 ? options.prompt_tokens
+                                                         : plan.max_context};
+  sizes.transfer_bytes =
+      layout.PagesFor(sizes.prompt_tokens) * layout.page_bytes;
+
+  const double share =
+      server.memory_fraction > 0 ? server.memory_fraction : kDefaultGpuShare;
+  sizes.card_bytes =
+      static_cast<int64_t>(options.gpu_memory * kGibibyte * share);
+  const auto tokens_beside = [&](int64_t weight_bytes) {
+    const int64_t left = sizes.card_bytes - kGpuOverheadBytes -
+                         sizes.model.working_bytes - weight_bytes;
+    return std::max<int64_t>(left, 0) / layout.page_bytes * layout.page_size;
+  };
+  sizes.card_tokens = tokens_beside(sizes.model.weight_bytes);
+  sizes.card_tokens_without_weights = tokens_beside(0);
+  return sizes;
+}
+
+std::string PlanJson(const Plan& plan, const Sizes& sizes) {
   OrderedJson regions = OrderedJson::array();
   for (const CacheRegion& region : plan.layout.regions) {
     regions.push_back({{"kind", NameOf(region.kind)},
@@ -19,79 +66,127 @@ std::string PlanJson(const Plan& plan) {
                        {"layer", region.layer},
                        {"bytes_per_token", region.bytes_per_token}});
   }
-  const OrderedJson json = {{"dtype", NameOf(plan.dtype)},
-                            {"max_context", plan.max_context},
-                            {"page_size", plan.layout.page_size},
-                            {"page_bytes", plan.layout.page_bytes},
-                            {"slots_per_request", plan.SlotsPerRequest()},
-                            {"pages_per_request", plan.PagesPerRequest()},
-                            {"regions", regions}};
+  OrderedJson json = {{"dtype", NameOf(plan.dtype)},
+                      {"kv_dtype", NameOf(plan.quantization, plan.dtype)},
+                      {"max_context", plan.max_context},
+                      {"page_size", plan.layout.page_size},
+                      {"page_bytes", plan.layout.page_bytes},
+                      {"bytes_per_token", plan.layout.bytes_per_token()},
+                      {"slots_per_request", plan.SlotsPerRequest()},
+                      {"pages_per_request", plan.PagesPerRequest()},
+                      {"weight_bytes", sizes.model.weight_bytes},
+                      {"working_bytes", sizes.model.working_bytes},
+                      {"transfer_tokens", sizes.prompt_tokens},
+                      {"transfer_bytes", sizes.transfer_bytes}};
+  if (sizes.card_bytes > 0) {
+    json["card_tokens"] = sizes.card_tokens;
+    json["card_tokens_without_weights"] = sizes.card_tokens_without_weights;
+  }
+  json["regions"] = regions;
   return json.dump(2) + '\n';
 }
 
-bool Continues(const CacheRegion& previous, const CacheRegion& next) {
-  return next.layer == previous.layer + 1 && next.kind == previous.kind &&
-         next.owner == previous.owner && next.Format() == previous.Format();
+// Such as "0-2,6,10". `layers` ascend.
+std::string LayerRuns(const std::vector<int32_t>& layers) {
+  std::string text;
+  for (size_t first = 0, last = 0; first < layers.size(); first = ++last) {
+    while (last + 1 < layers.size() && layers[last + 1] == layers[last] + 1)
+      ++last;
+    text += fmt::format("{}{}", first == 0 ? "" : ",", layers[first]);
+    if (last > first) text += fmt::format("-{}", layers[last]);
+  }
+  return text;
 }
 
-// One row for each run of like layers.
+// One row for all the layers that have a like region.
 std::string RegionTable(const std::vector<CacheRegion>& regions) {
+  std::map<std::tuple<RegionOwner, RegionKind, std::string, int64_t>,
+           std::vector<int32_t>>
+      groups;
+  for (const CacheRegion& region : regions) {
+    groups[{region.owner, region.kind, region.Format(), region.bytes_per_token}]
+        .push_back(region.layer);
+  }
   std::vector<std::vector<std::string>> rows = {
       {"OWNER", "KIND", "LAYERS", "FORMAT", "BYTES PER TOKEN AND LAYER"}};
-  for (size_t first = 0, last = 0; first < regions.size(); first = ++last) {
-    while (last + 1 < regions.size() &&
-           Continues(regions[last], regions[last + 1])) {
-      ++last;
-    }
-    const CacheRegion& region = regions[first];
-    rows.push_back(
-        {std::string(NameOf(region.owner)), std::string(NameOf(region.kind)),
-         first == last
-             ? std::to_string(region.layer)
-             : fmt::format("{}-{}", region.layer, regions[last].layer),
-         region.Format(), std::to_string(region.bytes_per_token)});
+  for (const auto& [key, layers] : groups) {
+    const auto& [owner, kind, format, bytes] = key;
+    rows.push_back({std::string(NameOf(owner)), std::string(NameOf(kind)),
+                    LayerRuns(layers), format, std::to_string(bytes)});
   }
   return FormatTable(rows);
 }
 
-std::string PlanTable(const Plan& plan) {
+std::string PlanTable(const Plan& plan, const Sizes& sizes) {
   const auto pages = [&plan](int32_t count) {
     return fmt::format("{} pages, {}", count,
                        FormatBytes(count * plan.layout.page_bytes));
   };
-  return FormatTable({
-             {"Model", fmt::format("{} in {}", plan.config.model_type,
-                                   NameOf(plan.dtype))},
-             {"Context", fmt::format("{} tokens{}", plan.max_context,
-                                     plan.max_context_set_by_pool
-                                         ? ", limited by --kv-pages"
-                                         : "")},
-             {"Page", fmt::format("{} tokens, {}", plan.layout.page_size,
-                                  FormatBytes(plan.layout.page_bytes))},
-             {"Longest request",
-              fmt::format("{} slots, {}", plan.SlotsPerRequest(),
-                          pages(plan.PagesPerRequest()))},
-             {"Each worker's pool", plan.pool_pages == 0
-                                        ? "sized from memory at start"
-                                        : pages(plan.pool_pages)},
-         }) +
-         '\n' + RegionTable(plan.layout.regions);
+  std::vector<std::vector<std::string>> rows = {
+      {"Model",
+       fmt::format("{} in {}", plan.config.model_type, NameOf(plan.dtype))},
+      {"Weights", fmt::format("{}, and {} to work in",
+                              FormatBytes(sizes.model.weight_bytes),
+                              FormatBytes(sizes.model.working_bytes))},
+      {"Context",
+       fmt::format(
+           "{} tokens{}", plan.max_context,
+           plan.max_context_set_by_pool ? ", limited by --kv-pages" : "")},
+      {"Token", fmt::format("{} bytes", plan.layout.bytes_per_token())},
+      {"Page", fmt::format("{} tokens, {}", plan.layout.page_size,
+                           FormatBytes(plan.layout.page_bytes))},
+      {"Longest request", fmt::format("{} slots, {}", plan.SlotsPerRequest(),
+                                      pages(plan.PagesPerRequest()))},
+      {"Transfer",
+       fmt::format("{} for a prompt of {} tokens",
+                   FormatBytes(sizes.transfer_bytes), sizes.prompt_tokens)},
+      {"Each worker's pool", plan.pool_pages == 0 ? "sized from memory at start"
+                                                  : pages(plan.pool_pages)}};
+  if (sizes.card_bytes > 0) {
+    rows.push_back(
+        {"One card",
+         fmt::format("{} tokens in {}; {} if it held no weights",
+                     sizes.card_tokens, FormatBytes(sizes.card_bytes),
+                     sizes.card_tokens_without_weights)});
+  }
+  return FormatTable(rows) + '\n' + RegionTable(plan.layout.regions);
 }
 
 }  // namespace
 
-absl::Status RunPlan(const ServerOptions& options, bool json) {
-  BATON_RETURN_IF_ERROR(RefuseUnimplemented(options));
+void AddPlanFlags(Flags& flags, PlanOptions& options) {
+  flags.Add("--gpu-memory", options.gpu_memory, 0.001, 1e6,
+            "Show the tokens that fit on a card of this many GiB; implies "
+            "--device cuda");
+  flags.Add("--prompt-tokens", options.prompt_tokens, 1, 1 << 24,
+            "Show the transfer for a prompt of this length [--max-context]");
+}
+
+absl::Status RunPlan(ServerOptions server, const PlanOptions& options,
+                     bool json) {
+  BATON_RETURN_IF_ERROR(RefuseUnimplemented(server));
+  if (options.gpu_memory > 0) {
+    if (server.engine.device == "cpu")
+      return InvalidArgument(
+          "--gpu-memory plans for a GPU, and --device is cpu");
+    server.engine.device = "cuda";
+  }
   // With --device cuda the plan may be for another machine.
   Machine machine{.gpus = 1};
-  if (options.engine.device == "cuda") {
-    BATON_RETURN_IF_ERROR(ChooseDevice(options.engine, machine.gpus).status());
+  if (server.engine.device == "cuda") {
+    BATON_RETURN_IF_ERROR(ChooseDevice(server.engine, machine.gpus).status());
   } else {
-    BATON_ASSIGN_OR_RETURN(machine, ChooseMachine(options.engine));
+    BATON_ASSIGN_OR_RETURN(machine, ChooseMachine(server.engine));
   }
   BATON_ASSIGN_OR_RETURN(const PlannedModel model,
-                         PlanModel(options, machine, /*configs_only=*/true));
-  return Print(json ? PlanJson(model.plan) : PlanTable(model.plan));
+                         PlanModel(server, machine, /*configs_only=*/true));
+  const Plan& plan = model.plan;
+  if (!plan.config.weights_support.ok()) {
+    LogWarning("`baton up` would refuse this model: {}",
+               MessageOf(plan.config.weights_support));
+  }
+  const Sizes sizes = SizesOf(plan, server, options);
+  return Print(json ? PlanJson(plan, sizes) : PlanTable(plan, sizes));
 }
 
 }  // namespace baton::cli

@@ -7,8 +7,16 @@
 
 namespace baton::cli {
 
+struct PlanOptions {
+  double gpu_memory = 0;  // In GiB.
+  int prompt_tokens = 0;
+};
+
+void AddPlanFlags(Flags& flags, PlanOptions& options);
+
 // Prints the cache layout that `baton up` would use, from the configs alone.
-absl::Status RunPlan(const ServerOptions& options, bool json);
+absl::Status RunPlan(ServerOptions server, const PlanOptions& options,
+                     bool json);
 
 }  // namespace baton::cli
 

@@ -79,7 +79,8 @@ absl::StatusOr<std::string> FetchDrafter(const ServerOptions& options,
   const auto check_fit = [&](const std::string& folder) {
     EngineOptions engine = options.engine;
     engine.draft = folder;
-    return MakePlan(model_folder, engine, device).status();
+    const auto make = configs_only ? MakeCachePlan : MakePlan;
+    return make(model_folder, engine, device).status();
   };
   return ResolveModel({.model = options.engine.draft,
                        .revision = options.draft_revision,
@@ -183,7 +184,7 @@ absl::StatusOr<PlannedModel> PlanModel(const ServerOptions& options,
         engine.draft);
   }
   const auto make_plan = [&](const std::string& folder) {
-    return MakePlan(folder, engine, device);
+    return (configs_only ? MakeCachePlan : MakePlan)(folder, engine, device);
   };
   const ModelRequest request{.model = options.model,
                              .revision = options.revision,

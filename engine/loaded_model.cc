@@ -10,9 +10,6 @@
 namespace baton {
 namespace {
 
-// What a GPU process needs besides its own allocations: the context, library
-// workspace, kernels loaded on first use, and graphs.
-constexpr int64_t kGpuOverheadBytes = int64_t{1} << 30;
 // A pool sized from memory holds at most this many requests of full length, or
 // --max-running of them, so that a small model leaves the device to others.
 constexpr int64_t kMostFullRequests = 256;
@@ -34,8 +31,9 @@ absl::StatusOr<std::unique_ptr<LoadedModel>> LoadedModel::Load(
     kernels::Device& device) {
   if (plan.draft.kind != DraftKind::kNone)
     return Unimplemented("--draft is not implemented");
-  if (const std::string why = device.Unsupported(WorkloadOf(plan));
-      !why.empty()) {
+  std::string why = device.Unsupported(WorkloadOf(plan));
+  if (why.empty()) why = UnsupportedLayers(plan, device);
+  if (!why.empty()) {
     return Unimplemented("{} cannot run this model: {}; try --device cpu",
                          device.info().name, why);
   }

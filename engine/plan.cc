@@ -4,12 +4,14 @@
 
 #include "common/status.h"
 #include "engine/cache/bound.h"
+#include "engine/model/workload.h"
 
 namespace baton {
 namespace {
 
 using kernels::DeviceKind;
 using kernels::DType;
+using kernels::Quantization;
 
 // A pool that holds less than this is a mistake, not a small server.
 constexpr int32_t kLeastUsefulContext = 48;
@@ -17,6 +19,17 @@ constexpr int32_t kLeastUsefulContext = 48;
 constexpr int32_t kPageSizeStep = 16;
 // The sequence table is indexed with 32 bits.
 constexpr int64_t kMaxTableTokens = int64_t{1} << 30;
+
+absl::StatusOr<Quantization> ChooseQuantization(const std::string& kv_dtype,
+                                                const ModelConfig& config) {
+  if (kv_dtype == "auto") return Quantization::kNone;
+  if (kv_dtype == "fp8") return Quantization::kFp8;
+  if (config.index.block_size > 0) return Quantization::kNvFp4;
+  return InvalidArgument(
+      "--kv-dtype nvfp4 is for MiniMax-M3's sparse layers, and this {} model "
+      "has none; use --kv-dtype fp8",
+      config.model_type);
+}
 
 }  // namespace
 
@@ -73,6 +86,23 @@ absl::StatusOr<DeviceKind> ChooseDevice(const EngineOptions& options,
 
 absl::StatusOr<Plan> MakePlan(const std::string& model_dir,
                               const EngineOptions& options, DeviceKind device) {
+  BATON_ASSIGN_OR_RETURN(Plan plan, MakeCachePlan(model_dir, options, device));
+  BATON_RETURN_IF_ERROR(plan.config.weights_support);
+  return plan;
+}
+
+std::string UnsupportedLayers(const Plan& plan, kernels::Ops& ops) {
+  std::string why =
+      UnsupportedLayers(plan.config, plan.layout, RegionOwner::kTarget, ops);
+  const DraftLayer draft = plan.draft.LayerIn(plan.config);
+  if (!why.empty() || draft.config == nullptr) return why;
+  return UnsupportedLayers(*draft.config, plan.layout, RegionOwner::kDraft,
+                           ops);
+}
+
+absl::StatusOr<Plan> MakeCachePlan(const std::string& model_dir,
+                                   const EngineOptions& options,
+                                   DeviceKind device) {
   if (options.page_size % kPageSizeStep != 0) {
     return InvalidArgument("--page-size {} is not a multiple of {}",
                            options.page_size, kPageSizeStep);
@@ -89,11 +119,11 @@ absl::StatusOr<Plan> MakePlan(const std::string& model_dir,
   const bool bfloat16 =
       options.dtype == "auto" ? on_gpu : options.dtype == "bfloat16";
   plan.dtype = bfloat16 ? DType::kBFloat16 : DType::kFloat32;
-  if (options.kv_dtype != "auto") {
-    return Unimplemented("--kv-dtype {} is not implemented", options.kv_dtype);
-  }
-  plan.layout = MakeCacheLayout(plan.config, plan.dtype, options.page_size,
-                                plan.draft.LayerIn(plan.config));
+  BATON_ASSIGN_OR_RETURN(plan.quantization,
+                         ChooseQuantization(options.kv_dtype, plan.config));
+  plan.layout =
+      MakeCacheLayout(plan.config, plan.dtype, options.page_size,
+                      plan.draft.LayerIn(plan.config), plan.quantization);
   plan.chunk_tokens = options.chunk_tokens;
   if (plan.chunk_tokens == 0) plan.chunk_tokens = on_gpu ? 4096 : 256;
   plan.max_running = options.max_running;

@@ -16,11 +16,17 @@
 
 namespace baton {
 
+// What a GPU process needs besides its own allocations: the context, library
+// workspace, kernels loaded on first use, and graphs.
+inline constexpr int64_t kGpuOverheadBytes = int64_t{1} << 30;
+
 struct Plan {
   ModelConfig config;
   GenerationConfig generation;
   DraftConfig draft;
   kernels::DType dtype = kernels::DType::kFloat32;
+  kernels::Quantization quantization =
+      kernels::Quantization::kNone;  // --kv-dtype
   CacheLayout layout;
   int32_t chunk_tokens = 0;
   int32_t max_running = 0;
@@ -46,6 +52,15 @@ absl::StatusOr<kernels::DeviceKind> ChooseDevice(const EngineOptions& options,
 absl::StatusOr<Plan> MakePlan(const std::string& model_dir,
                               const EngineOptions& options,
                               kernels::DeviceKind device);
+
+// The same for a model that is only to be sized, whose weights may be in a
+// format that Baton cannot load.
+absl::StatusOr<Plan> MakeCachePlan(const std::string& model_dir,
+                                   const EngineOptions& options,
+                                   kernels::DeviceKind device);
+
+// Why `ops` cannot run the target's or the drafter's special layers; or empty.
+std::string UnsupportedLayers(const Plan& plan, kernels::Ops& ops);
 
 // Checks, from the files' headers, that every tensor is there, whole and of
 // the right shape. Takes milliseconds.

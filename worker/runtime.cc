@@ -31,6 +31,8 @@ kvtransfer::CacheContents ContentsOf(const LoadedModel& model) {
   const Plan& plan = model.plan();
   kvtransfer::CacheContents contents{.fields = plan.config.Arithmetic()};
   contents.fields.emplace_back("dtype", NameOf(plan.dtype));
+  contents.fields.emplace_back("kv_dtype",
+                               NameOf(plan.quantization, plan.dtype));
   contents.fields.emplace_back("page_size",
                                std::to_string(plan.layout.page_size));
   contents.fields.emplace_back("weights", model.weights_fingerprint());
@@ -62,8 +64,12 @@ v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
   sampling.set_min_p(generation.min_p);
   sampling.set_repetition_penalty(generation.repetition_penalty);
   info.set_weights_fingerprint(model.weights_fingerprint());
-  info.set_numerics(fmt::format("{} {} build {}", device.info().numerics,
-                                NameOf(plan.dtype), BuildId()));
+  info.set_numerics(fmt::format(
+      "{} {}{} build {}", device.info().numerics, NameOf(plan.dtype),
+      plan.quantization == kernels::Quantization::kNone
+          ? ""
+          : fmt::format(" cache {}", NameOf(plan.quantization, plan.dtype)),
+      BuildId()));
   return info;
 }
 

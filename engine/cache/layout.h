@@ -17,31 +17,38 @@
 
 namespace baton {
 
-enum class RegionKind : uint8_t { kKv };
+enum class RegionKind : uint8_t { kKv, kLatent, kIndexK };
 enum class RegionOwner : uint8_t { kTarget, kDraft };
 
 // As `baton plan` spells them.
 std::string_view NameOf(RegionKind kind);
 std::string_view NameOf(RegionOwner owner);
+// As --kv-dtype spells it; `dtype` if nothing is quantised.
+std::string_view NameOf(kernels::Quantization quantization,
+                        kernels::DType dtype);
 
 struct CacheRegion {
   RegionKind kind = RegionKind::kKv;
   RegionOwner owner = RegionOwner::kTarget;
   int32_t layer = 0;  // A drafter's follows the target's last.
-  kernels::DType dtype = kernels::DType::kFloat32;
-  int32_t heads = 0;
-  int32_t head_dim = 0;
-  int64_t bytes_per_token = 0;  // Keys and values together.
+  kernels::DType dtype = kernels::DType::kFloat32;  // Of the activations.
+  kernels::Quantization quantization = kernels::Quantization::kNone;
+  int32_t heads = 1;
+  int32_t head_dim = 0;         // Or the latent's rank.
+  int32_t rope_dim = 0;         // The rotated key that follows a latent.
+  int64_t bytes_per_token = 0;  // Keys, values and scales together.
   int64_t offset = 0;           // In bytes, from the start of a page.
 
   std::string Name() const;    // "target.kv.3"
-  std::string Format() const;  // "bfloat16[2,8,128]"
+  std::string Format() const;  // "bfloat16[2,8,128]", "fp8[512+64]"
 };
 
 struct CacheLayout {
   int32_t page_size = 0;  // In tokens.
   int64_t page_bytes = 0;
-  std::vector<CacheRegion> regions;
+  std::vector<CacheRegion> regions;  // Layer by layer.
+
+  int64_t bytes_per_token() const { return page_bytes / page_size; }
 
   int32_t PagesFor(int64_t slots) const {
     return static_cast<int32_t>((slots + page_size - 1) / page_size);
@@ -58,8 +65,12 @@ struct DraftLayer {
   int32_t index = 0;
 };
 
-CacheLayout MakeCacheLayout(const ModelConfig& target, kernels::DType dtype,
-                            int32_t page_size, const DraftLayer& draft = {});
+// NVFP4 applies to the keys and values of the target's block-sparse layers, and
+// means FP8 for every other region.
+CacheLayout MakeCacheLayout(
+    const ModelConfig& target, kernels::DType dtype, int32_t page_size,
+    const DraftLayer& draft = {},
+    kernels::Quantization quantization = kernels::Quantization::kNone);
 
 }  // namespace baton
 

@@ -4,7 +4,6 @@
 #define BATON_ENGINE_MODEL_ARCHITECTURES_H_
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
 
 #include "engine/model/config.h"
@@ -17,7 +16,9 @@ struct Architecture {
   std::string_view class_name;
   // What transformers assumes when config.json is silent.
   int32_t default_max_positions;
-  std::optional<int32_t> default_head_dim;  // Unset: hidden size / heads.
+  double default_norm_eps = 1e-6;
+  // The text model is one part of the checkpoint, and the only one served.
+  bool multimodal = false;
   // Reads the family's own keys, after the common ones.
   void (*configure)(const ConfigReader& reader, ModelConfig& config);
 };
@@ -25,9 +26,37 @@ struct Architecture {
 extern const Architecture kLlama;
 extern const Architecture kQwen2;
 extern const Architecture kQwen3;
+extern const Architecture kQwen3Moe;
+extern const Architecture kDeepseekV3;
+extern const Architecture kDeepseekV32;
+extern const Architecture kGlmMoeDsa;
+extern const Architecture kMinimaxM3;
+extern const Architecture kMinimaxM3Text;
 
-inline constexpr const Architecture* kArchitectures[] = {&kLlama, &kQwen2,
-                                                         &kQwen3};
+inline constexpr const Architecture* kArchitectures[] = {
+    &kLlama,       &kQwen2,     &kQwen3,     &kQwen3Moe,     &kDeepseekV3,
+    &kDeepseekV32, &kGlmMoeDsa, &kMinimaxM3, &kMinimaxM3Text};
+
+// What the families' files share. Errors go to `reader`.
+
+// Generous, and small enough that products of two sizes fit their types.
+inline constexpr int32_t kMaxWidth = 1 << 22;
+inline constexpr int32_t kMaxHeads = 1 << 10;
+inline constexpr int32_t kMaxHeadDim = 1 << 11;
+inline constexpr int32_t kMaxLayers = 1 << 10;
+inline constexpr int32_t kMaxExperts = 1 << 12;
+
+// The heads and RoPE of grouped-query attention. A default head size of 0 means
+// the hidden size divided among the heads.
+void ReadGroupedHeads(const ConfigReader& reader, RopeDefaults defaults,
+                      ModelConfig& config);
+int32_t ReadRotatedSize(const ConfigReader& reader, std::string_view key,
+                        int32_t fallback);
+int32_t ReadExpertsPerToken(const ConfigReader& reader, int32_t candidates,
+                            int32_t fallback);
+// Rejects any other hidden_act, and any other entry of layer_types.
+void ExpectSiluAndLayerType(const ConfigReader& reader,
+                            std::string_view implemented);
 
 }  // namespace baton
 

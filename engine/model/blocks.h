@@ -39,20 +39,29 @@ class FeedForwardBlock {
  public:
   virtual ~FeedForwardBlock() = default;
 
-  // Replaces the rows `x`.
+  // `out` may be `x`.
   virtual void Run(kernels::Ops& ops, const kernels::Batch& batch,
-                   kernels::Rows x) const = 0;
+                   kernels::Rows x, kernels::Rows out) const = 0;
 };
 
 std::unique_ptr<AttentionBlock> LoadGroupedAttention(const ModelConfig& config,
                                                      const LayerPlace& place,
                                                      ModelLoader& loader);
 
+std::unique_ptr<AttentionBlock> LoadLatentAttention(const ModelConfig& config,
+                                                    const LatentConfig& latent,
+                                                    const LayerPlace& place,
+                                                    ModelLoader& loader);
+
 // `prefix` is that of gate_proj, up_proj and down_proj.
 std::unique_ptr<FeedForwardBlock> LoadGatedMlp(const ModelConfig& config,
                                                const std::string& prefix,
                                                int32_t width,
                                                ModelLoader& loader);
+// `prefix` is that of the router's `gate` and of `experts`.
+std::unique_ptr<FeedForwardBlock> LoadExperts(const ModelConfig& config,
+                                              const std::string& prefix,
+                                              ModelLoader& loader);
 
 }  // namespace baton
 

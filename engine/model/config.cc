@@ -9,12 +9,6 @@
 namespace baton {
 namespace {
 
-// Generous, and small enough that products of two sizes fit their types.
-constexpr int32_t kMaxWidth = 1 << 22;
-constexpr int32_t kMaxHeads = 1 << 10;
-constexpr int32_t kMaxHeadDim = 1 << 11;
-constexpr int32_t kMaxLayers = 1 << 10;
-
 const Architecture* FindArchitecture(const ConfigReader& reader) {
   const std::string type = reader.String("model_type", "");
   const std::vector<std::string> classes = reader.Strings("architectures");
@@ -49,98 +43,188 @@ void ReadSizes(const ConfigReader& reader, const Architecture& architecture,
   config.layers = reader.Int("num_hidden_layers", 1, kMaxLayers);
   config.mtp_layers = reader.Int("num_nextn_predict_layers", 0, kMaxLayers, 0);
   config.q_heads = reader.Int("num_attention_heads", 1, kMaxHeads);
-  config.kv_heads =
-      reader.Int("num_key_value_heads", 1, kMaxHeads, config.q_heads);
-  config.head_dim = reader.Int("head_dim", 2, kMaxHeadDim,
-                               architecture.default_head_dim.value_or(
-                                   config.hidden_size / config.q_heads));
   config.max_positions = reader.Int("max_position_embeddings", 2, kMaxPositions,
                                     architecture.default_max_positions);
+}
+
+// `file` is the whole of config.json, and `reader` its part for the text model.
+ModelConfig Configure(const ConfigReader& file, const ConfigReader& reader,
+                      const Architecture& architecture) {
+  ModelConfig config{.model_type = std::string(architecture.model_type)};
+  ReadSizes(reader, architecture, config);
+  config.norm_eps = static_cast<float>(
+      reader.Number("rms_norm_eps", 0, 1, architecture.default_norm_eps));
+  config.tied_embeddings = file.Bool("tie_word_embeddings", false) ||
+                           reader.Bool("tie_word_embeddings", false);
+  config.layer_kinds.resize(config.layers);
+  architecture.configure(reader, config);
+  config.max_positions =
+      std::max(config.max_positions, config.rope.ExtendedPositions());
+  reader.ExpectBool("is_causal", true);
+  return config;
+}
+
+void RejectQuantizedWeights(const ConfigReader& reader) {
+  if (!reader.Has("quantization_config")) return;
+  reader.Reject("quantization_config", "quantised weights are not implemented");
+}
+
+// One character for each layer.
+template <typename Mark>
+std::string Marks(const std::vector<LayerKind>& kinds, const Mark& mark) {
+  std::string text;
+  for (const LayerKind& kind : kinds) text += mark(kind);
+  return text;
+}
+
+}  // namespace
+
+void ReadGroupedHeads(const ConfigReader& reader, RopeDefaults defaults,
+                      ModelConfig& config) {
+  config.kv_heads =
+      reader.Int("num_key_value_heads", 1, kMaxHeads, config.q_heads);
   if (config.q_heads % config.kv_heads != 0) {
     reader.Reject(
         "num_key_value_heads",
         fmt::format("it must divide num_attention_heads, {}", config.q_heads));
   }
-  if (config.head_dim % 2 != 0 || config.head_dim < 2 ||
-      config.head_dim > kMaxHeadDim) {
-    reader.Reject("head_dim",
-                  fmt::format("heads of size {} cannot be rotated: it must be "
-                              "even, from 2 to {}",
-                              config.head_dim, kMaxHeadDim));
-  }
+  if (defaults.head_dim == 0)
+    defaults.head_dim = config.hidden_size / config.q_heads;
+  defaults.head_dim = config.head_dim =
+      ReadRotatedSize(reader, "head_dim", defaults.head_dim);
+  config.rope = ReadRopeConfig(reader, config.max_positions, defaults);
 }
 
-void RejectUnimplemented(const ConfigReader& reader) {
-  const std::string activation = reader.String("hidden_act", "silu");
-  if (activation != "silu" && activation != "swish") {
-    reader.Reject("hidden_act", "only \"silu\" is implemented");
+int32_t ReadRotatedSize(const ConfigReader& reader, std::string_view key,
+                        int32_t fallback) {
+  const int32_t size = reader.Int(key, 2, kMaxHeadDim, fallback);
+  if (size % 2 == 0 && size >= 2 && size <= kMaxHeadDim) return size;
+  reader.Reject(key,
+                fmt::format("heads of size {} cannot be rotated: it must be "
+                            "even, from 2 to {}",
+                            size, kMaxHeadDim));
+  return 2;
+}
+
+int32_t ReadExpertsPerToken(const ConfigReader& reader, int32_t candidates,
+                            int32_t fallback) {
+  const char* const key = "num_experts_per_tok";
+  const int32_t count = reader.Int(key, 1, kMaxExperts, fallback);
+  if (count > candidates) {
+    reader.Reject(key, fmt::format("a token cannot choose {} of {} experts",
+                                   count, candidates));
   }
-  if (reader.Has("quantization_config")) {
-    reader.Reject("quantization_config",
-                  "quantised weights are not implemented");
-  }
-  if (!reader.Bool("is_causal", true)) {
-    reader.Reject("is_causal", "only causal attention is implemented");
-  }
+  return count;
+}
+
+void ExpectSiluAndLayerType(const ConfigReader& reader,
+                            std::string_view implemented) {
+  if (reader.String("hidden_act", "") != "swish")
+    reader.ExpectString("hidden_act", "silu");
   for (const std::string& type : reader.Strings("layer_types")) {
-    if (type != "full_attention") {
-      reader.Reject(
-          "layer_types",
-          fmt::format("only full_attention is implemented, not {}", type));
+    if (type != implemented) {
+      reader.Reject("layer_types", fmt::format("only {} is implemented, not {}",
+                                               implemented, type));
     }
   }
 }
 
-ModelConfig Configure(const ConfigReader& reader,
-                      const Architecture& architecture) {
-  ModelConfig config{.model_type = std::string(architecture.model_type)};
-  ReadSizes(reader, architecture, config);
-  config.norm_eps =
-      static_cast<float>(reader.Number("rms_norm_eps", 0, 1, 1e-6));
-  config.tied_embeddings = reader.Bool("tie_word_embeddings", false);
-  config.rope = ReadRopeConfig(reader, config.max_positions);
-  config.max_positions =
-      std::max(config.max_positions, config.rope.ExtendedPositions());
-  architecture.configure(reader, config);
-  RejectUnimplemented(reader);
-  return config;
+LayerKind ModelConfig::KindOf(int32_t index) const {
+  if (layer_kinds.empty()) return {};
+  if (index < layers) return layer_kinds[index];
+  LayerKind kind = layer_kinds.back();
+  // It runs apart from the target, whose selection it therefore cannot reuse.
+  if (kind.selection == Selection::kSharedTokens)
+    kind.selection = Selection::kTokens;
+  kind.has_experts = experts.count > 0;
+  return kind;
 }
-
-}  // namespace
 
 NamedValues ModelConfig::Arithmetic() const {
   const auto text = [](auto value) { return fmt::format("{}", value); };
-  return {{"model_type", model_type},
-          {"vocab_size", text(vocab_size)},
-          {"hidden_size", text(hidden_size)},
-          {"intermediate_size", text(intermediate_size)},
-          {"num_hidden_layers", text(layers)},
-          {"num_attention_heads", text(q_heads)},
-          {"num_key_value_heads", text(kv_heads)},
-          {"head_dim", text(head_dim)},
-          {"rms_norm_eps", text(norm_eps)},
-          {"tie_word_embeddings", text(tied_embeddings)},
-          {"attention_bias", text(output_bias)},
-          {"mlp_bias", text(mlp_bias)},
-          {"rope_parameters", rope.Describe()}};
+  NamedValues values = {{"model_type", model_type},
+                        {"vocab_size", text(vocab_size)},
+                        {"hidden_size", text(hidden_size)},
+                        {"intermediate_size", text(intermediate_size)},
+                        {"num_hidden_layers", text(layers)},
+                        {"num_attention_heads", text(q_heads)},
+                        {"num_key_value_heads", text(kv_heads)},
+                        {"head_dim", text(head_dim)},
+                        {"rms_norm_eps", text(norm_eps)},
+                        {"tie_word_embeddings", text(tied_embeddings)},
+                        {"attention_bias", text(output_bias)},
+                        {"mlp_bias", text(mlp_bias)},
+                        {"rope_parameters", rope.Describe()}};
+  const auto add = [&](const char* name, const auto& value) {
+    values.emplace_back(name, text(value));
+  };
+  if (latent) {
+    add("q_lora_rank", latent->q_rank);
+    add("kv_lora_rank", latent->kv_rank);
+    add("qk_nope_head_dim", latent->nope_dim);
+    add("qk_rope_head_dim", rope.dim);
+    add("v_head_dim", latent->value_dim);
+    add("rope_interleave", latent->interleaved);
+  } else if (rope.dim != head_dim) {
+    add("rotary_dim", rope.dim);
+  }
+  if (index.heads > 0) {
+    // Dense, full indexer, shared indexer, blocks.
+    add(latent ? "indexer_types" : "layer_types",
+        Marks(layer_kinds, [](LayerKind kind) {
+          return "DFSB"[static_cast<int>(kind.selection)];
+        }));
+    add("index_n_heads", index.heads);
+    add("index_head_dim", index.dim);
+    add(latent ? "index_topk" : "index_topk_blocks", index.top_k);
+    add("indexer_rope_interleave", index.interleaved);
+    add("index_block_size", index.block_size);
+    add("index_local_blocks", index.local_blocks);
+  }
+  if (experts.count > 0) {
+    add("mlp_layer_types", Marks(layer_kinds, [](LayerKind kind) {
+          return kind.has_experts ? 'S' : 'D';
+        }));
+    add("num_experts", experts.count);
+    add("num_experts_per_tok", experts.per_token);
+    add("moe_intermediate_size", experts.width);
+    add("shared_intermediate_size", experts.shared_width);
+    add("n_group", experts.groups);
+    add("topk_group", experts.chosen_groups);
+    add("norm_topk_prob", experts.normalize);
+    add("routed_scaling_factor", experts.scale);
+  }
+  if (gating.up_offset != 0) {
+    add("swiglu_alpha", gating.alpha);
+    add("swiglu_limit", gating.limit);
+  }
+  return values;
 }
 
 absl::StatusOr<ModelConfig> ReadModelConfig(const std::string& model_dir) {
-  BATON_ASSIGN_OR_RETURN(const ConfigReader reader,
+  BATON_ASSIGN_OR_RETURN(const ConfigReader file,
                          ConfigReader::Open(model_dir + "/config.json"));
-  const Architecture* architecture = FindArchitecture(reader);
-  if (architecture == nullptr) return reader.status();
+  const Architecture* architecture = FindArchitecture(file);
+  if (architecture == nullptr) return file.status();
 
-  ModelConfig config = Configure(reader, *architecture);
-  BATON_RETURN_IF_ERROR(reader.status());
+  const ConfigReader reader =
+      architecture->multimodal ? file.Section("text_config") : file;
+  ModelConfig config = Configure(file, reader, *architecture);
+  BATON_RETURN_IF_ERROR(file.status());
+  if (architecture->multimodal) config.tensor_prefix = "language_model.";
+  RejectQuantizedWeights(file);
+  RejectQuantizedWeights(reader);
+  config.weights_support = file.status();
   return config;
 }
 
 ModelConfig ReadDraftLayerConfig(const ConfigReader& reader) {
+  RejectQuantizedWeights(reader);
   const std::string type = reader.String("model_type", kLlama.model_type);
   for (const Architecture* architecture : kArchitectures) {
-    if (type == architecture->model_type)
-      return Configure(reader, *architecture);
+    if (type == architecture->model_type) {
+      return Configure(reader, reader, *architecture);
+    }
   }
   reader.Reject("model_type", "no drafter of this architecture is implemented");
   return {};

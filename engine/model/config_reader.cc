@@ -55,8 +55,29 @@ std::vector<const Json*> ConfigReader::Items(std::string_view key) const {
   return items;
 }
 
+std::vector<const Json*> ConfigReader::LayerItems(std::string_view key,
+                                                  int32_t layers) const {
+  std::vector<const Json*> items = Items(key);
+  if (Has(key) && (!IsList(key) || std::ssize(items) != layers)) {
+    Reject(key,
+           fmt::format(
+               "expected a list of {} entries, one for each layer, and not {}",
+               layers, items.size()));
+    items.clear();
+  }
+  return items;
+}
+
 bool ConfigReader::Has(std::string_view key) const {
   return Find(key) != nullptr;
+}
+
+bool ConfigReader::IsNull(std::string_view key) const {
+  return object_ != nullptr && object_->contains(key) && !Has(key);
+}
+
+bool ConfigReader::IsList(std::string_view key) const {
+  return Has(key) && Find(key)->is_array();
 }
 
 bool ConfigReader::empty() const {
@@ -133,6 +154,67 @@ std::vector<std::string> ConfigReader::Strings(std::string_view key) const {
     }
   }
   return strings;
+}
+
+std::vector<int32_t> ConfigReader::Ints(std::string_view key, int32_t min,
+                                        int32_t max) const {
+  std::vector<int32_t> values;
+  for (const Json* item : Items(key)) {
+    if (IsIntIn(*item, min, max)) {
+      values.push_back(item->get<int32_t>());
+    } else {
+      Reject(key, fmt::format("expected integers from {} to {}", min, max));
+    }
+  }
+  return values;
+}
+
+std::vector<bool> ConfigReader::LayerChoices(std::string_view key,
+                                             int32_t layers,
+                                             std::string_view off,
+                                             std::string_view on) const {
+  std::vector<bool> choices;
+  for (const Json* item : LayerItems(key, layers)) {
+    const std::string name =
+        item->is_string() ? item->get<std::string>() : item->dump();
+    if (name != off && name != on) {
+      Reject(key,
+             fmt::format("{} and {} are implemented, not {}", off, on, name));
+      return {};
+    }
+    choices.push_back(name == on);
+  }
+  return choices;
+}
+
+std::vector<bool> ConfigReader::LayerFlags(std::string_view key,
+                                           int32_t layers) const {
+  std::vector<bool> flags;
+  for (const Json* item : LayerItems(key, layers)) {
+    if (!item->is_boolean() && !IsIntIn(*item, 0, 1)) {
+      Reject(key, "expected 0 or 1 for each layer");
+      return {};
+    }
+    flags.push_back(item->is_boolean() ? item->get<bool>() : *item == 1);
+  }
+  return flags;
+}
+
+void ConfigReader::ExpectString(std::string_view key,
+                                std::string_view implemented) const {
+  if (String(key, implemented) == implemented) return;
+  Reject(key, fmt::format("only \"{}\" is implemented", implemented));
+}
+
+void ConfigReader::ExpectBool(std::string_view key, bool implemented) const {
+  if (Bool(key, implemented) == implemented) return;
+  Reject(key, fmt::format("only {} is implemented", implemented));
+}
+
+void ConfigReader::ExpectNumber(std::string_view key,
+                                double implemented) const {
+  if (!Has(key) || IsNumberIn(*Find(key), implemented, implemented)) return;
+  Reject(key, fmt::format("only {} is implemented", implemented));
 }
 
 void ConfigReader::Reject(std::string_view key, std::string_view why) const {

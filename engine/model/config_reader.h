@@ -22,9 +22,12 @@ class ConfigReader {
   static absl::StatusOr<ConfigReader> Open(const std::string& path);
 
   bool Has(std::string_view key) const;
+  // For the few keys whose null differs from their default.
+  bool IsNull(std::string_view key) const;
   // The object under `key`, empty if absent. It shares this reader's status.
   ConfigReader Section(std::string_view key) const;
   bool empty() const;
+  bool IsList(std::string_view key) const;
 
   // Without a fallback, the key is required.
   int32_t Int(std::string_view key, int32_t min, int32_t max,
@@ -36,6 +39,20 @@ class ConfigReader {
   // A single value counts as a list of one.
   std::vector<int32_t> TokenIds(std::string_view key) const;
   std::vector<std::string> Strings(std::string_view key) const;
+  std::vector<int32_t> Ints(std::string_view key, int32_t min,
+                            int32_t max) const;
+
+  // A list with an entry for each of `layers` layers, as whether it is `on`
+  // and not `off`; or as whether it is true or 1. Empty if absent or bad.
+  std::vector<bool> LayerChoices(std::string_view key, int32_t layers,
+                                 std::string_view off,
+                                 std::string_view on) const;
+  std::vector<bool> LayerFlags(std::string_view key, int32_t layers) const;
+
+  // These reject any other value of a key that may be absent.
+  void ExpectString(std::string_view key, std::string_view implemented) const;
+  void ExpectBool(std::string_view key, bool implemented) const;
+  void ExpectNumber(std::string_view key, double implemented) const;
 
   // Records "<file>: <key> is <its value>; <why>".
   void Reject(std::string_view key, std::string_view why) const;
@@ -49,6 +66,8 @@ class ConfigReader {
 
   const Json* Find(std::string_view key) const;
   std::vector<const Json*> Items(std::string_view key) const;
+  std::vector<const Json*> LayerItems(std::string_view key,
+                                      int32_t layers) const;
 
   std::shared_ptr<File> file_;
   const Json* object_;  // Null for an absent section.

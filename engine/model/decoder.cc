@@ -5,17 +5,11 @@
 #include "common/status.h"
 
 namespace baton {
-namespace {
 
 using kernels::Rows;
 
-constexpr char kEmbeddings[] = "model.embed_tokens.weight";
-constexpr char kHead[] = "lm_head.weight";
-
-}  // namespace
-
 Decoder::Decoder(const ModelConfig& config, ModelLoader& loader)
-    : final_norm_(config, "model.norm", loader),
+    : final_norm_(config, config.tensor_prefix + "model.norm", loader),
       residual_(loader.Activations("residual", config.hidden_size)),
       hidden_(loader.Activations("hidden", config.hidden_size)) {
   LoadEmbeddingsAndHead(config, loader);
@@ -30,31 +24,39 @@ Decoder::Decoder(const ModelConfig& config, ModelLoader& loader)
   for (int32_t i = 0; i < config.mtp_layers; ++i) {
     loader.Ignore(LayerPrefix(config, config.layers + i));
   }
-  // Other heads, such as a reward model's, do not feed the logits.
-  loader.Fail(loader.Finish({"model.", "lm_head."}));
+  // MiniMax-M3 keeps its MTP modules under a name of their own.
+  loader.Ignore(config.tensor_prefix + "model.mtp.");
+  // Other parts, such as a reward head or a vision tower, do not feed the
+  // logits.
+  loader.Fail(loader.Finish(
+      {config.tensor_prefix + "model.", config.tensor_prefix + "lm_head."}));
 }
 
-std::string Decoder::LayerPrefix(const ModelConfig&, int32_t index) {
-  return fmt::format("model.layers.{}.", index);
+std::string Decoder::LayerPrefix(const ModelConfig& config, int32_t index) {
+  return fmt::format("{}model.layers.{}.", config.tensor_prefix, index);
 }
 
 // A tied model may store the shared matrix under either name or both. If both
 // are there and differ, transformers keeps them apart, and so does this.
 void Decoder::LoadEmbeddingsAndHead(const ModelConfig& config,
                                     ModelLoader& loader) {
+  const std::string embeddings_name =
+      config.tensor_prefix + "model.embed_tokens.weight";
+  const std::string head_name = config.tensor_prefix + "lm_head.weight";
   const TensorMap& tensors = loader.checkpoint().tensors();
-  const auto embeddings = tensors.find(kEmbeddings);
-  const auto head = tensors.find(kHead);
+  const auto embeddings = tensors.find(embeddings_name);
+  const auto head = tensors.find(head_name);
   const bool only_head = embeddings == tensors.end() && head != tensors.end();
   const bool tied =
       config.tied_embeddings &&
       (embeddings == tensors.end() || head == tensors.end() ||
        std::ranges::equal(embeddings->second.bytes, head->second.bytes));
-  embeddings_ = loader.Matrix(tied && only_head ? kHead : kEmbeddings,
+  embeddings_ = loader.Matrix(tied && only_head ? head_name : embeddings_name,
                               config.vocab_size, config.hidden_size);
-  if (tied) loader.Ignore(kHead);
-  head_ = tied ? embeddings_
-               : loader.Matrix(kHead, config.vocab_size, config.hidden_size);
+  if (tied) loader.Ignore(head_name);
+  head_ = tied
+              ? embeddings_
+              : loader.Matrix(head_name, config.vocab_size, config.hidden_size);
 }
 
 void Decoder::AttachCache(CacheBinder& binder) {

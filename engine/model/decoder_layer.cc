@@ -1,26 +1,44 @@
 #include "engine/model/decoder_layer.h"
 
 namespace baton {
+namespace {
+
+std::unique_ptr<FeedForwardBlock> LoadFeedForward(const ModelConfig& config,
+                                                  const LayerPlace& place,
+                                                  ModelLoader& loader) {
+  std::string prefix = place.prefix + "block_sparse_moe.";  // MiniMax's name.
+  if (!loader.HasAnyUnder(prefix)) prefix = place.prefix + "mlp.";
+  // No config says whether an MTP layer is dense.
+  const bool dense_mtp =
+      place.index >= config.layers && loader.Has(prefix + "down_proj.weight");
+  return config.KindOf(place.index).has_experts && !dense_mtp
+             ? LoadExperts(config, prefix, loader)
+             : LoadGatedMlp(config, prefix, config.intermediate_size, loader);
+}
+
+}  // namespace
 
 RmsNorm::RmsNorm(const ModelConfig& config, const std::string& name,
                  ModelLoader& loader)
-    : weight_(loader.Vector(name + ".weight", config.hidden_size)),
+    : weight_(loader.Vector(name + ".weight", config.hidden_size,
+                            config.norm_offset)),
       eps_(config.norm_eps) {}
 
 DecoderLayer::DecoderLayer(const ModelConfig& config, const LayerPlace& place,
                            ModelLoader& loader)
     : input_norm_(config, place.prefix + "input_layernorm", loader),
-      attention_(LoadGroupedAttention(config, place, loader)),
+      attention_(config.latent ? LoadLatentAttention(config, *config.latent,
+                                                     place, loader)
+                               : LoadGroupedAttention(config, place, loader)),
       mlp_norm_(config, place.prefix + "post_attention_layernorm", loader),
-      mlp_(LoadGatedMlp(config, place.prefix + "mlp.", config.intermediate_size,
-                        loader)) {}
+      mlp_(LoadFeedForward(config, place, loader)) {}
 
 void DecoderLayer::Run(kernels::Ops& ops, const kernels::Batch& batch,
                        kernels::Rows x, kernels::Rows residual,
                        kernels::Rows delta) const {
   attention_->Run(ops, batch, x, delta);
   mlp_norm_.AddAndRun(ops, delta, residual, delta);
-  mlp_->Run(ops, batch, delta);
+  mlp_->Run(ops, batch, delta, delta);
 }
 
 }  // namespace baton

@@ -24,8 +24,7 @@ void* DeviceArena::Keep(kernels::Buffer buffer, size_t bytes) {
 }
 
 kernels::Rows DeviceArena::Rows(DType dtype, int32_t rows, int32_t cols) {
-  // Every row starts on a 16-byte boundary, whatever its width.
-  const int64_t stride = (int64_t{cols} + 7) / 8 * 8;
+  const int64_t stride = StrideOf(cols);
   return {Allocate(SizeOf(dtype) * rows * stride), dtype, rows, cols, stride};
 }
 
@@ -35,21 +34,9 @@ const float* DeviceArena::Floats(std::span<const float> values) {
   return data;
 }
 
-const float* DeviceArena::Vector(std::span<const kernels::HostMatrix> parts,
-                                 DType dtype) {
-  if (parts.empty()) return nullptr;
-  std::vector<float> values;
-  for (const kernels::HostMatrix& part : parts) {
-    values.resize(values.size() + part.cols);
-    kernels::Convert(part.data, part.dtype, &values[values.size() - part.cols],
-                     DType::kFloat32, part.cols);
-  }
-  if (dtype == DType::kBFloat16) {
-    for (float& value : values) {
-      value = kernels::BFloat16ToFloat(kernels::FloatToBFloat16(value));
-    }
-  }
-  return Floats(values);
+void DeviceArena::FailToLoad() {
+  status_ = ResourceExhausted("cannot load the weights onto {}: {}",
+                              device_.info().name, device_.error());
 }
 
 const kernels::Matrix* DeviceArena::Matrix(
@@ -57,12 +44,28 @@ const kernels::Matrix* DeviceArena::Matrix(
   if (!status_.ok()) return nullptr;
   std::unique_ptr<kernels::Matrix> matrix = device_.LoadMatrix(parts, dtype);
   if (!matrix) {
-    status_ = ResourceExhausted("cannot load the weights onto {}: {}",
-                                device_.info().name, device_.error());
+    FailToLoad();
     return nullptr;
   }
   bytes_ += SizeOf(dtype) * matrix->rows() * matrix->cols();
   return matrices_.emplace_back(std::move(matrix)).get();
+}
+
+const kernels::ExpertWeights* DeviceArena::Experts(
+    const kernels::ExpertShape& shape,
+    std::span<const kernels::HostExpert> experts) {
+  if (!status_.ok()) return nullptr;
+  kernels::ExpertWeights* weights =
+      experts_.emplace_back(device_.experts().NewWeights(shape)).get();
+  for (int32_t i = 0; i < shape.experts; ++i) {
+    if (weights == nullptr || !weights->Load(i, experts[i])) {
+      FailToLoad();
+      return nullptr;
+    }
+  }
+  bytes_ += SizeOf(shape.dtype) * 3 * shape.experts * shape.hidden *
+            shape.intermediate;
+  return weights;
 }
 
 }  // namespace baton

@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "kernels/device.h"
+#include "kernels/expert_ops.h"
 
 namespace baton {
 
@@ -31,25 +32,33 @@ class DeviceArena {
         Keep(device_.AllocateHost(count * sizeof(T)), count * sizeof(T)));
   }
   kernels::Rows Rows(kernels::DType dtype, int32_t rows, int32_t cols);
+  // Every row starts on a 16-byte boundary, whatever its width.
+  static int64_t StrideOf(int32_t cols) { return (int64_t{cols} + 7) / 8 * 8; }
 
   const float* Floats(std::span<const float> values);
-  // `parts` joined, rounded to `dtype` and held as float32; null if empty.
-  const float* Vector(std::span<const kernels::HostMatrix> parts,
-                      kernels::DType dtype);
+
   // `parts` must outlive the arena.
   const kernels::Matrix* Matrix(std::span<const kernels::HostMatrix> parts,
                                 kernels::DType dtype);
 
+  // The same for `experts`, one for each that `shape` counts.
+  const kernels::ExpertWeights* Experts(
+      const kernels::ExpertShape& shape,
+      std::span<const kernels::HostExpert> experts);
+
+  kernels::Device& device() const { return device_; }
   size_t bytes() const { return bytes_; }
   const absl::Status& status() const { return status_; }
 
  private:
   void* Allocate(size_t bytes);
   void* Keep(kernels::Buffer buffer, size_t bytes);
+  void FailToLoad();
 
   kernels::Device& device_;
   std::vector<kernels::Buffer> buffers_;
   std::vector<std::unique_ptr<kernels::Matrix>> matrices_;
+  std::vector<std::unique_ptr<kernels::ExpertWeights>> experts_;
   size_t bytes_ = 0;
   absl::Status status_;
 };

@@ -16,7 +16,9 @@ absl::StatusOr<GenerationConfig> ReadGenerationConfig(
   std::set<int32_t> eos;
   BATON_ASSIGN_OR_RETURN(const ConfigReader model,
                          ConfigReader::Open(model_dir + "/config.json"));
-  for (const int32_t id : model.TokenIds("eos_token_id")) eos.insert(id);
+  for (const ConfigReader& holder : {model, model.Section("text_config")}) {
+    for (const int32_t id : holder.TokenIds("eos_token_id")) eos.insert(id);
+  }
   BATON_RETURN_IF_ERROR(model.status());
 
   if (const std::string path = model_dir + "/generation_config.json";

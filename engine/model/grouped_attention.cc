@@ -1,12 +1,59 @@
-// Grouped-query attention over cached keys and values.
+// Grouped-query attention over cached keys and values: all of them, or the
+// blocks that an indexer picks for each group.
 #include <cmath>
+#include <optional>
+#include <vector>
 
 #include "engine/model/blocks.h"
+#include "kernels/block_sparse_ops.h"
 
 namespace baton {
 namespace {
 
 using kernels::Rows;
+
+kernels::KvCache KvCacheOf(const BoundRegion& bound) {
+  const CacheRegion& region = *bound.region;
+  return {.data = bound.data,
+          .dtype = region.dtype,
+          .page_stride_bytes = bound.page_stride_bytes,
+          .page_size = bound.page_size,
+          .kv_heads = region.heads,
+          .head_dim = region.head_dim,
+          .quantization = region.quantization,
+          .keys_only = region.kind == RegionKind::kIndexK};
+}
+
+// Some heads of queries and keys, which are normed, rotated and cached alike.
+struct Heads {
+  kernels::RopeArgs rope;  // Its rows are those of the largest step.
+  kernels::KvCache cache;
+
+  void LoadNorms(const ModelConfig& config, const std::string& prefix,
+                 int32_t dim, ModelLoader& loader) {
+    rope.q_norm =
+        loader.Vector(prefix + "q_norm.weight", dim, config.norm_offset);
+    rope.k_norm =
+        loader.Vector(prefix + "k_norm.weight", dim, config.norm_offset);
+  }
+
+  void Store(kernels::Ops& ops, const kernels::Batch& batch,
+             int32_t rows) const {
+    kernels::RopeArgs args = rope;
+    args.qkv = rope.qkv.First(rows);
+    ops.RopeAndStore(batch, args, cache);
+  }
+
+  Rows Queries(int32_t rows) const {
+    return rope.qkv.First(rows).Columns(0, rope.q_heads * cache.head_dim);
+  }
+};
+
+struct BlockIndexer {
+  Heads heads;
+  kernels::BlockSelection selection;
+  int32_t local_blocks = 0;
+};
 
 class GroupedAttention final : public AttentionBlock {
  public:
@@ -15,18 +62,36 @@ class GroupedAttention final : public AttentionBlock {
       : number_(place.number),
         scale_(1 / std::sqrt(static_cast<float>(config.head_dim))) {
     const std::string prefix = place.prefix + "self_attn.";
+    // As published, or as transformers saves the text model alone.
+    const std::string index_name =
+        loader.HasAnyUnder(prefix + "indexer.") ? "indexer." : "index_";
+    const bool sparse = config.KindOf(place.index).has_indexer();
+    const IndexConfig& index = config.index;
+
     const int32_t queries = config.q_heads * config.head_dim;
     const int32_t keys = config.kv_heads * config.head_dim;
-    qkv_ = loader.Projections(
-        prefix, {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}},
-        place.attention_inputs, config.qkv_bias);
-    rope_ = {.qkv = loader.Activations("qkv", queries + 2 * keys),
-             .q_heads = config.q_heads,
-             .norm_eps = config.norm_eps,
-             .rotations = loader.Rotations(config.rope, config.head_dim)};
-    if (config.qk_norm) {
-      rope_.q_norm = loader.Vector(prefix + "q_norm.weight", config.head_dim);
-      rope_.k_norm = loader.Vector(prefix + "k_norm.weight", config.head_dim);
+    const int32_t index_cols = sparse ? (index.heads + 1) * index.dim : 0;
+    std::vector<Projection> inputs = {{"q_proj", queries, config.qkv_bias},
+                                      {"k_proj", keys, config.qkv_bias},
+                                      {"v_proj", keys, config.qkv_bias}};
+    if (sparse) {
+      inputs.push_back({index_name + "q_proj", index_cols - index.dim});
+      inputs.push_back({index_name + "k_proj", index.dim});
+    }
+    inputs_ = loader.Projections(prefix, inputs, place.attention_inputs);
+    projected_ = loader.Activations("qkv", queries + 2 * keys + index_cols);
+
+    heads_.rope = {.qkv = projected_.Columns(0, queries + 2 * keys),
+                   .q_heads = config.q_heads,
+                   .norm_eps = config.norm_eps,
+                   .rotations = loader.Rotations(config.rope),
+                   .rotary_dim = config.rope.dim};
+    if (config.qk_norm)
+      heads_.LoadNorms(config, prefix, config.head_dim, loader);
+    if (sparse) {
+      LoadIndexer(config, prefix + index_name, loader);
+    } else if (index.switched_off) {
+      loader.Ignore(prefix + index_name);
     }
     output_ = loader.Projections(prefix, {{"o_proj", config.hidden_size}},
                                  queries, config.output_bias);
@@ -34,40 +99,64 @@ class GroupedAttention final : public AttentionBlock {
   }
 
   void AttachCache(CacheBinder& binder) override {
-    const BoundRegion bound = binder.Bind(RegionKind::kKv, number_);
-    cache_ = {.data = bound.data,
-              .dtype = bound.region->dtype,
-              .page_stride_bytes = bound.page_stride_bytes,
-              .page_size = bound.page_size,
-              .kv_heads = bound.region->heads,
-              .head_dim = bound.region->head_dim};
+    heads_.cache = KvCacheOf(binder.Bind(RegionKind::kKv, number_));
+    if (indexer_)
+      indexer_->heads.cache =
+          KvCacheOf(binder.Bind(RegionKind::kIndexK, number_));
   }
 
   void Store(kernels::Ops& ops, const kernels::Batch& batch,
              Rows x) const override {
-    kernels::RopeArgs rope = rope_;
-    rope.qkv = rope_.qkv.First(x.rows);
-    ops.MatMul(x, *qkv_.weight, qkv_.bias, rope.qkv);
-    ops.RopeAndStore(batch, rope, cache_);
+    ops.MatMul(x, *inputs_.weight, inputs_.bias, projected_.First(x.rows));
+    heads_.Store(ops, batch, x.rows);
+    if (indexer_) indexer_->heads.Store(ops, batch, x.rows);
   }
 
   void Run(kernels::Ops& ops, const kernels::Batch& batch, Rows x,
            Rows out) const override {
     Store(ops, batch, x);
+    const Rows queries = heads_.Queries(x.rows);
     const Rows attended = attended_.First(x.rows);
-    ops.Attention(batch, rope_.qkv.First(x.rows).Columns(0, attended.cols),
-                  cache_, scale_, attended);
+    if (indexer_) {
+      const auto& [heads, selection, local_blocks] = *indexer_;
+      ops.block_sparse().SelectBlocks(batch, heads.Queries(x.rows), heads.cache,
+                                      local_blocks, selection);
+      ops.block_sparse().Attention(batch, queries, heads_.cache, selection,
+                                   scale_, attended);
+    } else {
+      ops.Attention(batch, queries, heads_.cache, scale_, attended);
+    }
     ops.MatMul(attended, *output_.weight, output_.bias, out);
   }
 
  private:
+  void LoadIndexer(const ModelConfig& config, const std::string& prefix,
+                   ModelLoader& loader) {
+    const IndexConfig& index = config.index;
+    BlockIndexer& indexer = indexer_.emplace(
+        BlockIndexer{.heads = heads_, .local_blocks = index.local_blocks});
+    const int32_t first = heads_.rope.qkv.cols;
+    indexer.heads.rope.qkv = projected_.Columns(first, projected_.cols - first);
+    indexer.heads.rope.q_heads = index.heads;
+    indexer.heads.LoadNorms(config, prefix, index.dim, loader);
+    const int64_t stride = int64_t{index.heads} * index.top_k;
+    indexer.selection = {
+        .blocks = static_cast<int32_t*>(loader.Workspace(
+            "blocks", sizeof(int32_t) * stride * loader.limits().rows)),
+        .stride = stride,
+        .block_size = index.block_size,
+        .top_k = index.top_k};
+  }
+
   const int32_t number_;
   const float scale_;
-  Linear qkv_;
-  kernels::RopeArgs rope_;
+  // [queries | keys | values | index queries | index key].
+  Linear inputs_;
+  Rows projected_;
+  Heads heads_;
+  std::optional<BlockIndexer> indexer_;
   Linear output_;
   Rows attended_;
-  kernels::KvCache cache_;
 };
 
 }  // namespace

@@ -5,6 +5,8 @@ namespace baton {
 namespace {
 
 void Configure(const ConfigReader& reader, ModelConfig& config) {
+  ReadGroupedHeads(reader, {}, config);
+  ExpectSiluAndLayerType(reader, "full_attention");
   config.qkv_bias = config.output_bias = reader.Bool("attention_bias", false);
   config.mlp_bias = reader.Bool("mlp_bias", false);
 }

@@ -1,45 +1,94 @@
 #include "engine/model/model_loader.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 #include "common/status.h"
 
 namespace baton {
 
-void ModelLoader::Append(const std::string& name,
-                         const std::vector<int64_t>& shape, Parts& parts) {
-  used_.insert(name);
-  const absl::StatusOr<kernels::HostMatrix> matrix =
-      checkpoint_->Get(name, shape);
-  status_.Update(matrix.status());
-  if (matrix.ok()) parts.push_back(*matrix);
+using kernels::DType;
+using kernels::HostMatrix;
+
+bool ModelLoader::HasAnyUnder(std::string_view prefix) const {
+  const auto next = checkpoint_->tensors().lower_bound(prefix);
+  return next != checkpoint_->tensors().end() &&
+         next->first.starts_with(prefix);
 }
 
-const float* ModelLoader::Vector(const std::string& name, int64_t size) {
-  Parts parts;
-  Append(name, {size}, parts);
-  return arena() != nullptr ? arena_->Vector(parts, dtype_) : nullptr;
+HostMatrix ModelLoader::Tensor(const std::string& name,
+                               const std::vector<int64_t>& shape) {
+  used_.insert(name);
+  weight_bytes_ +=
+      std::reduce(shape.begin(), shape.end(),
+                  static_cast<int64_t>(SizeOf(dtype_)), std::multiplies());
+  if (!status_.ok()) return {};
+  const absl::StatusOr<HostMatrix> matrix = Find(name, shape);
+  status_ = matrix.status();
+  return matrix.value_or(HostMatrix{});
+}
+
+std::vector<float> ModelLoader::Floats(const std::string& name, int64_t size,
+                                       DType rounding) {
+  const HostMatrix stored = Tensor(name, {size});
+  if (arena() == nullptr) return {};
+  std::vector<float> values(size);
+  kernels::Convert(stored.data, stored.dtype, values.data(), DType::kFloat32,
+                   size);
+  if (rounding == DType::kBFloat16) {
+    for (float& value : values) {
+      value = kernels::BFloat16ToFloat(kernels::FloatToBFloat16(value));
+    }
+  }
+  return values;
+}
+
+const float* ModelLoader::Vector(const std::string& name, int64_t size,
+                                 float offset) {
+  std::vector<float> values = Floats(name, size, dtype_);
+  for (float& value : values) value += offset;
+  return arena() != nullptr ? arena_->Floats(values) : nullptr;
+}
+
+const float* ModelLoader::ExactVector(const std::string& name, int64_t size) {
+  const std::vector<float> values = Floats(name, size, DType::kFloat32);
+  return arena() != nullptr ? arena_->Floats(values) : nullptr;
 }
 
 const kernels::Matrix* ModelLoader::Matrix(const std::string& name,
                                            int64_t rows, int64_t cols) {
-  Parts parts;
-  Append(name, {rows, cols}, parts);
-  return arena() != nullptr ? arena_->Matrix(parts, dtype_) : nullptr;
+  const HostMatrix stored = Tensor(name, {rows, cols});
+  return arena() != nullptr ? arena_->Matrix({&stored, 1}, dtype_) : nullptr;
+}
+
+Linear ModelLoader::Projections(const std::string& prefix,
+                                const std::vector<Projection>& projections,
+                                int64_t inputs) {
+  const bool any_bias = std::ranges::any_of(projections, &Projection::has_bias);
+  std::vector<HostMatrix> weights;
+  std::vector<float> biases;
+  for (const auto& [name, outputs, has_bias] : projections) {
+    weights.push_back(Tensor(prefix + name + ".weight", {outputs, inputs}));
+    if (!any_bias) continue;
+    const std::vector<float> bias =
+        has_bias ? Floats(prefix + name + ".bias", outputs, dtype_)
+                 : std::vector<float>(outputs);
+    biases.insert(biases.end(), bias.begin(), bias.end());
+  }
+  if (arena() == nullptr) return {};
+  return {arena_->Matrix(weights, dtype_),
+          any_bias ? arena_->Floats(biases) : nullptr};
 }
 
 Linear ModelLoader::Projections(
     const std::string& prefix,
     std::initializer_list<std::pair<const char*, int64_t>> projections,
     int64_t inputs, bool has_bias) {
-  Parts weights;
-  Parts biases;
-  for (const auto& [name, outputs] : projections) {
-    Append(prefix + name + ".weight", {outputs, inputs}, weights);
-    if (has_bias) Append(prefix + name + ".bias", {outputs}, biases);
-  }
-  if (arena() == nullptr) return {};
-  return {arena_->Matrix(weights, dtype_), arena_->Vector(biases, dtype_)};
+  std::vector<Projection> all;
+  for (const auto& [name, outputs] : projections)
+    all.push_back({name, outputs, has_bias});
+  return Projections(prefix, all, inputs);
 }
 
 void ModelLoader::Ignore(std::string_view prefix) {
@@ -50,20 +99,33 @@ void ModelLoader::Ignore(std::string_view prefix) {
   }
 }
 
-kernels::Rows ModelLoader::Activations(const std::string& use, int32_t cols) {
-  if (arena() == nullptr) return {};
-  const auto [place, is_new] = activations_.try_emplace({use, cols});
-  if (is_new) place->second = arena_->Rows(dtype_, limits_.rows, cols);
+void* ModelLoader::Workspace(const std::string& use, size_t bytes) {
+  const auto [place, is_new] = workspaces_.try_emplace({use, bytes});
+  if (is_new && bytes > 0) {
+    working_bytes_ += static_cast<int64_t>(bytes);
+    if (arena() != nullptr) place->second = arena_->Array<std::byte>(bytes);
+  }
   return place->second;
 }
 
-const float* ModelLoader::Rotations(const RopeConfig& rope, int32_t dim) {
-  if (arena() == nullptr) return nullptr;
-  const auto [place, is_new] = rotations_.try_emplace({rope.Describe(), dim});
-  if (is_new) {
-    place->second = arena_->Floats(MakeRotations(rope, dim, limits_.positions));
+kernels::Rows ModelLoader::Activations(const std::string& use, int32_t cols,
+                                       DType dtype) {
+  const int64_t stride = DeviceArena::StrideOf(cols);
+  void* data = Workspace(fmt::format("{} {}", use, cols),
+                         SizeOf(dtype) * limits_.rows * stride);
+  return {data, dtype, limits_.rows, cols, stride};
+}
+
+const float* ModelLoader::Rotations(const RopeConfig& rope) {
+  const std::string use = rope.Describe();
+  const size_t bytes = sizeof(float) * limits_.positions * rope.dim;
+  const bool is_new = !workspaces_.contains({use, bytes});
+  void* table = Workspace(use, bytes);
+  if (is_new && table != nullptr) {
+    arena_->device().Upload(MakeRotations(rope, limits_.positions).data(),
+                            table, bytes);
   }
-  return place->second;
+  return static_cast<const float*>(table);
 }
 
 absl::Status ModelLoader::Finish(

@@ -33,6 +33,12 @@ struct Linear {
   const float* bias = nullptr;
 };
 
+struct Projection {
+  std::string name;
+  int64_t outputs = 0;
+  bool has_bias = false;
+};
+
 // After a failure calls return null, and Finish says why. Not thread-safe.
 class ModelLoader {
  public:
@@ -45,6 +51,8 @@ class ModelLoader {
         limits_(limits),
         arena_(arena) {}
 
+  virtual ~ModelLoader() = default;
+
   const Checkpoint& checkpoint() const { return *checkpoint_; }
   kernels::DType dtype() const { return dtype_; }
   const StepLimits& limits() const { return limits_; }
@@ -53,22 +61,45 @@ class ModelLoader {
   bool Has(std::string_view name) const {
     return checkpoint_->tensors().contains(name);
   }
-  const float* Vector(const std::string& name, int64_t size);
+  bool HasAnyUnder(std::string_view prefix) const;
+
+  // Rounded to the loader's type, as transformers does, then moved by `offset`.
+  const float* Vector(const std::string& name, int64_t size, float offset = 0);
+  // Never rounded.
+  const float* ExactVector(const std::string& name, int64_t size);
   const kernels::Matrix* Matrix(const std::string& name, int64_t rows,
                                 int64_t cols);
-  // Stacks projections of one input, each given as (name, outputs).
+  // Stacks projections of one input.
+  Linear Projections(const std::string& prefix,
+                     const std::vector<Projection>& projections,
+                     int64_t inputs);
+  // The same, each given as (name, outputs).
   Linear Projections(
       const std::string& prefix,
       std::initializer_list<std::pair<const char*, int64_t>> projections,
       int64_t inputs, bool has_bias);
+  // A tensor where it lies in its file, for the caller to load. Any sizes
+  // before the last count as rows. Its data is null on failure.
+  kernels::HostMatrix Tensor(const std::string& name,
+                             const std::vector<int64_t>& shape);
   // Declares the tensors whose names start with `prefix` to be of no use.
   void Ignore(std::string_view prefix);
   void Fail(const absl::Status& status) { status_.Update(status); }
 
   // Activations for the largest step. Layers that ask for the same `use` and
   // width share them.
-  kernels::Rows Activations(const std::string& use, int32_t cols);
-  const float* Rotations(const RopeConfig& rope, int32_t dim);
+  kernels::Rows Activations(const std::string& use, int32_t cols) {
+    return Activations(use, cols, dtype_);
+  }
+  kernels::Rows Activations(const std::string& use, int32_t cols,
+                            kernels::DType dtype);
+  // Shared in the same way. Layers that share memory can pass results in it.
+  void* Workspace(const std::string& use, size_t bytes);
+  const float* Rotations(const RopeConfig& rope);
+
+  // What has been asked for, whether or not it was found or allocated.
+  int64_t weight_bytes() const { return weight_bytes_; }
+  int64_t working_bytes() const { return working_bytes_; }
 
   // The first failure. A tensor that nothing asked for is one too, since
   // ignoring it would change the answers: only those under `scopes` count.
@@ -78,18 +109,22 @@ class ModelLoader {
   void Switch(const Checkpoint& checkpoint);
 
  private:
-  using Parts = std::vector<kernels::HostMatrix>;
-
-  void Append(const std::string& name, const std::vector<int64_t>& shape,
-              Parts& parts);
+  // A benchmark can make its weights up instead.
+  virtual absl::StatusOr<kernels::HostMatrix> Find(
+      const std::string& name, const std::vector<int64_t>& shape) {
+    return checkpoint_->Get(name, shape);
+  }
+  std::vector<float> Floats(const std::string& name, int64_t size,
+                            kernels::DType rounding);
 
   const Checkpoint* checkpoint_;
   const kernels::DType dtype_;
   const StepLimits limits_;
   DeviceArena* const arena_;
   std::set<std::string> used_;
-  std::map<std::pair<std::string, int32_t>, kernels::Rows> activations_;
-  std::map<std::pair<std::string, int32_t>, const float*> rotations_;
+  std::map<std::pair<std::string, size_t>, void*> workspaces_;
+  int64_t weight_bytes_ = 0;
+  int64_t working_bytes_ = 0;
   absl::Status status_;
 };
 

@@ -1,6 +1,8 @@
 // Qwen2 (and 2.5), with biased queries, keys and values; Qwen3, which norms
-// each query and key head instead.
+// each query and key head instead, and its mixture of experts.
+#include <algorithm>
 #include <limits>
+#include <vector>
 
 #include "engine/model/architectures.h"
 
@@ -23,14 +25,47 @@ void RejectSlidingWindow(const ConfigReader& reader,
 }
 
 void ConfigureQwen2(const ConfigReader& reader, ModelConfig& config) {
+  ReadGroupedHeads(reader, {}, config);
+  ExpectSiluAndLayerType(reader, "full_attention");
   config.qkv_bias = true;
   RejectSlidingWindow(reader, config);
 }
 
-void ConfigureQwen3(const ConfigReader& reader, ModelConfig& config) {
+void ReadQwen3Attention(const ConfigReader& reader, int32_t default_head_dim,
+                        ModelConfig& config) {
+  ReadGroupedHeads(reader, {.head_dim = default_head_dim}, config);
+  ExpectSiluAndLayerType(reader, "full_attention");
   config.qkv_bias = config.output_bias = reader.Bool("attention_bias", false);
   config.qk_norm = true;
+}
+
+void ConfigureQwen3(const ConfigReader& reader, ModelConfig& config) {
+  ReadQwen3Attention(reader, 128, config);
   RejectSlidingWindow(reader, config);
+}
+
+void ConfigureQwen3Moe(const ConfigReader& reader, ModelConfig& config) {
+  ReadQwen3Attention(reader, 0, config);
+  // Here the switch applies to every layer.
+  if (!reader.IsNull("sliding_window"))
+    reader.ExpectBool("use_sliding_window", false);
+
+  ExpertConfig& experts = config.experts;
+  experts.count =
+      reader.Int("num_experts", 0, kMaxExperts,
+                 reader.Int("num_local_experts", 0, kMaxExperts, 128));
+  if (experts.count == 0) return;
+  experts.width = reader.Int("moe_intermediate_size", 1, kMaxWidth, 768);
+  experts.normalize = reader.Bool("norm_topk_prob", false);
+  experts.per_token = ReadExpertsPerToken(reader, experts.count, 8);
+
+  const int32_t step = reader.Int("decoder_sparse_step", 1, kMaxLayers, 1);
+  const std::vector<int32_t> dense =
+      reader.Ints("mlp_only_layers", 0, kMaxLayers);
+  for (int32_t i = 0; i < config.layers; ++i) {
+    config.layer_kinds[i].has_experts =
+        (i + 1) % step == 0 && std::ranges::find(dense, i) == dense.end();
+  }
 }
 
 }  // namespace
@@ -43,7 +78,11 @@ const Architecture kQwen2{.model_type = "qwen2",
 const Architecture kQwen3{.model_type = "qwen3",
                           .class_name = "Qwen3ForCausalLM",
                           .default_max_positions = 32768,
-                          .default_head_dim = 128,
                           .configure = ConfigureQwen3};
+
+const Architecture kQwen3Moe{.model_type = "qwen3_moe",
+                             .class_name = "Qwen3MoeForCausalLM",
+                             .default_max_positions = 32768,
+                             .configure = ConfigureQwen3Moe};
 
 }  // namespace baton

@@ -30,6 +30,10 @@ Scaling ReadScaling(const ConfigReader& section) {
   return static_cast<Scaling>(name - kScalingNames);
 }
 
+double YarnGain(const RopeConfig& rope, double weight) {
+  return rope.factor <= 1 ? 1 : 0.1 * weight * std::log(rope.factor) + 1;
+}
+
 void ReadYarn(const ConfigReader& section, int32_t max_positions,
               RopeConfig& rope) {
   rope.factor = section.Number(
@@ -44,9 +48,7 @@ void ReadYarn(const ConfigReader& section, int32_t max_positions,
   rope.beta_slow = setting("beta_slow", 1);
   rope.truncate = section.Bool("truncate", true);
 
-  const auto gain = [&](double weight) {
-    return rope.factor <= 1 ? 1 : 0.1 * weight * std::log(rope.factor) + 1;
-  };
+  const auto gain = [&](double weight) { return YarnGain(rope, weight); };
   const double mscale = setting("mscale", 0);
   const double mscale_all = setting("mscale_all_dim", 0);
   rope.attention_factor = section.Number("attention_factor", kTiny, kHuge,
@@ -114,10 +116,12 @@ std::string RopeConfig::Describe() const {
   add("beta_slow", beta_slow);
   add("truncate", truncate ? 1 : 0);
   add("attention_factor", attention_factor, 1);
+  add("softmax_factor", softmax_factor, 1);
   return text;
 }
 
-RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions) {
+RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions,
+                          const RopeDefaults& defaults) {
   // As in transformers, the older key wins where a file has both.
   const ConfigReader old_section = reader.Section("rope_scaling");
   const ConfigReader new_section = reader.Section("rope_parameters");
@@ -129,14 +133,22 @@ RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions) {
     section.Reject("full_attention",
                    "settings for each type of layer are not implemented");
   }
-  if (const char* key = "partial_rotary_factor";
-      holder(key).Number(key, 0, 1, 1) != 1) {
-    holder(key).Reject(key, "only 1 is implemented");
-  }
 
   RopeConfig rope;
+  const char* const share_key = "partial_rotary_factor";
+  const double share = holder(share_key).Number(share_key, 0, 1, 1);
+  rope.dim = static_cast<int32_t>(defaults.head_dim * share);
+  if (share != 1 && !defaults.may_be_partial) {
+    holder(share_key).Reject(share_key, "only 1 is implemented");
+  } else if (share != 1 && (rope.dim == 0 || rope.dim % 2 != 0)) {
+    holder(share_key).Reject(
+        share_key,
+        fmt::format("it rotates {} values of a head, which do not make pairs",
+                    rope.dim));
+  }
   rope.scaling = ReadScaling(section);
-  rope.theta = holder("rope_theta").Number("rope_theta", 2, kHuge, 10000);
+  rope.theta =
+      holder("rope_theta").Number("rope_theta", 2, kHuge, defaults.theta);
   if (!old_section.empty() &&
       new_section.Number("rope_theta", 2, kHuge, rope.theta) != rope.theta) {
     // Adding rope_scaling to a newer file would otherwise lose its theta.
@@ -156,6 +168,10 @@ RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions) {
   } else if (rope.scaling != Scaling::kNone) {
     rope.factor = section.Number("factor", kTiny, kHuge);
   }
+  if (rope.scaling != Scaling::kNone) {
+    rope.softmax_factor = std::pow(
+        YarnGain(rope, section.Number("mscale_all_dim", 0, kHuge, 0)), 2);
+  }
   if (rope.scaling == Scaling::kLlama3) {
     rope.low_freq_factor = section.Number("low_freq_factor", kTiny, kHuge);
     rope.high_freq_factor =
@@ -164,8 +180,8 @@ RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions) {
   return rope;
 }
 
-std::vector<float> MakeRotations(const RopeConfig& rope, int32_t head_dim,
-                                 int32_t positions) {
+std::vector<float> MakeRotations(const RopeConfig& rope, int32_t positions) {
+  const int32_t head_dim = rope.dim;
   // Frequencies and angles are rounded to float32, as they were in training.
   const int32_t pairs = head_dim / 2;
   std::vector<float> frequencies(pairs);

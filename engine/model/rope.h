@@ -18,6 +18,7 @@ struct RopeConfig {
 
   Scaling scaling = Scaling::kNone;
   double theta = 0;
+  int32_t dim = 0;  // The leading values of a head that it rotates.
   double factor = 0;
   int32_t original_positions = 0;
   // Llama 3.
@@ -29,6 +30,9 @@ struct RopeConfig {
   bool truncate = false;
   double attention_factor = 1;  // Multiplies every cosine and sine.
 
+  // Multiplies the softmax scale of latent attention, and of no other.
+  double softmax_factor = 1;
+
   // The context that YaRN reaches, which its users do not write into
   // max_position_embeddings; otherwise 0.
   int32_t ExtendedPositions() const;
@@ -37,13 +41,20 @@ struct RopeConfig {
   std::string Describe() const;
 };
 
+// What a family brings to the reading of its RoPE settings.
+struct RopeDefaults {
+  int32_t head_dim = 0;
+  double theta = 10000;
+  bool may_be_partial = false;
+};
+
 // Reads rope_parameters, or the older rope_theta and rope_scaling. Errors go
 // to `reader`.
-RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions);
+RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions,
+                          const RopeDefaults& defaults);
 
 // The table that kernels::RopeArgs describes.
-std::vector<float> MakeRotations(const RopeConfig& rope, int32_t head_dim,
-                                 int32_t positions);
+std::vector<float> MakeRotations(const RopeConfig& rope, int32_t positions);
 
 }  // namespace baton
 

@@ -1,9 +1,90 @@
 #include "engine/model/workload.h"
 
+#include "kernels/block_sparse_ops.h"
+
 namespace baton {
+namespace {
+
+std::string UnsupportedRegion(const ModelConfig& config,
+                              const CacheRegion& region, kernels::Ops& ops) {
+  if (region.kind == RegionKind::kKv) return "";
+  if (!config.latent) {
+    return ops.block_sparse().Unsupported(
+        {.kv_heads = config.kv_heads,
+         .head_dim = config.head_dim,
+         .index_heads = config.index.heads,
+         .index_dim = config.index.dim,
+         .block_size = config.index.block_size,
+         .top_k = config.index.top_k,
+         .local_blocks = config.index.local_blocks});
+  }
+  return region.kind == RegionKind::kLatent
+             ? ops.latent().Unsupported(LatentShapeOf(config, *config.latent),
+                                        region.quantization)
+             : ops.indexer().Unsupported(
+                   IndexerShapeOf(config, region.dtype, region.quantization));
+}
+
+}  // namespace
 
 void AddToWorkload(const ModelConfig& config, kernels::Workload& workload) {
+  if (config.latent) return;
   workload.heads.push_back({config.q_heads, config.kv_heads, config.head_dim});
+}
+
+std::string UnsupportedLayers(const ModelConfig& config,
+                              const CacheLayout& layout, RegionOwner owner,
+                              kernels::Ops& ops) {
+  for (const CacheRegion& region : layout.regions) {
+    if (region.owner != owner) continue;
+    std::string why = UnsupportedRegion(config, region, ops);
+    if (why.empty() && config.experts.count > 0) {
+      why = ops.experts().Unsupported(ExpertShapeOf(config, region.dtype),
+                                      RoutingOf(config));
+    }
+    if (!why.empty()) return why;
+  }
+  return "";
+}
+
+kernels::ExpertShape ExpertShapeOf(const ModelConfig& config,
+                                   kernels::DType dtype) {
+  return {.dtype = dtype,
+          .experts = config.experts.count,
+          .top_k = config.experts.per_token,
+          .hidden = config.hidden_size,
+          .intermediate = config.experts.width};
+}
+
+kernels::Routing RoutingOf(const ModelConfig& config) {
+  using Score = kernels::Routing::Score;
+  const ExpertConfig& experts = config.experts;
+  return {.score = experts.sigmoid ? Score::kSigmoid : Score::kSoftmax,
+          .groups = experts.groups,
+          .top_groups = experts.chosen_groups,
+          .normalize = experts.normalize,
+          .scale = experts.scale};
+}
+
+kernels::LatentShape LatentShapeOf(const ModelConfig& config,
+                                   const LatentConfig& latent) {
+  return {.heads = config.q_heads,
+          .rank = latent.kv_rank,
+          .nope_dim = latent.nope_dim,
+          .rope_dim = config.rope.dim,
+          .value_dim = latent.value_dim};
+}
+
+kernels::IndexerShape IndexerShapeOf(const ModelConfig& config,
+                                     kernels::DType dtype,
+                                     kernels::Quantization quantization) {
+  return {.heads = config.index.heads,
+          .dim = config.index.dim,
+          .rope_dim = config.rope.dim,
+          .interleaved = config.index.interleaved,
+          .top_k = config.index.top_k,
+          .dtype = dtype,
+          .quantization = quantization};
 }
 
 }  // namespace baton

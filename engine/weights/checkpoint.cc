@@ -129,10 +129,15 @@ absl::StatusOr<kernels::HostMatrix> Checkpoint::Get(
     std::string_view name, const std::vector<int64_t>& shape) const {
   BATON_ASSIGN_OR_RETURN(const StoredTensor* found, Find(name, shape));
   const StoredTensor& tensor = *found;
-  kernels::HostMatrix matrix{
-      .data = tensor.bytes.data(),
-      .rows = static_cast<int32_t>(shape.size() == 1 ? 1 : shape.front()),
-      .cols = static_cast<int32_t>(shape.back())};
+  int64_t rows = 1;
+  for (size_t i = 0; i + 1 < shape.size(); ++i) rows *= shape[i];
+  if (rows > INT32_MAX) {
+    return Unimplemented("{}: tensor {} has too many rows", tensor.file->path(),
+                         name);
+  }
+  kernels::HostMatrix matrix{.data = tensor.bytes.data(),
+                             .rows = static_cast<int32_t>(rows),
+                             .cols = static_cast<int32_t>(shape.back())};
   if (tensor.dtype == "BF16") {
     matrix.dtype = DType::kBFloat16;
   } else if (tensor.dtype == "F16") {

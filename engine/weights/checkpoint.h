@@ -32,8 +32,8 @@ class Checkpoint {
 
   const TensorMap& tensors() const { return tensors_; }
 
-  // A floating-point tensor of exactly `shape`, which has one or two sizes; a
-  // vector comes as one row. Errors name the tensor and both shapes.
+  // A floating-point tensor of exactly `shape`, whose sizes before the last
+  // count as rows. Errors name the tensor and both shapes.
   absl::StatusOr<kernels::HostMatrix> Get(
       std::string_view name, const std::vector<int64_t>& shape) const;
 
