@@ -5,16 +5,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 TOP = 5
 # "Within BF16 error": at most this multiple of transformers' own, as rms_errors measures both.
 ERROR_RATIO = 1.25
 
 
+def model_class(config: Any) -> Any:
+    return AutoModelForImageTextToText if "vision_config" in config else AutoModelForCausalLM
+
+
+def load(model_dir: str | Path, dtype: Any, **options: Any) -> Any:
+    config = AutoConfig.from_pretrained(model_dir)
+    if config.get_text_config().hidden_size % 8:
+        options["experts_implementation"] = "eager"  # The grouped product needs aligned rows.
+    return model_class(config).from_pretrained(model_dir, dtype=dtype, **options)
+
+
 def record(model_dir: str | Path, prompts: list[list[int]], steps: int) -> list[dict[str, Any]]:
     """Continues each prompt in float32, past any end-of-sequence token."""
-    model = AutoModelForCausalLM.from_pretrained(model_dir, dtype=torch.float32)
+    model = load(model_dir, torch.float32)
     cases = []
     for prompt in prompts:
         top_ids, top_logprobs = [], []
@@ -32,7 +43,7 @@ def record(model_dir: str | Path, prompts: list[list[int]], steps: int) -> list[
 
 def add_bfloat16_error(model_dir: str | Path, cases: list[dict[str, Any]]) -> None:
     """Notes how far transformers itself strays from each case when it computes in bfloat16."""
-    model = AutoModelForCausalLM.from_pretrained(model_dir, dtype=torch.bfloat16)
+    model = load(model_dir, torch.bfloat16)
     for case in cases:
         output = [ids[0] for ids in case["top_ids"]]
         rounded = logprobs_along(model, case["prompt_ids"], output)
@@ -59,7 +70,7 @@ def rms_errors(
     """
 
     def chosen(dtype: Any) -> Any:
-        model = AutoModelForCausalLM.from_pretrained(model_dir, dtype=dtype, device_map=device)
+        model = load(model_dir, dtype, device_map=device)
         rows = [
             logprobs_along(model, prompt, output)[range(len(output)), output]
             for prompt, output, _ in answers

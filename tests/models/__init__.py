@@ -1,0 +1,1 @@
+"""Mixture-of-experts, latent and sparse models, served by the real programs."""
