@@ -22,3 +22,12 @@ baton_library(baton_engine
 baton_test(engine_test
   SOURCES engine_test.cc plan_test.cc scheduler_test.cc cache/cache_test.cc
   DEPS baton_engine baton_kernels baton_model_device)
+
+if(BATON_TESTS)
+  baton_program(long_context_bench
+    SOURCES ${BATON_ROOT}/bench/long_context.cc
+    DEPS baton_engine_plan baton_kernels)
+  target_compile_options(long_context_bench PRIVATE -O1)
+  set_target_properties(long_context_bench PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/testbin)
+endif()

@@ -1,5 +1,6 @@
 """How far transformers itself strays from its float32 answers when it rounds or skips a step."""
 
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reference.cases import error_of
 from reference.continuations import load, logprobs_along
 
 E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
@@ -57,13 +59,14 @@ def select_everything(model: Any) -> None:
 
 
 def mean_error(model: Any, cases: list[dict[str, Any]]) -> float:
-    """Of the logprobs of the cases' own continuations."""
+    """Of the best token's logprob, at each step of the cases' own continuations."""
     errors = []
     for case in cases:
         output = [ids[0] for ids in case["top_ids"]]
-        given = logprobs_along(model, case["prompt_ids"], output)[range(len(output)), output]
-        errors.append((given - torch.tensor(case["top_logprobs"])[:, 0]).abs())
-    return round(float(torch.cat(errors).mean()), 5)
+        best = logprobs_along(model, case["prompt_ids"], output).max(1)
+        pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
+        errors += [error_of(case, step, *pair) for step, pair in enumerate(pairs)]
+    return round(statistics.mean(errors), 5)
 
 
 def measure(folder: Path, cases: list[dict[str, Any]], kv_dtypes: list[str]) -> dict[str, float]:
