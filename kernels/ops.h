@@ -30,9 +30,7 @@ struct SampleArgs {
   // Whether each token goes into the table, at the position after its row's (0
   // if the result has no token).
   bool stores = true;
-  // For a drafter that scores only some tokens: each column's token id,
-  // ascending. Null if columns are token ids. Excludes top_logprobs.
-  const int32_t* column_tokens = nullptr;
+  Shortlist shortlist;  // Excludes top_logprobs. Ties go to the lowest column.
 };
 
 // With g = min(gate, limit) and u = clamp(up, -limit, limit), a gated
@@ -74,7 +72,7 @@ class Ops {
 
   // Gives each sequence's rows the positions from its length on, then adds
   // its row count to its length, unless the batch looks ahead. Precedes every
-  // other use of `batch`; no other op reads the lengths.
+  // other use of `batch`. Only it and the speculation ops read the lengths.
   virtual void BeginStep(const Batch& batch) = 0;
 
   // out[row] = embeddings[the table's token at that row's seat and position].

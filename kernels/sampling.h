@@ -50,6 +50,24 @@ struct LogitBias {
   int32_t until = INT32_MAX;  // It applies at positions below this.
 };
 
+// For a drafter that scores only some tokens. Without one, a column of logits
+// is a token id.
+struct Shortlist {
+  const int32_t* tokens = nullptr;   // Of each column.
+  const int32_t* columns = nullptr;  // Of each token, or -1.
+  int32_t vocab_size = 0;
+
+  BATON_PORTABLE int32_t TokenAt(int32_t column) const {
+    return tokens == nullptr ? column : tokens[column];
+  }
+  // Negative if no column of the `size` is that token's.
+  BATON_PORTABLE int32_t ColumnOf(int32_t token, int32_t size) const {
+    if (token < 0 || token >= (tokens == nullptr ? size : vocab_size))
+      return -1;
+    return tokens == nullptr ? token : columns[token];
+  }
+};
+
 struct SampleResult {
   int32_t token;
   float logprob;

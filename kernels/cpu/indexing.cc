@@ -1,25 +1,11 @@
 // The ops that only look things up and copy them.
 #include <algorithm>
-#include <cstring>
 #include <stdexcept>
 #include <string>
 
 #include "kernels/cpu/kernels.h"
 
 namespace baton::kernels::cpu {
-namespace {
-
-std::byte* BytesOf(const Rows& rows, int64_t row) {
-  return static_cast<std::byte*>(rows.data) +
-         row * rows.stride * SizeOf(rows.dtype);
-}
-
-// Padding rows may hold anything, but stray denormals would slow later ops.
-void Clear(const Rows& rows, int32_t row) {
-  std::memset(BytesOf(rows, row), 0, rows.cols * SizeOf(rows.dtype));
-}
-
-}  // namespace
 
 void BeginStep(const Batch& batch) {
   int32_t row = 0;
@@ -44,7 +30,7 @@ void Embed(const Batch& batch, const CpuMatrix& embeddings, Rows out) {
   for (int32_t row = 0; row < batch.num_rows; ++row) {
     const int32_t seat = batch.row_seats[row];
     if (seat < 0) {
-      Clear(out, row);
+      ClearRow(out, row);
       continue;
     }
     const int32_t token = batch.table.tokens[seat * batch.table.tokens_stride +
@@ -63,7 +49,7 @@ void GatherRows(Rows from, const int32_t* indices, Rows out) {
   for (int32_t row = 0; row < out.rows; ++row) {
     const int32_t index = indices == nullptr ? row : indices[row];
     if (index < 0) {
-      Clear(out, row);
+      ClearRow(out, row);
     } else {
       Convert(BytesOf(from, index), from.dtype, BytesOf(out, row), out.dtype,
               out.cols);

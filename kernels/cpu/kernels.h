@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "kernels/cpu/matrix.h"
 #include "kernels/cpu/memory.h"
@@ -50,6 +51,16 @@ constexpr int64_t RoundUp(int64_t value, int64_t to) {
 template <typename T>
 T* RowOf(const Rows& rows, int64_t row) {
   return static_cast<T*>(rows.data) + row * rows.stride;
+}
+
+inline std::byte* BytesOf(const Rows& rows, int64_t row) {
+  return static_cast<std::byte*>(rows.data) +
+         row * rows.stride * SizeOf(rows.dtype);
+}
+
+// Padding rows may hold anything, but stray denormals would slow later ops.
+inline void ClearRow(const Rows& rows, int64_t row) {
+  std::memset(BytesOf(rows, row), 0, rows.cols * SizeOf(rows.dtype));
 }
 
 }  // namespace baton::kernels::cpu

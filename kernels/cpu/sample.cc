@@ -41,15 +41,17 @@ float NoiseCeiling(uint64_t key, int32_t token) {
 }
 
 // One thread's sampler. Its arrays are padded to whole vectors with minus
-// infinity, which is never chosen and weighs nothing.
+// infinity, which is never chosen and weighs nothing. They are indexed by
+// column.
 class RowSampler {
  public:
   static size_t ScratchFloats(int size) {
     return 3 * RoundUp(size, kLanes) + 2 * kBuckets;
   }
 
-  RowSampler(int size, float* scratch)
+  RowSampler(int size, const Shortlist& shortlist, float* scratch)
       : size_(size),
+        shortlist_(shortlist),
         padded_(RoundUp(size, kLanes)),
         masses_(reinterpret_cast<double*>(scratch)),
         scores_(scratch + 2 * kBuckets),
@@ -75,7 +77,9 @@ class RowSampler {
     Penalize(history, params);
     for (int i = 0; i < params.num_biases; ++i) {
       const LogitBias& bias = biases[params.first_bias + i];
-      if (IsToken(bias.token)) scores_[bias.token] += bias.bias;
+      const int32_t column = ColumnOf(bias.token);
+      if (column >= 0 && std::ssize(history) < bias.until)
+        scores_[column] += bias.bias;
     }
     const float largest = Largest();
     if (!std::isfinite(largest)) return result;
@@ -83,14 +87,16 @@ class RowSampler {
         params.temperature > 0
             ? Draw(largest, params, NoiseKey(params.seed, history.size()))
             : std::find(scores_, scores_ + size_, largest) - scores_;
-    if (!IsToken(token)) return result;
-    result.token = token;
+    if (token < 0 || token >= size_) return result;
+    result.token = shortlist_.TokenAt(token);
     result.logprob = logprob(token);
     return result;
   }
 
  private:
-  bool IsToken(int32_t token) const { return token >= 0 && token < size_; }
+  int32_t ColumnOf(int32_t token) const {
+    return shortlist_.ColumnOf(token, size_);
+  }
 
   // False unless every logit is finite.
   bool Load(const float* logits) {
@@ -156,21 +162,22 @@ class RowSampler {
     int32_t* counts = bucket_;
     constexpr int32_t kPenalized = -1;
     for (const int32_t token : history) {
-      if (IsToken(token)) counts[token] = 0;
+      if (ColumnOf(token) >= 0) counts[ColumnOf(token)] = 0;
     }
     for (size_t i = params.prompt_length; i < history.size(); ++i) {
-      if (IsToken(history[i])) ++counts[history[i]];
+      if (ColumnOf(history[i]) >= 0) ++counts[ColumnOf(history[i])];
     }
     for (const int32_t token : history) {
-      if (!IsToken(token) || counts[token] == kPenalized) continue;
-      float& score = scores_[token];
+      const int32_t column = ColumnOf(token);
+      if (column < 0 || counts[column] == kPenalized) continue;
+      float& score = scores_[column];
       score = score > 0 ? score / params.repetition_penalty
                         : score * params.repetition_penalty;
-      if (counts[token] > 0) {
+      if (counts[column] > 0) {
         score -=
-            params.presence_penalty + counts[token] * params.frequency_penalty;
+            params.presence_penalty + counts[column] * params.frequency_penalty;
       }
-      counts[token] = kPenalized;
+      counts[column] = kPenalized;
     }
   }
 
@@ -228,8 +235,9 @@ class RowSampler {
 
     int32_t winner = kNoToken;
     float best = -kInfinity;
-    for (int32_t token = 0; token < size_; ++token) {
-      const float z = scores_[token];
+    for (int32_t column = 0; column < size_; ++column) {
+      const int32_t token = shortlist_.TokenAt(column);
+      const float z = scores_[column];
       if (z < floor || z + NoiseCeiling(key, token) <= best ||
           std::exp(z) < params.min_p) {
         continue;
@@ -237,13 +245,14 @@ class RowSampler {
       const float noisy = z + GumbelNoise(key, token);
       if (noisy > best) {
         best = noisy;
-        winner = token;
+        winner = column;
       }
     }
     return winner;
   }
 
   const int size_;
+  const Shortlist shortlist_;
   const int padded_;
   double* const masses_;   // [kBuckets]
   float* const scores_;    // Logits, then penalised logits, then z.
@@ -266,10 +275,11 @@ void Sample(Context& context, const Batch& batch, const SampleArgs& args) {
       args.logits.rows, size * kLogitCost, [&](int64_t i, int thread) {
         if (args.batch_rows[i] < 0) return;
         args.results[i] =
-            RowSampler(size, scratch + thread * floats)
+            RowSampler(size, args.shortlist, scratch + thread * floats)
                 .Run(RowOf<float>(args.logits, i), history(args.batch_rows[i]),
                      args.params[i], args.biases);
       });
+  if (!args.stores) return;
   // Not earlier: one row's token may fall within another row's history.
   for (int32_t i = 0; i < args.logits.rows; ++i) {
     if (args.batch_rows[i] < 0) continue;

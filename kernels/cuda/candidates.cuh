@@ -154,11 +154,7 @@ class Candidates {
     const unsigned warp = threadIdx.x / kWarpSize;
     uint64_t own = 0;
     for (int i = 0; i < kBinsPerThread; ++i) own += WeightOfOwnBin(i);
-    uint64_t through = own;
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const uint64_t earlier = __shfl_up_sync(kWholeWarp, through, distance);
-      if (lane >= distance) through += earlier;
-    }
+    const uint64_t through = ScanLanes(own);
     if (lane == kWarpSize - 1) shared_.warp_weights[warp] = through;
     __syncthreads();
     const uint64_t of_warp = shared_.warp_weights[lane];

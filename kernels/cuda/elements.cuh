@@ -16,6 +16,16 @@ __device__ inline T* RowOf(const Rows& rows, int64_t row) {
   return static_cast<T*>(rows.data) + row * rows.stride;
 }
 
+// By a whole block. A negative `row` gives zeros.
+__device__ inline void CopyRow(const Rows& from, int row, const Rows& to,
+                               int to_row) {
+  const auto* source = reinterpret_cast<const uint4*>(RowOf(from, row));
+  auto* target = reinterpret_cast<uint4*>(RowOf(to, to_row));
+  for (int i = threadIdx.x; i < to.cols / kChunk; i += blockDim.x) {
+    target[i] = row < 0 ? uint4{} : source[i];
+  }
+}
+
 __device__ inline BFloat16 ToBFloat16(float value) {
   return static_cast<BFloat16>(PackPair(value, 0));
 }

@@ -36,15 +36,6 @@ __global__ void BeginStepKernel(Batch batch) {
   }
 }
 
-// Fills this block's row of `out`, with zeros if `index` is negative.
-__device__ void CopyRow(const Rows& from, int index, const Rows& out) {
-  const auto* source = reinterpret_cast<const uint4*>(RowOf(from, index));
-  auto* target = reinterpret_cast<uint4*>(RowOf(out, blockIdx.x));
-  for (int i = threadIdx.x; i < out.cols / kChunk; i += kThreads) {
-    target[i] = index < 0 ? uint4{} : source[i];
-  }
-}
-
 __global__ void EmbedKernel(Batch batch, Rows embeddings, Rows out) {
   EnterKernel();
   const SequenceTable& table = batch.table;
@@ -52,13 +43,13 @@ __global__ void EmbedKernel(Batch batch, Rows embeddings, Rows out) {
   const int position = batch.row_positions[blockIdx.x];
   CopyRow(embeddings,
           seat < 0 ? -1 : table.tokens[seat * table.tokens_stride + position],
-          out);
+          out, blockIdx.x);
 }
 
 __global__ void GatherRowsKernel(Rows from, const int32_t* indices, Rows out) {
   EnterKernel();
   const int row = blockIdx.x;
-  CopyRow(from, indices == nullptr ? row : indices[row], out);
+  CopyRow(from, indices == nullptr ? row : indices[row], out, row);
 }
 
 }  // namespace

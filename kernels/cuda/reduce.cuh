@@ -30,6 +30,17 @@ __device__ inline T ReduceLanes(T value, Op op, int lanes = kWarpSize) {
   return value;
 }
 
+// The sum over the warp's lanes up to this one, which is included.
+template <typename T>
+__device__ inline T ScanLanes(T value) {
+#pragma unroll
+  for (unsigned distance = 1; distance < kWarpSize; distance *= 2) {
+    const T earlier = __shfl_up_sync(kWholeWarp, value, distance);
+    if (threadIdx.x % kWarpSize >= distance) value += earlier;
+  }
+  return value;
+}
+
 // Zero must be neutral for `op`. Also a barrier.
 template <typename T, typename Op>
 __device__ inline T ReduceBlock(T value, Op op) {

@@ -1,4 +1,5 @@
 // Sampling, as sampling.h defines it. One block does the whole of a row.
+// Until a row's result is written, a token is a column of its logits.
 #include <algorithm>
 
 #include "kernels/cuda/candidates.cuh"
@@ -89,9 +90,9 @@ __device__ bool HasPenalties(const SampleParams& params) {
 // each token's count in the output, and whether it is in the prompt.
 __device__ void Adjust(const float* logits, int size, const int32_t* history,
                        int length, const SampleParams& params,
-                       const LogitBias* biases, float* adjusted) {
+                       const SampleArgs& args, float* adjusted) {
   constexpr uint32_t kInPrompt = 0x80000000;
-  const auto is_token = [&](int token) { return token >= 0 && token < size; };
+
   const auto penalize = [&](float logit, uint32_t mark) {
     logit = logit > 0 ? logit / params.repetition_penalty
                       : __fmul_rn(logit, params.repetition_penalty);
@@ -106,8 +107,9 @@ __device__ void Adjust(const float* logits, int size, const int32_t* history,
   __syncthreads();
   if (HasPenalties(params)) {
     for (int i = threadIdx.x; i < length; i += kSampleThreads) {
-      if (!is_token(history[i])) continue;
-      uint32_t* mark = &marks[history[i]];
+      const int column = args.shortlist.ColumnOf(history[i], size);
+      if (column < 0) continue;
+      uint32_t* mark = &marks[column];
       i < params.prompt_length ? atomicOr(mark, kInPrompt) : atomicAdd(mark, 1);
     }
   }
@@ -133,14 +135,15 @@ __device__ void Adjust(const float* logits, int size, const int32_t* history,
   }
   __syncthreads();
   for (int i = threadIdx.x; i < params.num_biases; i += kSampleThreads) {
-    const LogitBias bias = biases[params.first_bias + i];
-    if (is_token(bias.token)) adjusted[bias.token] += bias.bias;
+    const LogitBias bias = args.biases[params.first_bias + i];
+    const int column = args.shortlist.ColumnOf(bias.token, size);
+    if (column >= 0 && length < bias.until) adjusted[column] += bias.bias;
   }
   __syncthreads();
 }
 
 __device__ int Draw(Candidates candidates, int size, const SampleParams& params,
-                    int position) {
+                    const Shortlist& shortlist, int position) {
   if (params.top_k > 0 && params.top_k < size) {
     candidates.KeepCount(params.top_k);
   }
@@ -149,7 +152,8 @@ __device__ int Draw(Candidates candidates, int size, const SampleParams& params,
   Rank best = 0;
   candidates.ForEach([&](int token, float, float gap) {
     if (params.min_p > 0 && expf(-gap) < params.min_p) return;
-    best = max(best, RankOf(GumbelNoise(key, token) - gap, token));
+    best = max(best,
+               RankOf(GumbelNoise(key, shortlist.TokenAt(token)) - gap, token));
   });
   return TokenOf(ReduceBlock(best, Max{}));
 }
@@ -171,18 +175,17 @@ __device__ int SampleRow(const SampleArgs& args, int row,
             min(params.top_logprobs, kMaxTopLogprobs), result);
   }
   if (HasPenalties(params) || params.num_biases > 0) {
-    Adjust(logits, size, history, position, params, args.biases, adjusted);
+    Adjust(logits, size, history, position, params, args, adjusted);
     logits = adjusted;
     token = FindLargest(logits, size, -INFINITY);
   }
   if (token != kNoToken && params.temperature > 0) {
     token = Draw({logits, size, logits[token], params.temperature, shared},
-                 size, params, position);
+                 size, params, args.shortlist, position);
   }
-  if (token != kNoToken && threadIdx.x == 0) {
-    result.logprob = logprobs.Of(token);
-  }
-  return token;
+  if (token == kNoToken) return token;
+  if (threadIdx.x == 0) result.logprob = logprobs.Of(token);
+  return args.shortlist.TokenAt(token);
 }
 
 __global__ void __launch_bounds__(kSampleThreads)
@@ -200,7 +203,7 @@ __global__ void __launch_bounds__(kSampleThreads)
                                 RowOf<float>(adjusted, blockIdx.x), *shared);
     if (threadIdx.x == 0) {
       args.results[row].token = token;
-      tokens[position] = max(token, 0);
+      if (args.stores) tokens[position] = max(token, 0);
     }
   }
 }
