@@ -90,14 +90,16 @@ std::unique_ptr<PromptImport> DecodeService::Import(
   }
   auto import = std::make_unique<PromptImport>(
       link, context, reservation,
-      PromptImport::Settings{.page_bytes = runtime.transfer->pool().page_bytes,
-                             .vocab_size = runtime.info.vocab_size(),
-                             .timeout = worker_.options().transfer_timeout()},
+      PromptImport::Settings{
+          .page_bytes = runtime.transfer->pool().page_bytes,
+          .vocab_size = runtime.info.vocab_size(),
+          .draft_state_bytes = runtime.model->draft_state_bytes(),
+          .timeout = worker_.options().transfer_timeout()},
       counters_);
   const absl::StatusOr<v1::PrefillNotice> last =
       import->Receive(request.request(), request.prefill().incarnation());
   if (last.ok()) {
-    ticket.FinishImport(FromProto(last->first_token()), last->cached_tokens());
+    ticket.FinishImport(ContinuationOf(*last));
     import->Release();
     return import;
   }

@@ -80,6 +80,11 @@ absl::StatusOr<v1::PrefillNotice> PromptImport::Receive(
     if (notice.has_first_token()) {
       BATON_RETURN_IF_ERROR(
           CheckFirstToken(notice.first_token(), settings_.vocab_size));
+      if (notice.draft_state().size() != settings_.draft_state_bytes) {
+        return InvalidArgument(
+            "prefill sent {} bytes of the drafter's state, not {}",
+            notice.draft_state().size(), settings_.draft_state_bytes);
+      }
       return notice;
     }
     if (!notice.pages().empty() &&

@@ -25,6 +25,7 @@ class PromptImport {
   struct Settings {
     int64_t page_bytes = 0;
     int32_t vocab_size = 0;
+    size_t draft_state_bytes = 0;
     std::chrono::milliseconds timeout;  // For prefill's silence.
   };
 

@@ -1,7 +1,8 @@
 # What needs a model's files and no back end. The CLI links this alone.
 baton_library(baton_engine_plan
-  SOURCES check_weights.cc options.cc plan.cc cache/cache_binder.cc
-          cache/layout.cc speculation/draft_config.cc
+  SOURCES model_parts.cc options.cc plan.cc cache/cache_binder.cc
+          cache/layout.cc speculation/draft_config.cc speculation/drafter.cc
+          speculation/eagle3.cc speculation/layer_drafter.cc speculation/mtp.cc
   DEPS baton_common baton_ops)
 add_subdirectory(model)
 add_subdirectory(weights)
@@ -15,12 +16,16 @@ add_custom_target(baton_build_id BYPRODUCTS ${build_id}
 
 baton_library(baton_engine
   SOURCES engine.cc loaded_model.cc mailbox.cc request.cc scheduler.cc
-          sequence.cc step_runner.cc cache/page_pool.cc cache/prefix_key.cc
+          sequence.cc step_inputs.cc step_limits.cc step_runner.cc
+          cache/page_pool.cc cache/prefix_key.cc speculation/acceptance.cc
+          speculation/calibration.cc speculation/draft_budget.cc
+          speculation/speculator.cc speculation/step_costs.cc
           ${build_id}
   DEPS baton_engine_plan OpenSSL::Crypto)
 
 baton_test(engine_test
   SOURCES engine_test.cc plan_test.cc scheduler_test.cc cache/cache_test.cc
+          speculation/draft_budget_test.cc speculation/drafter_test.cc
   DEPS baton_engine baton_kernels baton_model_device)
 
 if(BATON_TESTS)

@@ -34,9 +34,9 @@ std::optional<Update> Ticket::Wait(std::chrono::milliseconds timeout) {
   return sequence_->mailbox.Take(timeout);
 }
 
-void Ticket::FinishImport(Token first, int32_t cached_tokens) {
+void Ticket::FinishImport(Continuation continuation) {
   engine_.Poke([&](Scheduler& scheduler) {
-    scheduler.FinishImport(*sequence_, std::move(first), cached_tokens);
+    scheduler.FinishImport(*sequence_, std::move(continuation));
   });
 }
 
@@ -46,15 +46,22 @@ void Ticket::AbandonImport(int32_t pages_filled) {
   });
 }
 
+SchedulerOptions SchedulerOptionsFor(const LoadedModel& model) {
+  const Plan& plan = model.plan();
+  return {.layout = plan.layout,
+          .pool_pages = plan.pool_pages,
+          .chunk_tokens = plan.chunk_tokens,
+          .max_running = plan.max_running,
+          .draft_tokens = plan.draft.tokens,
+          .drafter_keeps_state = model.draft_state_bytes() > 0,
+          .step_costs = model.step_costs()};
+}
+
 Engine::Engine(LoadedModel& model, kernels::Device& device,
-               int32_t local_prefill_tokens)
+               SchedulerOptions options)
     : plan_(model.plan()),
       runner_(model.runner()),
-      scheduler_({.layout = plan_.layout,
-                  .pool_pages = plan_.pool_pages,
-                  .chunk_tokens = plan_.chunk_tokens,
-                  .max_running = plan_.max_running,
-                  .local_prefill_tokens = local_prefill_tokens}),
+      scheduler_(std::move(options)),
       loop_([this, &device] {
         device.BindThread();
         const absl::Status status = RunSteps();
@@ -121,18 +128,18 @@ absl::Status Engine::RunSteps() {
     BATON_ASSIGN_OR_RETURN(const std::optional<Step> step, NextStep(idle));
     if (step) {
       runner_.Launch(*step);
-      LogDebug("launched a step of {} sequences", step->size());
+      LogDebug("launched a step of {} sequences", step->entries.size());
     }
     if (step || idle) continue;
 
     BATON_ASSIGN_OR_RETURN(const std::optional<StepRunner::Progress> progress,
                            runner_.Collect(kPollInterval));
     if (!progress) continue;
-    if (progress->results) LogDebug("finished a step");
+    if (progress->result) LogDebug("finished a step");
     const absl::MutexLock lock(&mutex_);
     stalled_.emplace(0);
-    if (progress->results) {
-      scheduler_.Complete(*progress->results);
+    if (progress->result) {
+      scheduler_.Complete(*progress->result);
       changed_ = true;
     } else {
       scheduler_.CompleteLayers(progress->finished_bytes);

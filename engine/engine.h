@@ -32,7 +32,7 @@ class Ticket {
   // After an update with a reservation, one of these lets the request go on;
   // Scheduler describes them. Neither they nor the destructor may run while
   // anything can still write to the reserved pages.
-  void FinishImport(Token first, int32_t cached_tokens);
+  void FinishImport(Continuation continuation);
   void AbandonImport(int32_t pages_filled);
 
  private:
@@ -44,12 +44,14 @@ class Ticket {
   const Scheduler::SequencePtr sequence_;
 };
 
+// How `model` is served, unless the caller changes it.
+SchedulerOptions SchedulerOptionsFor(const LoadedModel& model);
+
 class Engine {
  public:
   // Starts the loop, which has `model`'s runner and `device` to itself from
   // now on. Both outlive the engine, and the engine outlives its tickets.
-  Engine(LoadedModel& model, kernels::Device& device,
-         int32_t local_prefill_tokens);
+  Engine(LoadedModel& model, kernels::Device& device, SchedulerOptions options);
   ~Engine();
 
   absl::StatusOr<std::unique_ptr<Ticket>> Submit(Request request,

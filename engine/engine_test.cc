@@ -39,7 +39,7 @@ class RunningEngine {
                    {.capture_graphs = settings.graphs}, *device_)
                    .value()) {
     settings.before_start(*device_);
-    engine_.emplace(*model_, *device_, 0);
+    engine_.emplace(*model_, *device_, SchedulerOptionsFor(*model_));
   }
 
   Engine* operator->() { return &*engine_; }

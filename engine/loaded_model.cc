@@ -6,6 +6,8 @@
 
 #include "common/status.h"
 #include "engine/model/workload.h"
+#include "engine/speculation/calibration.h"
+#include "engine/step_limits.h"
 
 namespace baton {
 namespace {
@@ -15,22 +17,11 @@ namespace {
 constexpr int64_t kMostFullRequests = 256;
 constexpr int64_t kMostPages = 1 << 22;
 
-kernels::Workload WorkloadOf(const Plan& plan) {
-  kernels::Workload workload{.dtype = plan.dtype,
-                             .max_rows = StepRunner::MaxRows(plan),
-                             .max_seqs = plan.max_running,
-                             .vocab_size = plan.config.vocab_size};
-  AddToWorkload(plan.config, workload);
-  return workload;
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LoadedModel>> LoadedModel::Load(
     const std::string& model_dir, Plan plan, const LoadOptions& options,
     kernels::Device& device) {
-  if (plan.draft.kind != DraftKind::kNone)
-    return Unimplemented("--draft is not implemented");
   std::string why = device.Unsupported(WorkloadOf(plan));
   if (why.empty()) why = UnsupportedLayers(plan, device);
   if (!why.empty()) {
@@ -38,50 +29,55 @@ absl::StatusOr<std::unique_ptr<LoadedModel>> LoadedModel::Load(
                          device.info().name, why);
   }
   BATON_RETURN_IF_ERROR(CheckWeights(model_dir, plan));
-  BATON_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(model_dir));
+  BATON_ASSIGN_OR_RETURN(Checkpoints checkpoints,
+                         Checkpoints::Open(model_dir, plan.draft));
   std::unique_ptr<LoadedModel> model(
-      new LoadedModel(std::move(plan), std::move(checkpoint), device));
-  std::future<std::string> fingerprint = std::async(
-      std::launch::async, &Checkpoint::Fingerprint, &model->checkpoint_);
+      new LoadedModel(std::move(plan), std::move(checkpoints), device));
+  std::future<void> fingerprints =
+      std::async(std::launch::async, [&model = *model] {
+        const Checkpoints& files = model.checkpoints_;
+        model.fingerprint_ = files.target.Fingerprint();
+        if (files.draft) model.draft_fingerprint_ = files.draft->Fingerprint();
+      });
 
   BATON_RETURN_IF_ERROR(model->LoadWeights());
   BATON_RETURN_IF_ERROR(model->AllocatePool(options.memory_fraction));
   if (options.capture_graphs) {
     BATON_RETURN_IF_ERROR(model->runner_->CaptureGraphs());
   }
-  model->fingerprint_ = fingerprint.get();
-  BATON_RETURN_IF_ERROR(model->checkpoint_.CheckUnchanged());
+  fingerprints.get();
+  BATON_RETURN_IF_ERROR(model->checkpoints_.CheckUnchanged());
+  const DraftConfig& draft = model->plan_.draft;
+  if (options.generates && draft.tokens > 0 && draft.dynamic) {
+    BATON_ASSIGN_OR_RETURN(model->step_costs_,
+                           MeasureStepCosts(model->plan_, *model->runner_,
+                                            options.capture_graphs));
+  }
   return model;
 }
 
 absl::Status LoadedModel::CheckFiles() const {
   const bool copied = device_.info().kind == kernels::DeviceKind::kCuda;
-  return copied ? absl::OkStatus() : checkpoint_.CheckUnchanged();
+  return copied ? absl::OkStatus() : checkpoints_.CheckUnchanged();
 }
 
-LoadedModel::LoadedModel(Plan plan, Checkpoint checkpoint,
+LoadedModel::LoadedModel(Plan plan, Checkpoints checkpoints,
                          kernels::Device& device)
     : device_(device),
       plan_(std::move(plan)),
-      checkpoint_(std::move(checkpoint)),
+      checkpoints_(std::move(checkpoints)),
       arena_(device) {}
 
 // Queued work may still use the arena's memory.
 LoadedModel::~LoadedModel() { device_.Record()->Wait(std::chrono::minutes(1)); }
 
 absl::Status LoadedModel::LoadWeights() {
-  const kernels::Workload workload = WorkloadOf(plan_);
-  ModelLoader loader(checkpoint_, plan_.dtype,
-                     {.rows = workload.max_rows,
-                      .seqs = workload.max_seqs,
-                      .logit_rows = workload.max_seqs,
-                      .positions = plan_.max_context},
-                     &arena_);
-  decoder_.emplace(plan_.config, loader);
-  BATON_RETURN_IF_ERROR(loader.Finish({}));
-  runner_.emplace(plan_, device_, *decoder_, arena_);
+  BATON_ASSIGN_OR_RETURN(
+      parts_, ModelParts::Load(plan_, checkpoints_, LimitsOf(plan_), &arena_));
+  runner_.emplace(plan_, device_, *parts_->decoder, parts_->drafter.get(),
+                  arena_);
   BATON_RETURN_IF_ERROR(arena_.status());
-  if (!device_.Prepare(workload)) {
+  if (!device_.Prepare(WorkloadOf(plan_))) {
     return Internal("cannot prepare {}: {}", device_.info().name,
                     device_.error());
   }
@@ -117,7 +113,8 @@ absl::Status LoadedModel::AllocatePool(double memory_fraction) {
       arena_.status(),
       fmt::format("a pool of {} pages (--kv-pages)", plan_.pool_pages)));
   CacheBinder binder(plan_.layout, pool_);
-  decoder_->AttachCache(binder);
+  parts_->decoder->AttachCache(binder);
+  if (parts_->drafter) parts_->drafter->AttachCache(binder);
   regions_ = std::move(binder).Finish();
   return absl::OkStatus();
 }

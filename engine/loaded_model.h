@@ -10,11 +10,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/model/decoder.h"
 #include "engine/model/device_arena.h"
+#include "engine/model_parts.h"
 #include "engine/plan.h"
+#include "engine/speculation/step_costs.h"
 #include "engine/step_runner.h"
-#include "engine/weights/checkpoint.h"
 #include "kernels/device.h"
 
 namespace baton {
@@ -23,6 +23,8 @@ struct LoadOptions {
   // The share of the device's memory to use, if the plan has no pool size.
   double memory_fraction = 0;
   bool capture_graphs = false;
+  // False for a worker that only computes prompts, and so never drafts.
+  bool generates = true;
 };
 
 class LoadedModel {
@@ -35,6 +37,11 @@ class LoadedModel {
 
   const Plan& plan() const { return plan_; }  // With its pool sized.
   const std::string& weights_fingerprint() const { return fingerprint_; }
+  // Of the checkpoint that --draft names; otherwise empty.
+  const std::string& draft_fingerprint() const { return draft_fingerprint_; }
+  size_t draft_state_bytes() const { return runner_->draft_state_bytes(); }
+  // Empty unless the budget of drafts is dynamic.
+  const std::optional<StepCosts>& step_costs() const { return step_costs_; }
   // Its pages, and after them a spare one on which to try transfers.
   void* pool() const { return pool_; }
   const std::vector<BoundRegion>& regions() const { return regions_; }
@@ -45,18 +52,20 @@ class LoadedModel {
   absl::Status CheckFiles() const;
 
  private:
-  LoadedModel(Plan plan, Checkpoint checkpoint, kernels::Device& device);
+  LoadedModel(Plan plan, Checkpoints checkpoints, kernels::Device& device);
 
   absl::Status LoadWeights();
   absl::Status AllocatePool(double memory_fraction);
 
   kernels::Device& device_;
   Plan plan_;
-  const Checkpoint checkpoint_;  // The CPU reads weights from it in place.
+  const Checkpoints checkpoints_;  // The CPU reads weights from them in place.
   std::string fingerprint_;
+  std::string draft_fingerprint_;
   DeviceArena arena_;
-  std::optional<Decoder> decoder_;
+  std::optional<ModelParts> parts_;
   std::optional<StepRunner> runner_;
+  std::optional<StepCosts> step_costs_;
   void* pool_ = nullptr;
   std::vector<BoundRegion> regions_;
 };

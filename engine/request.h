@@ -61,6 +61,13 @@ struct FinishedPages {
   int64_t bytes = 0;
 };
 
+// What an imported request goes on from, besides its pages.
+struct Continuation {
+  Token first;  // It follows the prompt.
+  int32_t cached_tokens = 0;
+  std::string draft_state;
+};
+
 // What has happened to a request since the last update.
 struct Update {
   absl::Status status;  // An error ends the request.
@@ -71,6 +78,8 @@ struct Update {
   // kExport: the prompt's pages, in order. Those of its last chunk may come a
   // group of layers at a time.
   std::vector<FinishedPages> finished;
+  // kExport: comes with the token, if the drafter keeps a state.
+  std::string draft_state;
   // kImport: the request now waits for these to be filled.
   std::optional<Reservation> reservation;
 };

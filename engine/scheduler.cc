@@ -17,7 +17,7 @@ int32_t RowsWanted(const Sequence& sequence) {
   const bool runnable =
       sequence.state == State::kRunning &&
       sequence.planned_outputs() < sequence.request.max_tokens;
-  return runnable ? sequence.planned_length() - sequence.scheduled : 0;
+  return runnable ? sequence.planned_length() - sequence.slots.scheduled() : 0;
 }
 
 Token TokenOf(const kernels::SampleResult& result, int32_t top) {
@@ -38,7 +38,8 @@ void EraseSequence(List& list, const Sequence& sequence) {
 Scheduler::Scheduler(SchedulerOptions options)
     : options_(std::move(options)),
       pool_(options_.pool_pages),
-      free_seats_(options_.max_running) {
+      free_seats_(options_.max_running),
+      budget_(options_.draft_tokens, options_.step_costs) {
   std::iota(free_seats_.rbegin(), free_seats_.rend(), 0);
 }
 
@@ -68,15 +69,14 @@ void Scheduler::Remove(Sequence& sequence) {
   if (sequence.steps_in_flight == 0) sequence.pages.Clear();
 }
 
-void Scheduler::FinishImport(Sequence& sequence, Token first,
-                             int32_t cached_tokens) {
+void Scheduler::FinishImport(Sequence& sequence, Continuation continuation) {
   if (sequence.state != State::kImporting) return;  // FailAll came first.
   sequence.state = State::kRunning;
   sequence.hand_off = HandOff::kNone;
-  sequence.cached_tokens = cached_tokens;
-  sequence.scheduled = sequence.prompt_length();
-  MarkComputed(sequence, sequence.scheduled);
-  Accept(sequence, std::move(first));
+  sequence.cached_tokens = continuation.cached_tokens;
+  sequence.draft_state = std::move(continuation.draft_state);
+  sequence.slots = SlotReserve(sequence.prompt_length());
+  Accept(sequence, std::move(continuation.first));
 }
 
 void Scheduler::AbandonImport(const SequencePtr& sequence, int32_t pages) {
@@ -84,27 +84,32 @@ void Scheduler::AbandonImport(const SequencePtr& sequence, int32_t pages) {
   sequence->hand_off = HandOff::kNone;
   // The last token has to be run, for its logits, but never into a shared page.
   const int32_t last = sequence->prompt_length() - 1;
-  if (sequence->computed > last) {
+  const int32_t cached = sequence->slots.computed();
+  if (cached > last) {
     Requeue(sequence);
     return;
   }
   sequence->state = State::kRunning;
-  sequence->computed = sequence->scheduled =
-      std::min(sequence->computed + pages * options_.layout.page_size, last);
+  sequence->slots =
+      SlotReserve(std::min(cached + pages * options_.layout.page_size, last));
 }
 
 std::optional<Step> Scheduler::Schedule() {
   const Growth growth = GrowRunning();
   if (growth == Growth::kAwaitSteps) return std::nullopt;
 
-  Draft draft{.prompt_rows_left = options_.chunk_tokens};
-  for (const SequencePtr& sequence : seated_) AddRows(sequence, draft);
+  Outline outline{.prompt_rows_left = options_.chunk_tokens};
+  for (const SequencePtr& sequence : seated_) AddRows(sequence, outline);
   // A newcomer must not take the pages that a running request waits for.
-  while (growth == Growth::kEnough && Admit(draft)) {
+  while (growth == Growth::kEnough && Admit(outline)) {
   }
-  if (draft.step.empty()) return std::nullopt;
-  in_flight_.push_back(std::move(draft.work));
-  return std::move(draft.step);
+  if (outline.step.entries.empty()) return std::nullopt;
+  GrantDrafts(outline);
+  for (size_t i = 0; i < outline.step.entries.size(); ++i) {
+    Grant(outline.flight.work[i], outline.step.entries[i]);
+  }
+  in_flight_.push_back(std::move(outline.flight));
+  return std::move(outline.step);
 }
 
 Scheduler::Growth Scheduler::GrowRunning() {
@@ -112,7 +117,7 @@ Scheduler::Growth Scheduler::GrowRunning() {
   for (size_t i = 0; i < seated_.size(); ++i) {
     Sequence& sequence = *seated_[i];
     if (RowsWanted(sequence) == 0) continue;
-    while (!sequence.pages.Grow(PagesToHold(sequence.scheduled))) {
+    while (!sequence.pages.Grow(PagesForStep(sequence, 0))) {
       growth = Growth::kStarved;
       // An import cannot be preempted: its pages are being written.
       size_t victim = seated_.size() - 1;
@@ -127,7 +132,7 @@ Scheduler::Growth Scheduler::GrowRunning() {
   return growth;
 }
 
-bool Scheduler::Admit(Draft& draft) {
+bool Scheduler::Admit(Outline& outline) {
   if (waiting_.empty() || free_seats_.empty()) return false;
   const SequencePtr sequence = waiting_.front();
   const int32_t page_size = options_.layout.page_size;
@@ -142,7 +147,7 @@ bool Scheduler::Admit(Draft& draft) {
     const int32_t reusable = (length - 1) / page_size;
     hits = std::min(hits, reusable);
     // Waiting for its turn lets it reuse what those before it compute.
-    if (draft.prompt_rows_left == 0 ||
+    if (outline.prompt_rows_left == 0 ||
         (hits < reusable && IsBeingComputed(*sequence, hits))) {
       return false;
     }
@@ -161,9 +166,9 @@ bool Scheduler::Admit(Draft& draft) {
   seated_.push_back(sequence);
   sequence->seat = free_seats_.back();
   free_seats_.pop_back();
-  sequence->scheduled = hits * page_size;
-  if (!sequence->cached_tokens) sequence->cached_tokens = sequence->scheduled;
-  MarkComputed(*sequence, sequence->scheduled);
+  sequence->slots = SlotReserve(hits * page_size);
+  if (!sequence->cached_tokens) sequence->cached_tokens = hits * page_size;
+  AnnounceComputed(*sequence);
 
   if (imports) {
     sequence->state = State::kImporting;
@@ -179,7 +184,7 @@ bool Scheduler::Admit(Draft& draft) {
     sequence->hand_off = HandOff::kNone;
   }
   sequence->state = State::kRunning;
-  AddRows(sequence, draft);
+  AddRows(sequence, outline);
   return true;
 }
 
@@ -191,45 +196,87 @@ bool Scheduler::IsBeingComputed(const Sequence& sequence, int32_t page) const {
   });
 }
 
-void Scheduler::AddRows(const SequencePtr& pointer, Draft& draft) {
+void Scheduler::AddRows(const SequencePtr& pointer, Outline& outline) {
   Sequence& sequence = *pointer;
   const int32_t wanted = RowsWanted(sequence);
-  if (wanted == 0 || sequence.pages.size() < PagesToHold(sequence.scheduled)) {
+  if (wanted == 0 || sequence.pages.size() < PagesForStep(sequence, 0)) {
     return;
   }
   // A generating request's one row is never held back for a prompt's.
   int32_t rows = wanted;
   if (wanted > 1 || sequence.planned_outputs() == 0) {
-    rows = std::min(wanted, draft.prompt_rows_left);
-    draft.prompt_rows_left -= rows;
+    rows = std::min(wanted, outline.prompt_rows_left);
+    outline.prompt_rows_left -= rows;
     if (rows == 0) return;
   }
 
-  const auto new_pages = sequence.pages.ids().subspan(sequence.pages_on_device);
-  StepEntry entry{.seat = sequence.seat,
-                  .start = sequence.scheduled,
-                  .rows = rows,
-                  .first_new_page = sequence.pages_on_device,
-                  .new_pages = {new_pages.begin(), new_pages.end()}};
-  if (sequence.pages_on_device == 0) entry.tokens = sequence.tokens;
+  StepEntry entry{
+      .seat = sequence.seat,
+      .rows = rows,
+      .end = sequence.prompt_length() + sequence.request.max_tokens};
+  if (sequence.pages_on_device == 0) {
+    entry.tokens = sequence.tokens;
+    entry.start = entry.floor = sequence.slots.scheduled();
+    entry.draft_state = std::exchange(sequence.draft_state, {});
+    // Pages do not hold the state, so their last position is run again for it.
+    if (options_.drafter_keeps_state && entry.draft_state.empty() &&
+        entry.start > 0) {
+      --entry.start;
+      ++entry.rows;
+    }
+  }
   const bool samples = rows == wanted;
   if (samples) {
     entry.sampling = sequence.request.sampling;
     if (sequence.planned_outputs() < sequence.request.min_tokens) {
       entry.banned_tokens = sequence.request.stop_tokens;
+      entry.banned_until =
+          sequence.prompt_length() + sequence.request.min_tokens;
     }
     entry.awaited = sequence.hand_off == HandOff::kExport;
-    ++sequence.samples_in_flight;
   }
-  sequence.pages_on_device = sequence.pages.size();
-  sequence.scheduled += rows;
+  const bool generates =
+      samples && entry.rows == 1 && sequence.planned_outputs() > 0;
+  StepLoad& load = outline.flight.load;
+  (generates ? load.requests : load.other_rows) += entry.rows;
+  outline.step.entries.push_back(std::move(entry));
+  outline.flight.work.push_back({pointer, rows, samples, generates});
+}
+
+void Scheduler::GrantDrafts(Outline& outline) {
+  StepLoad& load = outline.flight.load;
+  if (options_.draft_tokens == 0 || load.requests == 0) return;
+  const auto [depth, budget] = budget_.Choose(load.requests, load.other_rows);
+  int32_t granted = 0;
+  for (Work& work : outline.flight.work) {
+    Sequence& sequence = *work.sequence;
+    // A request's last token needs no draft.
+    if (work.generates &&
+        sequence.planned_outputs() + 1 < sequence.request.max_tokens &&
+        sequence.pages.Grow(PagesForStep(sequence, depth))) {
+      work.drafts = depth;
+      granted += depth;
+    }
+  }
+  if (granted > 0) load.drafts = {depth, std::min(budget, granted)};
+  outline.step.drafts = load.drafts;
+}
+
+void Scheduler::Grant(const Work& work, StepEntry& entry) {
+  Sequence& sequence = *work.sequence;
+  sequence.slots.Grant(work.rows, work.drafts);
   ++sequence.steps_in_flight;
-  draft.step.push_back(std::move(entry));
-  draft.work.push_back({pointer, rows, samples});
+  if (work.samples) ++sequence.samples_in_flight;
+  entry.drafts = work.drafts > 0;
+  entry.reach = sequence.slots.in_use();
+  entry.first_new_page =
+      std::exchange(sequence.pages_on_device, sequence.pages.size());
+  const auto new_pages = sequence.pages.ids().subspan(entry.first_new_page);
+  entry.new_pages.assign(new_pages.begin(), new_pages.end());
 }
 
 void Scheduler::CompleteLayers(int64_t bytes) {
-  for (const Work& work : in_flight_.front()) {
+  for (const Work& work : in_flight_.front().work) {
     Sequence& sequence = *work.sequence;
     if (work.samples && sequence.state == State::kRunning) {
       Announce(sequence, options_.layout.PagesFor(sequence.prompt_length()),
@@ -238,36 +285,56 @@ void Scheduler::CompleteLayers(int64_t bytes) {
   }
 }
 
-void Scheduler::Complete(std::span<const kernels::SampleResult> results) {
-  const std::vector<Work> step = std::move(in_flight_.front());
+void Scheduler::Complete(const StepResult& result) {
+  const Flight flight = std::move(in_flight_.front());
   in_flight_.pop_front();
-  size_t next_result = 0;
-  for (const Work& work : step) {
+  std::vector<kernels::Verdict> verdicts;
+  size_t next = 0;
+  for (const Work& work : flight.work) {
     Sequence& sequence = *work.sequence;
-    const kernels::SampleResult* result =
-        work.samples ? &results[next_result++] : nullptr;
+    const Outcome* outcome =
+        work.samples ? &result.outcomes.at(next++) : nullptr;
     --sequence.steps_in_flight;
     if (work.samples) --sequence.samples_in_flight;
     if (sequence.state == State::kDone) {
       Remove(sequence);  // It ended while this step ran.
       continue;
     }
-    stats_.prompt_tokens_computed +=
-        std::clamp(sequence.prompt_length() - sequence.computed, 0, work.rows);
-    if (result != nullptr && result->token == kernels::kNoToken) {
+    stats_.prompt_tokens_computed += std::clamp(
+        sequence.prompt_length() - sequence.slots.computed(), 0, work.rows);
+    sequence.slots.Settle(work.rows, work.drafts);
+    if (outcome == nullptr) {
+      AnnounceComputed(sequence);
+      continue;
+    }
+    if (work.generates) verdicts.push_back(outcome->verdict);
+    Commit(sequence, *outcome);
+  }
+  BATON_CHECK(next == result.outcomes.size());
+  if (flight.load.requests > 0)
+    budget_.Observe(flight.load, verdicts, result.seconds);
+}
+
+// Takes the tokens one by one, so that those after a stop token are never seen
+// or cached.
+void Scheduler::Commit(Sequence& sequence, const Outcome& outcome) {
+  for (const kernels::SampleResult& sampled : outcome.tokens) {
+    if (sampled.token == kernels::kNoToken) {
       ++stats_.non_finite_logits;
       Fail(sequence, Internal("no token can be sampled: the model's logits "
                               "are not finite, or every token is banned"));
-      continue;
+      return;
     }
-    MarkComputed(sequence, sequence.computed + work.rows);
-    if (result != nullptr) {
-      ++stats_.tokens_generated;
-      Accept(sequence,
-             TokenOf(*result, sequence.request.sampling.top_logprobs));
-    }
+    if (&sampled != outcome.tokens.data()) sequence.slots.KeepDraft();
+    AnnounceComputed(sequence);
+    ++stats_.tokens_generated;
+    Accept(sequence, TokenOf(sampled, sequence.request.sampling.top_logprobs),
+           outcome.draft_state);
+    if (sequence.state != State::kRunning) return;
   }
-  BATON_CHECK(next_result == results.size());
+  sequence.pages.Shrink(PagesForStep(sequence, 0));
+  sequence.pages_on_device =
+      std::min(sequence.pages_on_device, sequence.pages.size());
 }
 
 void Scheduler::FailAll(const absl::Status& status) {
@@ -279,6 +346,7 @@ SchedulerStats Scheduler::stats() const {
   SchedulerStats stats = stats_;
   stats.requests_waiting = static_cast<int32_t>(waiting_.size());
   stats.pages = pool_.counts();
+  stats.speculation = budget_.stats();
   return stats;
 }
 
@@ -287,7 +355,9 @@ void Scheduler::Requeue(SequencePtr sequence) {
   Unseat(*sequence);
   sequence->pages.Clear();
   sequence->state = State::kWaiting;
-  sequence->pages_on_device = sequence->computed = sequence->scheduled = 0;
+  sequence->pages_on_device = 0;
+  sequence->slots = SlotReserve();
+  sequence->draft_state.clear();
   waiting_.push_front(std::move(sequence));
 }
 
@@ -298,10 +368,11 @@ void Scheduler::Unseat(Sequence& sequence) {
   EraseSequence(seated_, sequence);
 }
 
-void Scheduler::Accept(Sequence& sequence, Token token) {
+void Scheduler::Accept(Sequence& sequence, Token token,
+                       std::string_view draft_state) {
   sequence.pages.Publish(
       std::span(sequence.keys)
-          .first(sequence.computed / options_.layout.page_size));
+          .first(sequence.slots.computed() / options_.layout.page_size));
   sequence.tokens.push_back(token.id);
   ExtendPrefixKeys(sequence.request.cache_salt, sequence.tokens,
                    options_.layout.page_size, sequence.keys);
@@ -321,13 +392,14 @@ void Scheduler::Accept(Sequence& sequence, Token token) {
   sequence.mailbox.Post([&](Update& update) {
     update.tokens.push_back(std::move(token));
     update.finish = finish;
+    update.draft_state = draft_state;
     update.cached_tokens = *sequence.cached_tokens;
   });
 }
 
-void Scheduler::MarkComputed(Sequence& sequence, int32_t positions) {
+void Scheduler::AnnounceComputed(Sequence& sequence) {
   const CacheLayout& layout = options_.layout;
-  sequence.computed = positions;
+  const int32_t positions = sequence.slots.computed();
   Announce(sequence,
            positions == sequence.prompt_length() ? layout.PagesFor(positions)
                                                  : positions / layout.page_size,
@@ -359,7 +431,12 @@ void Scheduler::Fail(Sequence& sequence, const absl::Status& status) {
 }
 
 int32_t Scheduler::PagesToHold(int32_t tokens) const {
-  return options_.layout.PagesFor(SlotBound(tokens));
+  return options_.layout.PagesFor(SlotBound(tokens, options_.draft_tokens));
+}
+
+int32_t Scheduler::PagesForStep(const Sequence& sequence,
+                                int32_t drafts) const {
+  return options_.layout.PagesFor(sequence.slots.Needed(drafts));
 }
 
 }  // namespace baton

@@ -6,6 +6,8 @@
 // youngest running request gives up its own and is recomputed later, so the
 // oldest always advances.
 //
+// Drafts take only pages that are to spare, so they never preempt a request.
+//
 // A page enters the prefix cache only once a token has been sampled after it.
 // A NaN anywhere in a sequence's cache reaches those logits, so no bad page is
 // ever shared.
@@ -16,13 +18,14 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <span>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "engine/cache/layout.h"
 #include "engine/cache/page_pool.h"
 #include "engine/sequence.h"
+#include "engine/speculation/draft_budget.h"
 #include "engine/step.h"
 
 namespace baton {
@@ -35,6 +38,11 @@ struct SchedulerOptions {
   int32_t max_waiting = 1024;
   // An import with fewer uncached tokens than this is computed here.
   int32_t local_prefill_tokens = 0;
+
+  int32_t draft_tokens = 0;
+  // The drafter needs the target's state at the position before a step's first.
+  bool drafter_keeps_state = false;
+  std::optional<StepCosts> step_costs;  // For a dynamic budget.
 };
 
 struct SchedulerStats {
@@ -45,6 +53,7 @@ struct SchedulerStats {
   int64_t tokens_generated = 0;
   int64_t preemptions = 0;
   int64_t non_finite_logits = 0;
+  SpeculationStats speculation;
 };
 
 // Not thread-safe. News goes to each sequence's mailbox.
@@ -61,18 +70,19 @@ class Scheduler {
   // writing to pages reserved for an import any more.
   void Remove(Sequence& sequence);
 
-  // The reservation is filled and verified, and `first` follows the prompt.
-  void FinishImport(Sequence& sequence, Token first, int32_t cached_tokens);
+  // The reservation is filled and verified.
+  void FinishImport(Sequence& sequence, Continuation continuation);
   // Only the first `pages` of the reservation arrived; compute the rest here.
   void AbandonImport(const SequencePtr& sequence, int32_t pages);
 
   // The next step, or none if nothing can run before a step completes or
-  // another call is made. Steps may be taken ahead of their completion.
+  // another call is made. Steps may be taken ahead of their completion: with
+  // a drafter, no more than two.
   std::optional<Step> Schedule();
   // The oldest step has written the first `bytes` of its pages, and goes on.
   void CompleteLayers(int64_t bytes);
-  // Completes the oldest step, with a result for each entry that samples.
-  void Complete(std::span<const kernels::SampleResult> results);
+  // Completes the oldest step.
+  void Complete(const StepResult& result);
 
   // Ends every request with `status`.
   void FailAll(const absl::Status& status);
@@ -82,37 +92,50 @@ class Scheduler {
  private:
   struct Work {
     SequencePtr sequence;
-    int32_t rows;
-    bool samples;
+    int32_t rows = 0;  // New to the cache.
+    bool samples = false;
+    bool generates = false;  // It could draft.
+    int32_t drafts = 0;      // As granted.
   };
-  struct Draft {
+  struct Flight {
+    std::vector<Work> work;  // For each entry.
+    StepLoad load;
+  };
+  struct Outline {
     Step step;
-    std::vector<Work> work;
+    Flight flight;
     int32_t prompt_rows_left;
   };
   enum class Growth : uint8_t { kEnough, kStarved, kAwaitSteps };
 
   Growth GrowRunning();
-  bool Admit(Draft& draft);
+  bool Admit(Outline& outline);
   bool IsBeingComputed(const Sequence& sequence, int32_t page) const;
-  void AddRows(const SequencePtr& sequence, Draft& draft);
+  void AddRows(const SequencePtr& sequence, Outline& outline);
+
+  void GrantDrafts(Outline& outline);
+  static void Grant(const Work& work, StepEntry& entry);
+  void Commit(Sequence& sequence, const Outcome& outcome);
 
   // These three take a sequence that holds a seat.
   void Requeue(SequencePtr sequence);
   void Unseat(Sequence& sequence);
-  void Accept(Sequence& sequence, Token token);
+  void Accept(Sequence& sequence, Token token,
+              std::string_view draft_state = {});
 
-  void MarkComputed(Sequence& sequence, int32_t positions);
+  void AnnounceComputed(Sequence& sequence);
   void Announce(Sequence& sequence, int32_t end_page, int64_t end_byte);
   void Fail(Sequence& sequence, const absl::Status& status);
   int32_t PagesToHold(int32_t tokens) const;
+  int32_t PagesForStep(const Sequence& sequence, int32_t drafts) const;
 
   const SchedulerOptions options_;
   PagePool pool_;  // Before the sequences, which return their pages to it.
   std::vector<int32_t> free_seats_;
   std::deque<SequencePtr> waiting_;
   std::vector<SequencePtr> seated_;  // Oldest first.
-  std::deque<std::vector<Work>> in_flight_;
+  std::deque<Flight> in_flight_;
+  DraftBudget budget_;
   SchedulerStats stats_;
 };
 

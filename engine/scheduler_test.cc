@@ -7,6 +7,7 @@
 #include <deque>
 #include <random>
 
+#include "engine/cache/bound.h"
 #include "tests/simulation/model_device.h"
 
 namespace baton {
@@ -18,19 +19,28 @@ using simulation::RightOutput;
 using simulation::RightWords;
 
 constexpr int32_t kPageSize = 16;
+constexpr int32_t kLongestPrompt = 75;
+constexpr int32_t kLongestOutput = 80;
 
 // Clients, imports and the device act in a random order.
 class Simulation {
  public:
-  explicit Simulation(uint32_t seed)
+  Simulation(uint32_t seed, int32_t drafts)
       : random_(seed),
+        // The least is exactly the bound of the longest request.
         options_{.layout = simulation::ModelLayout(kPageSize),
-                 .pool_pages = Between(10, 16),
+                 .pool_pages =
+                     simulation::ModelLayout(kPageSize).PagesFor(
+                         SlotBound(kLongestPrompt + kLongestOutput, drafts)) +
+                     Between(0, 6),
                  .chunk_tokens = Between(1, 60),
                  .max_running = Between(1, 12),
-                 .local_prefill_tokens = Between(0, 1) * 20},
+                 .local_prefill_tokens = Between(0, 1) * 20,
+                 .draft_tokens = drafts,
+                 .drafter_keeps_state = drafts > 0 && Between(0, 3) > 0,
+                 .step_costs = MaybeCosts(drafts)},
         scheduler_(options_),
-        device_(options_.pool_pages, kPageSize) {}
+        device_(options_.pool_pages, kPageSize, options_.drafter_keeps_state) {}
 
   SchedulerStats Run(int requests) {
     for (int turn = 0; requests > 0 || !clients_.empty() || !steps_.empty();
@@ -74,15 +84,26 @@ class Simulation {
     return std::uniform_int_distribution(low, high)(random_);
   }
 
+  // They make the budget ragged, and change its depth from step to step.
+  std::optional<StepCosts> MaybeCosts(int32_t drafts) {
+    if (drafts == 0 || Between(0, 1) == 0) return std::nullopt;
+    CostCurve verify;
+    for (int32_t rows = 1; rows <= 12 * (1 + drafts); ++rows) {
+      verify[rows] = 10 + 0.05 * rows * rows;
+    }
+    return StepCosts(verify, {{1, 0.5}, {12, 2}}, /*padded=*/false);
+  }
+
   void Arrive() {
     const auto hand_off = static_cast<HandOff>(Between(0, 2));
-    Request request{
-        .max_tokens = hand_off == HandOff::kExport ? 1 : Between(1, 80),
-        .min_tokens = Between(0, 1) * 10,
-        .stop_tokens = {Between(0, kVocabulary - 1)}};
+    Request request{.max_tokens = hand_off == HandOff::kExport
+                                      ? 1
+                                      : Between(1, kLongestOutput),
+                    .min_tokens = Between(0, 1) * 10,
+                    .stop_tokens = {Between(0, kVocabulary - 1)}};
     // A few families of prompts, so that prefixes are shared.
     const int32_t family = Between(1, 3);
-    request.prompt.resize(Between(0, 1) == 0 ? Between(1, 75)
+    request.prompt.resize(Between(0, 1) == 0 ? Between(1, kLongestPrompt)
                                              : 16 * Between(1, 4));
     for (int32_t i = 0; i < std::ssize(request.prompt); ++i) {
       request.prompt[i] = i * family % kVocabulary;
@@ -97,9 +118,17 @@ class Simulation {
   void Launch() {
     if (steps_.size() == 2) return;
     if (std::optional<Step> step = scheduler_.Schedule()) {
-      int32_t rows = 0;
-      for (const StepEntry& entry : *step) rows += entry.rows;
-      EXPECT_LE(rows, options_.chunk_tokens + options_.max_running);
+      int32_t rows = step->drafts.budget;
+      for (const StepEntry& entry : step->entries) {
+        rows += entry.rows;
+        // Rule 2: the block table is never longer than the bound at full
+        // length.
+        EXPECT_LE(entry.first_new_page + std::ssize(entry.new_pages),
+                  options_.layout.PagesFor(
+                      SlotBound(entry.end, options_.draft_tokens)));
+      }
+      EXPECT_LE(rows, options_.chunk_tokens +
+                          options_.max_running * (1 + options_.draft_tokens));
       steps_.push_back(*std::move(step));
     }
   }
@@ -111,8 +140,16 @@ class Simulation {
       device_.RunLayer(steps_.front());
       scheduler_.CompleteLayers(options_.layout.page_bytes / kLayers);
     }
-    scheduler_.Complete(device_.Finish(steps_.front()));
+    StepResult result = device_.Finish(steps_.front());
+    result.seconds = Between(10, 20);
+    scheduler_.Complete(result);
     steps_.pop_front();
+  }
+
+  std::string RightState(const std::vector<int32_t>& prompt) const {
+    return options_.drafter_keeps_state
+               ? simulation::DraftState(RightWords(prompt, 0).back())
+               : "";
   }
 
   void Import(const Client& client, const Reservation& reservation) {
@@ -131,8 +168,10 @@ class Simulation {
     if (fails) {
       scheduler_.AbandonImport(client.sequence, intact);
     } else {
-      scheduler_.FinishImport(*client.sequence,
-                              {.id = RightOutput(client.request).front()}, 0);
+      scheduler_.FinishImport(
+          *client.sequence,
+          {.first = {.id = RightOutput(client.request).front()},
+           .draft_state = RightState(prompt)});
     }
   }
 
@@ -158,6 +197,7 @@ class Simulation {
     EXPECT_EQ(client.output, RightOutput(client.request));
     if (client.hand_off == HandOff::kExport) {
       const std::vector<int32_t>& prompt = client.request.prompt;
+      EXPECT_EQ(update->draft_state, RightState(prompt));
       EXPECT_EQ(client.exported_bytes % options_.layout.page_bytes, 0);
       EXPECT_EQ(std::ssize(client.exported),
                 options_.layout.PagesFor(std::ssize(prompt)));
@@ -183,12 +223,66 @@ TEST(Scheduler, EveryRequestGetsItsOwnTokensAndEveryPageComesBack) {
   int64_t preemptions = 0;
   for (uint32_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    const SchedulerStats stats = Simulation(seed).Run(30);
+    const SchedulerStats stats = Simulation(seed, 0).Run(30);
     EXPECT_EQ(stats.requests, 0);
     EXPECT_EQ(stats.pages.pinned, 0);
     preemptions += stats.preemptions;
   }
   EXPECT_GT(preemptions, 50);
+}
+
+TEST(Scheduler, DraftsChangeNoTokenAndStayWithinTheirPages) {
+  int64_t preemptions = 0;
+  int64_t accepted = 0;
+  for (int32_t seed = 0; seed < 160 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    const SchedulerStats stats =
+        Simulation(seed, 1 + seed % kernels::kMaxDrafts).Run(30);
+    EXPECT_EQ(stats.requests, 0);
+    EXPECT_EQ(stats.pages.pinned, 0);
+    preemptions += stats.preemptions;
+    accepted += stats.speculation.accepted[0];
+  }
+  EXPECT_GT(preemptions, 20);
+  EXPECT_GT(accepted, 5000);
+}
+
+// Completes a step of one entry, which samples these tokens.
+void CompleteWith(Scheduler& scheduler, const std::vector<int32_t>& tokens) {
+  std::vector<kernels::SampleResult> results(tokens.size());
+  for (size_t i = 0; i < tokens.size(); ++i) results[i].token = tokens[i];
+  scheduler.Complete({.outcomes = {{.tokens = results}}});
+}
+
+// With pages of one token, the pinned pages are the slots held.
+TEST(Scheduler, ReservesTheBoundForDraftsAndReclaimsWhatTheyDoNotUse) {
+  Scheduler scheduler({.layout = simulation::ModelLayout(1),
+                       .pool_pages = 200,
+                       .chunk_tokens = 32,
+                       .max_running = 1,
+                       .draft_tokens = 4,
+                       .drafter_keeps_state = true});
+  const auto held = [&] { return scheduler.stats().pages.pinned; };
+  const auto sequence = std::make_shared<Sequence>(
+      Request{.prompt = std::vector<int32_t>(128, 1), .max_tokens = 50},
+      HandOff::kImport, 1);
+  ASSERT_TRUE(scheduler.Add(sequence).ok());
+  EXPECT_FALSE(scheduler.Schedule());
+  EXPECT_EQ(held(), 137);
+
+  scheduler.FinishImport(*sequence, {.draft_state = "state"});
+  const Step first = scheduler.Schedule().value_or(Step());
+  EXPECT_EQ(first.drafts, (kernels::DraftLimits{4, 4}));
+  EXPECT_EQ(first.entries.at(0).draft_state, "state");
+  EXPECT_EQ(held(), 137);
+  // The first may have all its drafts accepted before this one runs.
+  EXPECT_EQ(scheduler.Schedule().value_or(Step()).entries.at(0).reach, 138);
+  EXPECT_EQ(held(), 138);
+  CompleteWith(scheduler, {1});
+  CompleteWith(scheduler, {1, 1});
+  EXPECT_EQ(held(), 128 + 3 + 1);
+  scheduler.Remove(*sequence);
+  EXPECT_EQ(held(), 0);
 }
 
 class SmallScheduler : public testing::Test {
@@ -204,7 +298,8 @@ class SmallScheduler : public testing::Test {
 
   std::vector<int32_t> NextRows() {
     std::vector<int32_t> rows;
-    for (const StepEntry& entry : scheduler_.Schedule().value_or(Step())) {
+    const Step step = scheduler_.Schedule().value_or(Step());
+    for (const StepEntry& entry : step.entries) {
       rows.push_back(entry.rows);
     }
     return rows;
@@ -233,7 +328,7 @@ TEST_F(SmallScheduler, ARequestWaitsForAPrefixThatIsBeingComputed) {
   --added_;
   ASSERT_TRUE(Add(20).ok());
   EXPECT_EQ(NextRows(), std::vector{20});
-  scheduler_.Complete(std::vector<kernels::SampleResult>(1));
+  CompleteWith(scheduler_, {0});
   EXPECT_EQ(NextRows(), (std::vector{1, 4}));
 }
 
@@ -242,8 +337,7 @@ TEST_F(SmallScheduler, NoPageIsCachedFromAPromptWhoseLogitsAreNotFinite) {
   EXPECT_EQ(NextRows(), std::vector{32});
   scheduler_.Complete({});
   EXPECT_EQ(NextRows(), std::vector{8});
-  scheduler_.Complete(
-      std::vector<kernels::SampleResult>{{.token = kernels::kNoToken}});
+  CompleteWith(scheduler_, {kernels::kNoToken});
   EXPECT_EQ(scheduler_.stats().pages.free, 20);
   EXPECT_EQ(scheduler_.stats().non_finite_logits, 1);
 }

@@ -4,10 +4,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "engine/cache/page_pool.h"
 #include "engine/cache/prefix_key.h"
+#include "engine/cache/reserve.h"
 #include "engine/mailbox.h"
 #include "engine/request.h"
 
@@ -27,7 +29,7 @@ struct Sequence {
   Sequence(Request request, HandOff hand_off, int32_t page_size);
 
   int32_t prompt_length() const { return request.sampling.prompt_length; }
-  // Counting tokens that steps in flight will produce.
+  // Counting one token for each step in flight that samples.
   int32_t planned_length() const {
     return static_cast<int32_t>(tokens.size()) + samples_in_flight;
   }
@@ -49,9 +51,10 @@ struct Sequence {
   int32_t pages_announced = 0;
   int64_t bytes_announced = 0;
 
-  // Positions in the cache: by finished steps, and once all queued ones are.
-  int32_t computed = 0;
-  int32_t scheduled = 0;
+  // The drafter's state from an import, until its first step takes it.
+  std::string draft_state;
+
+  SlotReserve slots;
   int32_t steps_in_flight = 0;
   int32_t samples_in_flight = 0;
 };

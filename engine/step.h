@@ -1,38 +1,71 @@
-// One step, as the scheduler describes it to the device. It is plain data, so
-// it can be run without the scheduler's lock.
+// One step, as the scheduler describes it to the device, and what comes of it.
+// It is plain data, so it can be run without the scheduler's lock.
 #ifndef BATON_ENGINE_STEP_H_
 #define BATON_ENGINE_STEP_H_
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
+#include "kernels/drafts.h"
 #include "kernels/sampling.h"
 
 namespace baton {
 
 // One sequence's share of a step.
 struct StepEntry {
-  int32_t seat = 0;   // Its place in the device's sequence table.
-  int32_t start = 0;  // Position of its first row.
-  int32_t rows = 0;
+  int32_t seat = 0;  // Its place in the device's sequence table.
+  int32_t rows = 0;  // Not counting drafts.
+  // It writes no slot from this one on. Only the device knows its exact length.
+  int32_t reach = 0;
 
   // The device does not know this sequence yet: its seat gets these tokens and
   // a length of `start`. Otherwise empty.
   std::vector<int32_t> tokens;
-  // Additions to its block table, from index `first_new_page` on.
+  int32_t start = 0;
+  // With `tokens`: rows below this position are run again and store nothing.
+  int32_t floor = 0;
+  // With `tokens`: what the drafter keeps of position `start` - 1, or empty.
+  std::string draft_state;
+  // Its block table from index `first_new_page` on.
   int32_t first_new_page = 0;
   std::vector<int32_t> new_pages;
 
   // Set if a token is sampled after its last row.
   std::optional<kernels::SampleParams> sampling;
   std::vector<int32_t> banned_tokens;
+  int32_t banned_until = 0;  // A position.
 
-  // It ends an exported prompt: a peer waits for each layer of these rows.
+  // It has one row, samples, and makes the step's depth of drafts. It verifies
+  // none that would take it past `end` tokens.
+  bool drafts = false;
+  int32_t end = 0;
+
+  // It ends an exported prompt: a peer waits for each layer of these rows, and
+  // for the drafter's state.
   bool awaited = false;
 };
 
-using Step = std::vector<StepEntry>;
+struct Step {
+  std::vector<StepEntry> entries;
+  kernels::DraftLimits drafts;
+};
+
+// Of an entry that samples.
+struct Outcome {
+  // Its accepted drafts, and one token more.
+  std::span<const kernels::SampleResult> tokens;
+  kernels::Verdict verdict;
+  std::string_view draft_state;  // If the entry was awaited.
+};
+
+struct StepResult {
+  std::vector<Outcome> outcomes;
+  double seconds = 0;  // That the device spent on it.
+};
 
 }  // namespace baton
 

@@ -1,18 +1,16 @@
 #include "engine/step_runner.h"
 
 #include <algorithm>
-#include <cstring>
-#include <limits>
+#include <utility>
+#include <vector>
 
 #include "common/status.h"
-#include "engine/request.h"
+#include "engine/step_limits.h"
 
 namespace baton {
 namespace {
 
-using kernels::LogitBias;
 using kernels::Patch;
-using kernels::SampleParams;
 using kernels::SampleResult;
 
 constexpr size_t kPatchesAtOnce = 8192;
@@ -33,114 +31,127 @@ std::map<int32_t, int64_t> LayerGroups(const Plan& plan) {
   return groups;
 }
 
-// Doubles up to 16, then grows slowly enough that padding wastes little.
-int32_t NextGraphSize(int32_t size) {
-  return size < 16 ? 2 * size
-                   : size + (size < 128   ? 16
-                             : size < 256 ? 32
-                                          : 128);
+kernels::SequenceTable MakeTable(const Plan& plan, DeviceArena& arena) {
+  const auto seats = static_cast<size_t>(plan.max_running);
+  kernels::SequenceTable table{.tokens_stride = plan.SlotsPerRequest(),
+                               .pages_stride = plan.PagesPerRequest()};
+  table.tokens = arena.Array<int32_t>(seats * table.tokens_stride);
+  table.lengths = arena.Array<int32_t>(seats * (2 + table.pages_stride));
+  if (table.lengths != nullptr) {
+    table.floors = table.lengths + seats;
+    table.pages = table.floors + seats;
+  }
+  return table;
 }
 
 }  // namespace
 
-// Byte offsets of the arrays that one upload carries. They depend on the shape
-// alone, so that a graph finds them where it was recorded to.
-struct StepRunner::InputLayout {
-  explicit InputLayout(const Shape& shape)
-      : seats(sizeof(SampleParams) * shape.samples),
-        row_starts(seats + sizeof(int32_t) * shape.seqs),
-        batch_rows(row_starts + sizeof(int32_t) * (shape.seqs + 1)),
-        biases(batch_rows + sizeof(int32_t) * shape.samples) {}
-
-  size_t BytesWith(size_t num_biases) const {
-    return biases + sizeof(LogitBias) * num_biases;
-  }
-
-  size_t params = 0;
-  size_t seats;
-  size_t row_starts;
-  size_t batch_rows;
-  size_t biases;
-};
-
 StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
-                       const Decoder& decoder, DeviceArena& arena)
+                       const Decoder& decoder, const Drafter* drafter,
+                       DeviceArena& arena)
     : device_(device),
       decoder_(decoder),
       max_seqs_(plan.max_running),
-      max_context_(plan.max_context),
+      max_drafts_(plan.draft.tokens),
       bytes_per_token_(plan.layout.page_bytes / plan.layout.page_size),
-      layer_groups_(LayerGroups(plan)) {
-  const auto seats = static_cast<size_t>(max_seqs_);
-  table_.tokens_stride = plan.SlotsPerRequest();
-  table_.tokens = arena.Array<int32_t>(seats * table_.tokens_stride);
-  table_.pages_stride = plan.PagesPerRequest();
-  table_.lengths = arena.Array<int32_t>(seats + seats * table_.pages_stride);
-  if (table_.lengths != nullptr) table_.pages = table_.lengths + seats;
-
-  host_inputs_.resize(
-      InputLayout(GraphShape(max_seqs_)).BytesWith(seats * kMaxStopTokens));
-  inputs_ = arena.Array<std::byte>(host_inputs_.size());
-  patches_ = arena.Array<Patch>(kPatchesAtOnce);
-  row_seats_ = arena.Array<int32_t>(MaxRows(plan));
-  row_positions_ = arena.Array<int32_t>(MaxRows(plan));
-  results_ = arena.Array<SampleResult>(seats);
-  last_hidden_ = arena.Rows(plan.dtype, max_seqs_, plan.config.hidden_size);
-  logits_ =
-      arena.Rows(kernels::DType::kFloat32, max_seqs_, plan.config.vocab_size);
-  host_results_ = arena.HostArray<SampleResult>(seats * kMaxStepsInFlight);
+      layer_groups_(LayerGroups(plan)),
+      patches_(arena.Array<Patch>(kPatchesAtOnce)),
+      inputs_(max_seqs_, device, arena) {
+  const StepLimits limits = LimitsOf(plan);
+  batch_ = {.table = MakeTable(plan, arena),
+            .row_seats = arena.Array<int32_t>(limits.rows),
+            .row_positions = arena.Array<int32_t>(limits.rows)};
+  sampling_ = {.logits = arena.Rows(kernels::DType::kFloat32, limits.logit_rows,
+                                    plan.config.vocab_size),
+               .results = arena.Array<SampleResult>(MaxSamples(plan))};
+  last_hidden_ =
+      arena.Rows(plan.dtype, limits.logit_rows, plan.config.hidden_size);
+  if (drafter != nullptr) {
+    speculator_.emplace(plan, *drafter, batch_, sampling_, device, arena);
+    states_ = drafter->states();
+  }
+  for (Share& share : shares_) {
+    share.results = arena.HostArray<SampleResult>(MaxSamples(plan));
+    share.verdicts = arena.HostArray<kernels::Verdict>(max_seqs_);
+    if (draft_state_bytes() == 0) continue;
+    share.states = arena.HostArray<char>(max_seqs_ * draft_state_bytes());
+  }
 }
 
-StepRunner::Shape StepRunner::GraphShape(int32_t seqs) const {
-  return {.seqs = seqs,
-          .rows = seqs,
-          .samples = seqs,
-          .max_seq_rows = 1,
-          .max_seq_length = max_context_};
+StepRunner::Shape StepRunner::GraphShape(int32_t rows) const {
+  return {.seqs = std::min(rows, max_seqs_),
+          .rows = rows,
+          .samples = rows,
+          .max_seq_rows = std::min(rows, 1 + max_drafts_),
+          .max_seq_length = static_cast<int32_t>(batch_.table.tokens_stride)};
 }
 
 absl::Status StepRunner::CaptureGraphs() {
-  for (int32_t size = 1; !graphs_.contains(max_seqs_);
-       size = std::min(NextGraphSize(size), max_seqs_)) {
-    graphs_[size] = device_.Capture([&] { QueueOps(GraphShape(size)); });
-    if (!graphs_[size]) {
-      return Internal("cannot capture a graph: {}", device_.error());
-    }
+  for (const int32_t rows : GraphSizes(max_seqs_ * (1 + max_drafts_))) {
+    BATON_ASSIGN_OR_RETURN(graphs_[rows], CaptureGraph(device_, [&] {
+                             QueueOps(GraphShape(rows));
+                           }));
   }
-  return absl::OkStatus();
+  return speculator_ ? speculator_->CaptureGraphs() : absl::OkStatus();
 }
 
 void StepRunner::Launch(const Step& step) {
   BATON_CHECK(steps_in_flight() < kMaxStepsInFlight);
-  Shape shape{.seqs = static_cast<int32_t>(step.size())};
+  const Clock::time_point launched = Clock::now();
+  Shape shape{.seqs = static_cast<int32_t>(step.entries.size()),
+              .rows = step.drafts.budget,
+              .samples = step.drafts.budget,
+              .max_seq_rows = 1 + step.drafts.depth};
   int64_t awaited_bytes = 0;
-  for (const StepEntry& entry : step) {
+  for (const StepEntry& entry : step.entries) {
     if (entry.awaited) awaited_bytes += entry.rows * bytes_per_token_;
     shape.rows += entry.rows;
     shape.samples += entry.sampling ? 1 : 0;
     shape.max_seq_rows = std::max(shape.max_seq_rows, entry.rows);
-    shape.max_seq_length =
-        std::max(shape.max_seq_length, entry.start + entry.rows);
+    shape.max_seq_length = std::max(shape.max_seq_length, entry.reach);
   }
 
   UpdateTable(step);
-  if (const auto graph = graphs_.lower_bound(shape.seqs);
+  if (speculator_) speculator_->Draft(step);
+  if (const auto graph = graphs_.lower_bound(shape.rows);
       graph != graphs_.end() && shape.rows == shape.samples) {
-    UploadInputs(step, GraphShape(graph->first));
+    inputs_.Upload(step, GraphShape(graph->first).seqs);
     graph->second->Launch();
   } else {
-    UploadInputs(step, shape);
+    inputs_.Upload(step, shape.seqs);
     QueueOps(shape, awaited_bytes >= kLeastStreamedBytes);
   }
 
-  const std::span results(host_results_ + next_share_ * max_seqs_,
-                          shape.samples);
+  const Share& share = shares_[next_share_];
   next_share_ = (next_share_ + 1) % kMaxStepsInFlight;
-  if (!results.empty()) {
-    device_.Download(results_, results.data(), results.size_bytes());
-  }
-  milestones_.push_back({device_.Record(), {.results = results}});
+  StepResult result = Download(step, shape.samples, share);
+  milestones_.push_back(
+      {device_.Record(), {std::move(result)}, share, launched});
   ++steps_in_flight_;
+}
+
+StepResult StepRunner::Download(const Step& step, int32_t samples,
+                                const Share& share) {
+  StepResult result;
+  if (samples == 0) return result;
+  const size_t state_bytes = draft_state_bytes();
+  for (const StepEntry& entry : step.entries) {
+    if (!entry.sampling) continue;
+    Outcome outcome;
+    if (entry.awaited && state_bytes > 0) {
+      char* state = share.states + result.outcomes.size() * state_bytes;
+      device_.Download(StateOf(entry.seat), state, state_bytes);
+      outcome.draft_state = {state, state_bytes};
+    }
+    result.outcomes.push_back(outcome);
+  }
+  device_.Download(sampling_.results, share.results,
+                   sizeof(SampleResult) * samples);
+  if (speculator_) {
+    device_.Download(speculator_->verdicts(), share.verdicts,
+                     sizeof(kernels::Verdict) * result.outcomes.size());
+  }
+  return result;
 }
 
 absl::StatusOr<std::optional<StepRunner::Progress>> StepRunner::Collect(
@@ -151,23 +162,51 @@ absl::StatusOr<std::optional<StepRunner::Progress>> StepRunner::Collect(
     return Internal("{} failed: {}", device_.info().name, device_.error());
   }
   if (state == State::kPending) return std::nullopt;
-  const Progress progress = milestones_.front().progress;
+  Milestone milestone = std::move(milestones_.front());
   milestones_.pop_front();
-  if (progress.results) --steps_in_flight_;
-  return progress;
+  if (std::optional<StepResult>& result = milestone.progress.result) {
+    --steps_in_flight_;
+    const Clock::time_point began = std::max(milestone.launched, last_finish_);
+    last_finish_ = Clock::now();
+    result->seconds =
+        std::chrono::duration<double>(last_finish_ - began).count();
+    int32_t sample = 0;
+    for (Outcome& outcome : result->outcomes) {
+      outcome.verdict = speculator_ ? milestone.share.verdicts[sample]
+                                    : kernels::Verdict{.first_result = sample};
+      outcome.tokens =
+          std::span(milestone.share.results + outcome.verdict.first_result,
+                    1 + outcome.verdict.accepted);
+      ++sample;
+    }
+  }
+  return std::move(milestone.progress);
+}
+
+void* StepRunner::StateOf(int32_t seat) const {
+  return static_cast<std::byte*>(states_.data) +
+         seat * states_.stride * SizeOf(states_.dtype);
 }
 
 void StepRunner::UpdateTable(const Step& step) {
+  const kernels::SequenceTable& table = batch_.table;
   std::vector<Patch> patches;
-  for (const StepEntry& entry : step) {
+  for (const StepEntry& entry : step.entries) {
     if (!entry.tokens.empty()) {
       device_.Upload(entry.tokens.data(),
-                     table_.tokens + entry.seat * table_.tokens_stride,
+                     table.tokens + entry.seat * table.tokens_stride,
                      sizeof(int32_t) * entry.tokens.size());
       patches.push_back({entry.seat, entry.start});
+      patches.push_back({max_seqs_ + entry.seat, entry.floor});
     }
-    auto index = static_cast<int32_t>(
-        max_seqs_ + entry.seat * table_.pages_stride + entry.first_new_page);
+    if (!entry.draft_state.empty()) {
+      BATON_CHECK(entry.draft_state.size() == draft_state_bytes());
+      device_.Upload(entry.draft_state.data(), StateOf(entry.seat),
+                     draft_state_bytes());
+    }
+    auto index = static_cast<int32_t>(table.pages - table.lengths +
+                                      entry.seat * table.pages_stride +
+                                      entry.first_new_page);
     for (const int32_t page : entry.new_pages) {
       patches.push_back({index++, page});
     }
@@ -175,77 +214,56 @@ void StepRunner::UpdateTable(const Step& step) {
   for (size_t at = 0; at < patches.size(); at += kPatchesAtOnce) {
     const size_t count = std::min(kPatchesAtOnce, patches.size() - at);
     device_.Upload(&patches[at], patches_, sizeof(Patch) * count);
-    device_.Scatter(patches_, static_cast<int32_t>(count), table_.lengths);
+    device_.Scatter(patches_, static_cast<int32_t>(count), table.lengths);
   }
-}
-
-void StepRunner::UploadInputs(const Step& step, const Shape& shape) {
-  const InputLayout layout(shape);
-  const auto put = [&](size_t offset, size_t index, const auto& value) {
-    std::memcpy(&host_inputs_[offset + sizeof(value) * index], &value,
-                sizeof(value));
-  };
-  int32_t seqs = 0;
-  int32_t rows = 0;
-  int32_t samples = 0;
-  int32_t biases = 0;
-  for (const StepEntry& entry : step) {
-    put(layout.seats, seqs, entry.seat);
-    put(layout.row_starts, seqs++, rows);
-    rows += entry.rows;
-    if (!entry.sampling) continue;
-    SampleParams params = *entry.sampling;
-    params.first_bias = biases;
-    params.num_biases = static_cast<int32_t>(entry.banned_tokens.size());
-    for (const int32_t token : entry.banned_tokens) {
-      put(layout.biases, biases++,
-          LogitBias{token, -std::numeric_limits<float>::infinity()});
-    }
-    put(layout.params, samples, params);
-    put(layout.batch_rows, samples++, rows - 1);
-  }
-  for (; seqs <= shape.seqs; ++seqs) put(layout.row_starts, seqs, rows);
-  for (; samples < shape.samples; ++samples) {
-    put(layout.batch_rows, samples, int32_t{-1});
-  }
-  device_.Upload(host_inputs_.data(), inputs_, layout.BytesWith(biases));
 }
 
 void StepRunner::QueueOps(const Shape& shape, bool by_layer_group) {
-  const InputLayout layout(shape);
-  const auto ints = [&](size_t offset) {
-    return reinterpret_cast<const int32_t*>(inputs_ + offset);
-  };
-  const kernels::Batch batch{.num_seqs = shape.seqs,
-                             .num_rows = shape.rows,
-                             .max_seq_rows = shape.max_seq_rows,
-                             .max_seq_length = shape.max_seq_length,
-                             .table = table_,
-                             .seats = ints(layout.seats),
-                             .row_starts = ints(layout.row_starts),
-                             .row_seats = row_seats_,
-                             .row_positions = row_positions_};
+  const StepInputs::Arrays inputs = inputs_.ArraysFor(shape.seqs);
+  kernels::Batch batch = batch_;
+  batch.num_seqs = shape.seqs;
+  batch.num_rows = shape.rows;
+  batch.max_seq_rows = shape.max_seq_rows;
+  batch.max_seq_length = shape.max_seq_length;
+  batch.seats = inputs.seats;
+  batch.row_starts = inputs.row_starts;
+  kernels::SampleArgs sampling = sampling_;
+  sampling.logits.rows = shape.samples;
+  sampling.batch_rows = inputs.batch_rows;
+  sampling.params = inputs.params;
+  sampling.biases = inputs.biases;
+  kernels::VerifyArgs verify;
+  if (speculator_) verify = speculator_->Widen(inputs, batch, sampling);
+
   device_.BeginStep(batch);
-  const kernels::Rows hidden =
-      decoder_.Forward(device_, batch, [&](int32_t layers, kernels::Rows) {
+  const kernels::Rows hidden = decoder_.Forward(
+      device_, batch, [&](int32_t layers, kernels::Rows input) {
         if (by_layer_group && layer_groups_.contains(layers)) {
           milestones_.push_back(
               {device_.Record(), {.finished_bytes = layer_groups_.at(layers)}});
         }
+        if (speculator_)
+          speculator_->drafter().SeeLayer(device_, layers, input);
       });
-  if (shape.samples == 0) return;
-  const int32_t* batch_rows = ints(layout.batch_rows);
-  const kernels::Rows last = last_hidden_.First(shape.samples);
-  const kernels::Rows logits = logits_.First(shape.samples);
-  device_.GatherRows(hidden, batch_rows, last);
-  device_.MatMul(last, *decoder_.head(), nullptr, logits);
-  device_.Sample(
-      batch,
-      {.logits = logits,
-       .batch_rows = batch_rows,
-       .params = reinterpret_cast<const SampleParams*>(inputs_ + layout.params),
-       .biases = reinterpret_cast<const LogitBias*>(inputs_ + layout.biases),
-       .results = results_});
+  QueueSampling(batch, hidden, sampling);
+  if (speculator_) speculator_->Settle(batch, verify, hidden);
+}
+
+// `all` may have more rows than its logits have room for.
+void StepRunner::QueueSampling(const kernels::Batch& batch,
+                               kernels::Rows hidden,
+                               const kernels::SampleArgs& all) {
+  for (int32_t first = 0; first < all.logits.rows; first += last_hidden_.rows) {
+    kernels::SampleArgs slice = all;
+    slice.logits.rows = std::min(last_hidden_.rows, all.logits.rows - first);
+    slice.batch_rows += first;
+    slice.params += first;
+    slice.results += first;
+    const kernels::Rows last = last_hidden_.First(slice.logits.rows);
+    device_.GatherRows(hidden, slice.batch_rows, last);
+    device_.MatMul(last, *decoder_.head(), nullptr, slice.logits);
+    device_.Sample(batch, slice);
+  }
 }
 
 }  // namespace baton

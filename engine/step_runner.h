@@ -8,14 +8,14 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/model/decoder.h"
 #include "engine/model/device_arena.h"
 #include "engine/plan.h"
+#include "engine/speculation/speculator.h"
 #include "engine/step.h"
+#include "engine/step_inputs.h"
 #include "kernels/device.h"
 
 namespace baton {
@@ -24,31 +24,30 @@ namespace baton {
 // be launched before the one before it has finished.
 class StepRunner {
  public:
+  // The bound on a request's slots allows for no more.
   static constexpr int kMaxStepsInFlight = 2;
-  using Results = std::span<const kernels::SampleResult>;
 
   // How far the oldest step has got.
   struct Progress {
-    // It has finished; these are valid until the next Launch.
-    std::optional<Results> results;
+    // It has finished; what this points to is valid until the next Launch.
+    std::optional<StepResult> result;
     // It goes on, but this many leading bytes of its pages are final.
     int64_t finished_bytes = 0;
   };
 
-  // The most rows in any step: a chunk beside one row for every request.
-  static int32_t MaxRows(const Plan& plan) {
-    return plan.chunk_tokens + plan.max_running;
-  }
-
-  // Allocates from `arena`, which reports any failure. It, `device` and
-  // `decoder` outlive the runner.
+  // Allocates from `arena`, which reports any failure. It, `device`, `decoder`
+  // and `drafter`, which may be null, outlive the runner.
   StepRunner(const Plan& plan, kernels::Device& device, const Decoder& decoder,
-             DeviceArena& arena);
+             const Drafter* drafter, DeviceArena& arena);
 
-  // Records steps of one row a sequence, at a range of batch sizes, so that
-  // each then costs one launch.
+  // Records steps in which every sequence generates, for a range of sizes, so
+  // that each then costs one launch, and one more for each round of drafts.
   absl::Status CaptureGraphs();
 
+  // The size of StepEntry::draft_state; 0 if the drafter keeps none.
+  size_t draft_state_bytes() const {
+    return states_.cols * SizeOf(states_.dtype);
+  }
   int steps_in_flight() const { return steps_in_flight_; }
 
   // Queues `step` and returns. Fewer than kMaxStepsInFlight are in flight.
@@ -60,7 +59,10 @@ class StepRunner {
       std::chrono::microseconds timeout);
 
  private:
-  // What a step's launches depend on, besides the contents of `inputs_`.
+  using Clock = std::chrono::steady_clock;
+
+  // What a step's launches depend on, besides the contents of `inputs_`. Rows
+  // and samples count the whole budget of drafts.
   struct Shape {
     int32_t seqs = 0;
     int32_t rows = 0;
@@ -68,41 +70,51 @@ class StepRunner {
     int32_t max_seq_rows = 0;
     int32_t max_seq_length = 0;
   };
-  struct InputLayout;
+  // Where one step's results arrive on the host.
+  struct Share {
+    kernels::SampleResult* results = nullptr;
+    kernels::Verdict* verdicts = nullptr;
+    char* states = nullptr;
+  };
   struct Milestone {
     std::unique_ptr<kernels::Event> reached;
     Progress progress;
+    Share share;
+    Clock::time_point launched;
   };
 
-  Shape GraphShape(int32_t seqs) const;
+  Shape GraphShape(int32_t rows) const;
+  void* StateOf(int32_t seat) const;
   void UpdateTable(const Step& step);
-  void UploadInputs(const Step& step, const Shape& shape);
   void QueueOps(const Shape& shape, bool by_layer_group = false);
+  void QueueSampling(const kernels::Batch& batch, kernels::Rows hidden,
+                     const kernels::SampleArgs& all);
+  StepResult Download(const Step& step, int32_t samples, const Share& share);
 
   kernels::Device& device_;
   const Decoder& decoder_;
   const int32_t max_seqs_;
-  const int32_t max_context_;
+  const int32_t max_drafts_;
   const int64_t bytes_per_token_;
   // By the number of layers run: the bytes of a page that are then final.
   const std::map<int32_t, int64_t> layer_groups_;
 
-  // On the device. The table's lengths and pages are one array, for Scatter.
-  kernels::SequenceTable table_;
+  // On the device. The table's lengths, floors and pages are one array, for
+  // Scatter.
+  kernels::Batch batch_;
+  kernels::SampleArgs sampling_;
   kernels::Patch* patches_;
-  std::byte* inputs_;
-  int32_t* row_seats_;
-  int32_t* row_positions_;
-  kernels::SampleResult* results_;
   kernels::Rows last_hidden_;
-  kernels::Rows logits_;
+  kernels::Rows states_;
+  StepInputs inputs_;
+  std::optional<Speculator> speculator_;
 
-  kernels::SampleResult* host_results_;  // A share for each step in flight.
-  std::vector<std::byte> host_inputs_;
-  std::map<int32_t, std::unique_ptr<kernels::Graph>> graphs_;  // By batch size.
+  std::map<int32_t, std::unique_ptr<kernels::Graph>> graphs_;  // By rows.
+  Share shares_[kMaxStepsInFlight];
+  int next_share_ = 0;
   std::deque<Milestone> milestones_;
   int steps_in_flight_ = 0;
-  int next_share_ = 0;
+  Clock::time_point last_finish_;
 };
 
 }  // namespace baton

@@ -35,6 +35,26 @@ std::string ValueOf(const Entries& entries, const std::string& name) {
   return found == entries.end() ? "absent" : found->second;
 }
 
+// Whatever the first difference is, these are what decode would be left
+// without.
+std::string DescribeMissingRegions(const v1::Manifest& prefill,
+                                   const v1::Manifest& decode) {
+  constexpr size_t kMostNamed = 4;
+  std::vector<std::string> names;
+  for (const v1::Manifest::Region& region : decode.regions()) {
+    if (std::ranges::count(prefill.regions(), region.name(),
+                           &v1::Manifest::Region::name) == 0) {
+      names.push_back(region.name());
+    }
+  }
+  if (names.empty()) return "";
+  if (names.size() > kMostNamed) {
+    names[kMostNamed] = fmt::format("{} more", names.size() - kMostNamed);
+    names.resize(kMostNamed + 1);
+  }
+  return fmt::format("; prefill's pool lacks {}", fmt::join(names, ", "));
+}
+
 }  // namespace
 
 absl::StatusOr<v1::Manifest> MakeManifest(const CacheContents& contents,
@@ -90,8 +110,8 @@ absl::Status CompareManifests(const v1::Manifest& prefill,
       const std::string in_decode = ValueOf(of_decode, name);
       if (in_prefill != in_decode) {
         return FailedPrecondition(
-            "the workers differ in {}: prefill has {}, decode has {}", name,
-            in_prefill, in_decode);
+            "the workers differ in {}: prefill has {}, decode has {}{}", name,
+            in_prefill, in_decode, DescribeMissingRegions(prefill, decode));
       }
     }
   }

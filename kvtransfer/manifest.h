@@ -41,7 +41,7 @@ absl::StatusOr<v1::Manifest> MakeManifest(const CacheContents& contents,
 
 // OK if decode can use prefill's pages as they are. Otherwise
 // FailedPrecondition, naming the first field or region that differs and both
-// values.
+// values, and the regions of decode's that prefill lacks.
 absl::Status CompareManifests(const v1::Manifest& prefill,
                               const v1::Manifest& decode);
 

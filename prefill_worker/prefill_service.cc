@@ -38,8 +38,7 @@ absl::Status Announce(const Runtime& runtime, Ticket& ticket, Watchdog& lease,
           runtime.transfer->Announce(finished.pages,
                                      {finished.offset, finished.bytes}));
       if (last && &finished == &update.finished.back()) {
-        *notice.mutable_first_token() = ToProto(update.tokens.front());
-        notice.set_cached_tokens(update.cached_tokens);
+        SetContinuation(update, notice);
       }
       if (!stream.Write(notice)) return Cancelled("decode has gone");
       lease.Feed();

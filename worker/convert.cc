@@ -50,4 +50,15 @@ v1::FinishReason ToProto(Finish finish) {
   return v1::FINISH_REASON_UNSPECIFIED;
 }
 
+void SetContinuation(const Update& update, v1::PrefillNotice& notice) {
+  *notice.mutable_first_token() = ToProto(update.tokens.front());
+  notice.set_cached_tokens(update.cached_tokens);
+  notice.set_draft_state(update.draft_state);
+}
+
+Continuation ContinuationOf(const v1::PrefillNotice& notice) {
+  return {FromProto(notice.first_token()), notice.cached_tokens(),
+          notice.draft_state()};
+}
+
 }  // namespace baton

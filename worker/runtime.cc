@@ -36,6 +36,11 @@ kvtransfer::CacheContents ContentsOf(const LoadedModel& model) {
   contents.fields.emplace_back("page_size",
                                std::to_string(plan.layout.page_size));
   contents.fields.emplace_back("weights", model.weights_fingerprint());
+  for (auto& field : plan.draft.Arithmetic())
+    contents.fields.push_back(std::move(field));
+  if (!model.draft_fingerprint().empty()) {
+    contents.fields.emplace_back("draft.weights", model.draft_fingerprint());
+  }
   for (const BoundRegion& bound : model.regions()) {
     contents.regions.push_back(
         {.name = bound.region->Name(),
@@ -94,7 +99,7 @@ absl::StatusOr<std::unique_ptr<kvtransfer::TransferService>> StartTransfers(
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
-    const WorkerOptions& options, uint64_t incarnation) {
+    v1::WorkerRole role, const WorkerOptions& options, uint64_t incarnation) {
   if (options.transport == "nccl" && !options.required_link.empty()) {
     return InvalidArgument(
         "--require-link needs --transport ucx: NCCL does not tell which path "
@@ -110,7 +115,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
                          TokenizerFingerprint(options.model));
   const bool on_gpu = kind == DeviceKind::kCuda;
   LoadOptions load{.memory_fraction = options.memory_fraction,
-                   .capture_graphs = on_gpu};
+                   .capture_graphs = on_gpu,
+                   .generates = role == v1::WORKER_ROLE_DECODE};
   if (load.memory_fraction == 0) load.memory_fraction = on_gpu ? 0.9 : 0.25;
 
   auto runtime = std::make_unique<Runtime>();
@@ -126,13 +132,20 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
 
   BATON_ASSIGN_OR_RETURN(runtime->transfer,
                          StartTransfers(model, device, options, incarnation));
+  SchedulerOptions scheduling = SchedulerOptionsFor(model);
+  scheduling.local_prefill_tokens = options.local_prefill_tokens;
   runtime->engine =
-      std::make_unique<Engine>(model, device, options.local_prefill_tokens);
+      std::make_unique<Engine>(model, device, std::move(scheduling));
 
   LogInfo("{} in {} on {}, with {} pages of {} tokens ({} MiB)",
           plan.config.model_type, NameOf(plan.dtype), device.info().name,
           plan.pool_pages, plan.layout.page_size,
           plan.pool_pages * plan.layout.page_bytes >> 20);
+  if (load.generates && plan.draft.tokens > 0) {
+    LogInfo("{} drafts up to {} tokens a step, on a {} budget",
+            NameOf(plan.draft.kind), plan.draft.tokens,
+            plan.draft.dynamic ? "dynamic" : "fixed");
+  }
   if (plan.max_context_set_by_pool) {
     LogWarning("the pool limits a request to {} of the model's {} tokens",
                plan.max_context, plan.config.max_positions);

@@ -18,7 +18,7 @@ namespace baton {
 struct Runtime {
   // Errors name the file, tensor or flag.
   static absl::StatusOr<std::unique_ptr<Runtime>> Load(
-      const WorkerOptions& options, uint64_t incarnation);
+      v1::WorkerRole role, const WorkerOptions& options, uint64_t incarnation);
 
   std::unique_ptr<kernels::Device> device;
   std::unique_ptr<LoadedModel> model;

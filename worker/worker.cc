@@ -41,6 +41,23 @@ std::string NvidiaDriverVersion() {
   return text.substr(0, text.find('\n'));
 }
 
+void ReportSpeculation(const DraftConfig& draft, const SpeculationStats& stats,
+                       v1::WorkerStatus& status) {
+  v1::Speculation& report = *status.mutable_speculation();
+  report.set_drafter(std::string(NameOf(draft.kind)));
+  report.set_dynamic(draft.dynamic);
+  for (int32_t i = 0; i < draft.tokens; ++i) {
+    report.add_proposed_by_depth(stats.proposed[i]);
+    report.add_accepted_by_depth(stats.accepted[i]);
+    status.set_drafts_proposed(status.drafts_proposed() + stats.proposed[i]);
+    status.set_drafts_accepted(status.drafts_accepted() + stats.accepted[i]);
+  }
+  report.set_request_steps(stats.request_steps);
+  report.set_batch(stats.latest.requests);
+  report.set_depth(stats.latest.drafts.depth);
+  report.set_budget(stats.latest.drafts.budget);
+}
+
 class StatusService final : public v1::Worker::Service {
  public:
   StatusService(const Worker& worker, const Role& role)
@@ -146,8 +163,8 @@ int Worker::Run(Role& role) {
 }
 
 absl::Status Worker::Load() {
-  auto loading =
-      std::async(std::launch::async, Runtime::Load, options_, incarnation_);
+  auto loading = std::async(std::launch::async, Runtime::Load, role_, options_,
+                            incarnation_);
   while (loading.wait_for(kSignalInterval) != std::future_status::ready) {
     // Loading cannot be interrupted, and there is nothing to drain yet.
     if (WaitForStopSignal(milliseconds(0))) std::_Exit(0);
@@ -230,6 +247,9 @@ v1::WorkerStatus Worker::status() const {
   status.set_tokens_generated(stats.tokens_generated);
   status.set_preemptions(stats.preemptions);
   status.set_non_finite_logits(stats.non_finite_logits);
+  const DraftConfig& draft = runtime_->model->plan().draft;
+  if (role_ == v1::WORKER_ROLE_DECODE && draft.tokens > 0)
+    ReportSpeculation(draft, stats.speculation, status);
   status.set_checksum_mismatches(runtime_->transfer->checksum_mismatches());
   return status;
 }

@@ -7,6 +7,7 @@
 #include "engine/cache/cache_binder.h"
 #include "engine/cache/layout.h"
 #include "engine/cache/page_pool.h"
+#include "engine/cache/reserve.h"
 
 namespace baton {
 namespace {
@@ -110,6 +111,48 @@ TEST(PagePool, ASecondCopyOfAPrefixIsFreed) {
   Cache(pool, KeysOf(0, 32));
   EXPECT_EQ(pool.counts().cached, 2);
   EXPECT_EQ(pool.counts().free, 2);
+}
+
+// One step of one row, from its reserve to the slots that it leaves in use.
+std::pair<int64_t, int32_t> RunStep(SlotReserve& slots, int32_t drafts,
+                                    int32_t accepted) {
+  const int64_t needed = slots.Needed(drafts);
+  slots.Grant(1, drafts);
+  slots.Settle(1, drafts);
+  for (int32_t i = 0; i < accepted; ++i) slots.KeepDraft();
+  return {needed, slots.in_use()};
+}
+
+TEST(SlotReserve, GrowsByOneAndTwiceTheDraftsAndKeepsWhatIsAccepted) {
+  using Slots = std::pair<int64_t, int32_t>;
+  EXPECT_EQ(SlotReserve(128).Needed(4), 137);
+  EXPECT_EQ(SlotReserve(128).Needed(0), 129);
+  SlotReserve once(100);
+  EXPECT_EQ(RunStep(once, 3, 1), Slots(107, 102));
+  SlotReserve steady(100);
+  for (int32_t n = 1; n < 20; ++n)
+    EXPECT_EQ(RunStep(steady, 3, 2).second, 100 + 3 * n);
+}
+
+TEST(SlotReserve, FollowsTheWidthReallyGranted) {
+  const SlotReserve reverted(100);
+  EXPECT_EQ(reverted.Needed(2), 105);
+  EXPECT_EQ(reverted.in_use(), 100);
+
+  SlotReserve padded(100);
+  EXPECT_EQ(padded.Needed(1), 103);
+  EXPECT_EQ(RunStep(padded, 3, 0), std::pair(int64_t{107}, 101));
+
+  SlotReserve ragged(250);
+  ragged.Grant(1, 5);
+  EXPECT_EQ(ragged.in_use(), 256);
+  // The next step is narrower, which must not change what this one gives back.
+  EXPECT_EQ(ragged.Needed(1), 262);
+  ragged.Grant(1, 1);
+  ragged.Settle(1, 5);
+  ragged.KeepDraft();
+  EXPECT_EQ(ragged.computed(), 252);
+  EXPECT_EQ(ragged.in_use(), 254);
 }
 
 }  // namespace

@@ -43,11 +43,16 @@ void PageList::Publish(std::span<const PrefixKey> keys) {
   }
 }
 
-void PageList::Clear() {
+void PageList::Shrink(int32_t count) {
+  BATON_CHECK(count >= published());
   // Last page first: a prefix is then evicted from its end, and free pages are
   // taken again in ascending runs, which transfer in one operation.
-  for (; !ids_.empty(); ids_.pop_back()) pool_->Unpin(ids_.back());
+  for (; size() > count; ids_.pop_back()) pool_->Unpin(ids_.back());
+}
+
+void PageList::Clear() {
   published_ = 0;
+  Shrink(0);
 }
 
 PagePool::PagePool(int32_t pages) : pages_(pages), free_(pages) {

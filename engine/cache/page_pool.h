@@ -47,6 +47,9 @@ class PageList {
   // After Reserve, adds fresh pages until there are `count`; all or nothing.
   bool Grow(int32_t count);
 
+  // Gives back the pages after the first `count`, which are not published.
+  void Shrink(int32_t count);
+
   // Offers the first keys.size() pages, which are complete and will not be
   // written again, to later requests.
   void Publish(std::span<const PrefixKey> keys);

@@ -28,12 +28,6 @@ kernels::Rows DeviceArena::Rows(DType dtype, int32_t rows, int32_t cols) {
   return {Allocate(SizeOf(dtype) * rows * stride), dtype, rows, cols, stride};
 }
 
-const float* DeviceArena::Floats(std::span<const float> values) {
-  auto* data = Array<float>(values.size());
-  if (data != nullptr) device_.Upload(values.data(), data, values.size_bytes());
-  return data;
-}
-
 void DeviceArena::FailToLoad() {
   status_ = ResourceExhausted("cannot load the weights onto {}: {}",
                               device_.info().name, device_.error());

@@ -35,7 +35,15 @@ class DeviceArena {
   // Every row starts on a 16-byte boundary, whatever its width.
   static int64_t StrideOf(int32_t cols) { return (int64_t{cols} + 7) / 8 * 8; }
 
-  const float* Floats(std::span<const float> values);
+  template <typename T>
+  const T* Copy(std::span<const T> values) {
+    T* copy = Array<T>(values.size());
+    if (copy != nullptr) {
+      device_.Upload(values.data(), copy, values.size_bytes());
+    }
+    return copy;
+  }
+  const float* Floats(std::span<const float> values) { return Copy(values); }
 
   // `parts` must outlive the arena.
   const kernels::Matrix* Matrix(std::span<const kernels::HostMatrix> parts,

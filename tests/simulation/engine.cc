@@ -28,8 +28,8 @@ std::optional<Update> Ticket::Take() {
   return sequence_->mailbox.Take(0ms);
 }
 
-void Ticket::FinishImport(Token first, int32_t cached_tokens) {
-  engine_.scheduler_.FinishImport(*sequence_, std::move(first), cached_tokens);
+void Ticket::FinishImport(Continuation continuation) {
+  engine_.scheduler_.FinishImport(*sequence_, std::move(continuation));
   engine_.Poke();
 }
 
@@ -54,7 +54,8 @@ Engine::Engine(Context& context, int node, Process& process,
       loop_(process),
       scheduler_(options),
       device_(std::make_shared<ModelDevice>(options.pool_pages + 1,
-                                            options.layout.page_size)) {}
+                                            options.layout.page_size,
+                                            options.drafter_keeps_state)) {}
 
 absl::StatusOr<std::unique_ptr<Ticket>> Engine::Submit(Request request,
                                                        HandOff hand_off,
@@ -100,12 +101,16 @@ void Engine::AwaitLayer() {
 void Engine::OnLayer() {
   const Step& step = steps_.front();
   if (device_->layers_run() + 1 == kLayers) {
-    scheduler_.Complete(device_->Finish(step));
+    const StepResult result = device_->Finish(step);
+    for (const Outcome& outcome : result.outcomes) {
+      if (outcome.verdict.accepted > 0) ++context_.tally["drafts accepted"];
+    }
+    scheduler_.Complete(result);
     steps_.pop_front();
     Poke();
   } else {
     device_->RunLayer(step);
-    if (std::ranges::any_of(step, &StepEntry::awaited) &&
+    if (std::ranges::any_of(step.entries, &StepEntry::awaited) &&
         !context_.random.OneIn(4)) {
       scheduler_.CompleteLayers(options_.layout.page_bytes / kLayers *
                                 device_->layers_run());

@@ -28,7 +28,7 @@ class Ticket {
   ~Ticket();
 
   std::optional<Update> Take();
-  void FinishImport(Token first, int32_t cached_tokens);
+  void FinishImport(Continuation continuation);
   void AbandonImport(int32_t pages_filled);
 
  private:

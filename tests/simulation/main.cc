@@ -31,6 +31,7 @@ constexpr std::array kPaths = {
     "cancelled under a read",
     "cancelled under a step in flight",
     "cannot link",
+    "drafts accepted",
     "fallback: checksum",
     "fallback: no_link",
     "fallback: prefill",

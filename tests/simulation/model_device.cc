@@ -48,6 +48,8 @@ std::vector<uint64_t> RightWords(std::span<const int32_t> tokens,
   return words;
 }
 
+std::string DraftState(uint64_t word) { return std::to_string(word); }
+
 std::vector<int32_t> RightOutput(const Request& request) {
   std::vector<std::vector<uint64_t>> words(kLayers);
   for (int32_t layer = 0; layer < kLayers; ++layer) {
@@ -70,48 +72,97 @@ std::vector<int32_t> RightOutput(const Request& request) {
   return output;
 }
 
-ModelDevice::ModelDevice(int32_t pages, int32_t page_size)
+ModelDevice::ModelDevice(int32_t pages, int32_t page_size,
+                         bool drafter_keeps_state)
     : page_size_(page_size),
+      drafter_keeps_state_(drafter_keeps_state),
       words_(int64_t{pages} * kLayers * page_size, kernels::kGoldenGamma) {}
 
 void ModelDevice::Begin(const StepEntry& entry) {
   Seat& seat = seats_[entry.seat];
-  if (!entry.tokens.empty()) seat = {entry.tokens, {}, entry.start};
-  BATON_CHECK(seat.length == entry.start);
-  BATON_CHECK(std::ssize(seat.pages) == entry.first_new_page);
+  if (!entry.tokens.empty()) {
+    seat = {entry.tokens, {}, entry.start, entry.floor, entry.draft_state};
+  }
+  BATON_CHECK(std::ssize(seat.pages) >= entry.first_new_page);
+  seat.pages.resize(entry.first_new_page);
   seat.pages.insert(seat.pages.end(), entry.new_pages.begin(),
                     entry.new_pages.end());
+  if (drafter_keeps_state_ && seat.length >= std::max(seat.floor, 1)) {
+    BATON_CHECK(seat.state == DraftState(Word(seat.pages, seat.length - 1, 0)));
+  }
+  seat.first_row = std::max(seat.length, seat.floor);
   seat.length += entry.rows;
   BATON_CHECK(seat.length <= std::ssize(seat.tokens));
+  BATON_CHECK(seat.length <= entry.reach);
+}
+
+void ModelDevice::Write(const Seat& seat, int32_t position, int32_t layer) {
+  const uint64_t previous =
+      position == 0 ? 0 : Word(seat.pages, position - 1, layer);
+  Word(seat.pages, position, layer) =
+      NextWord(previous, seat.tokens[position], layer);
 }
 
 void ModelDevice::RunLayer(const Step& step) {
   const int32_t layer = layers_run_++;
-  for (const StepEntry& entry : step) {
+  for (const StepEntry& entry : step.entries) {
     if (layer == 0) Begin(entry);
     const Seat& seat = seats_[entry.seat];
-    for (int32_t i = entry.start; i < seat.length; ++i) {
-      const uint64_t previous = i == 0 ? 0 : Word(seat.pages, i - 1, layer);
-      Word(seat.pages, i, layer) = NextWord(previous, seat.tokens[i], layer);
-    }
+    for (int32_t i = seat.first_row; i < seat.length; ++i)
+      Write(seat, i, layer);
   }
 }
 
-std::vector<kernels::SampleResult> ModelDevice::Finish(const Step& step) {
+void ModelDevice::Sample(const StepEntry& entry) {
+  Seat& seat = seats_[entry.seat];
+  BATON_CHECK(std::ssize(seat.tokens) == seat.length);
+  const std::span banned = entry.banned_tokens;
+  seat.tokens.push_back(NextToken(
+      seat.length,
+      [&](int32_t i, int32_t layer) { return Word(seat.pages, i, layer); },
+      seat.length < entry.banned_until ? banned : banned.first(0)));
+  seat.results.push_back({.token = seat.tokens.back()});
+}
+
+kernels::Verdict ModelDevice::Verify(const StepEntry& entry,
+                                     kernels::DraftLimits& left) {
+  Seat& seat = seats_[entry.seat];
+  BATON_CHECK(entry.rows == 1 && seat.length + left.depth <= entry.reach);
+  for (int32_t i = 0; i < left.depth * kLayers; ++i) {
+    Word(seat.pages, seat.length + i / kLayers, i % kLayers) = 0;
+  }
+  const auto verified = static_cast<uint8_t>(std::clamp(
+      entry.end - seat.length - 1, 0, std::min(left.depth, left.budget)));
+  left.budget -= verified;
+  const auto accepted = static_cast<uint8_t>(std::min<uint64_t>(
+      Word(seat.pages, seat.length - 1, 0) % (verified + 2), verified));
+  for (int32_t i = 0; i < accepted; ++i) {
+    for (int32_t layer = 0; layer < kLayers; ++layer)
+      Write(seat, seat.length, layer);
+    ++seat.length;
+    Sample(entry);
+  }
+  return {.offered = verified, .verified = verified, .accepted = accepted};
+}
+
+StepResult ModelDevice::Finish(const Step& step) {
   while (layers_run_ < kLayers) RunLayer(step);
   layers_run_ = 0;
-  std::vector<kernels::SampleResult> results;
-  for (const StepEntry& entry : step) {
-    if (!entry.sampling) continue;
+  StepResult result;
+  kernels::DraftLimits left = step.drafts;
+  for (const StepEntry& entry : step.entries) {
     Seat& seat = seats_[entry.seat];
-    BATON_CHECK(std::ssize(seat.tokens) == seat.length);
-    seat.tokens.push_back(NextToken(
-        seat.length,
-        [&](int32_t i, int32_t layer) { return Word(seat.pages, i, layer); },
-        entry.banned_tokens));
-    results.push_back({.token = seat.tokens.back()});
+    Outcome outcome;
+    seat.results.clear();
+    if (entry.sampling) Sample(entry);
+    if (entry.drafts) outcome.verdict = Verify(entry, left);
+    if (drafter_keeps_state_)
+      seat.state = DraftState(Word(seat.pages, seat.length - 1, 0));
+    if (entry.awaited) outcome.draft_state = seat.state;
+    outcome.tokens = seat.results;
+    if (entry.sampling) result.outcomes.push_back(outcome);
   }
-  return results;
+  return result;
 }
 
 uint64_t& ModelDevice::Word(std::span<const int32_t> pages, int32_t position,

@@ -85,8 +85,7 @@ class ComputeHandler final : public Worker::Handler {
     for (const FinishedPages& finished : update.finished) {
       v1::PrefillNotice notice = Describe(finished);
       if (announced_ && &finished == &update.finished.back()) {
-        *notice.mutable_first_token() = ToProto(update.tokens.front());
-        notice.set_cached_tokens(update.cached_tokens);
+        SetContinuation(update, notice);
       }
       stream_.Write(std::move(notice));
       last_notice_ = now;

@@ -87,8 +87,7 @@ bool PromptImport::Confirm(const absl::Status& pulled) {
   const Time now = context_.clock.now();
   if (notice_.has_first_token()) {
     context_.Note(worker_.node(), "handed off");
-    ticket_.FinishImport(FromProto(notice_.first_token()),
-                         notice_.cached_tokens());
+    ticket_.FinishImport(ContinuationOf(notice_));
     stream_.Finish(absl::OkStatus());
     released_ = true;
   } else if (!notice_.pages().empty() &&

@@ -21,27 +21,31 @@ constexpr Duration kHang = 120s;
 // attempt that runs into --transfer-timeout.
 constexpr Duration kRelinking = 10s;
 
-SchedulerOptions ChooseOptions(Random& random, int32_t max_context) {
+SchedulerOptions ChooseOptions(Random& random, int32_t max_context,
+                               int32_t drafts) {
   const CacheLayout layout = ModelLayout(kPageSize);
   return {.layout = layout,
-          .pool_pages =
-              layout.PagesFor(SlotBound(max_context)) + random.Between(0, 16),
+          .pool_pages = layout.PagesFor(SlotBound(max_context, drafts)) +
+                        random.Between(0, 16),
           .chunk_tokens = random.Between(5, 70),
-          .max_running = random.Between(1, 10)};
+          .max_running = random.Between(1, 10),
+          .draft_tokens = drafts,
+          .drafter_keeps_state = drafts > 1};
 }
 
 Deployment ChooseDeployment(Random random) {
   Deployment deployment{.prefill_workers = random.Between(1, 2),
                         .decode_workers = random.Between(1, 3),
                         .max_context = kLongestPrompt + kLongestOutput};
-  deployment.prefill = ChooseOptions(random, deployment.max_context);
-  deployment.decode = ChooseOptions(random, deployment.max_context);
+  const int32_t drafts = random.OneIn(2) ? 0 : random.Between(1, 6);
+  deployment.prefill = ChooseOptions(random, deployment.max_context, drafts);
+  deployment.decode = ChooseOptions(random, deployment.max_context, drafts);
   deployment.decode.local_prefill_tokens = random.OneIn(3) ? 20 : 0;
   deployment.transfer_timeout = random.Between(1s, 4s);
   const Duration row = random.Between(50us, random.OneIn(3) ? 8ms : 1ms);
   deployment.step_cost = [row](const Step& step) {
     Duration cost = 4ms;
-    for (const StepEntry& entry : step) cost += entry.rows * row;
+    for (const StepEntry& entry : step.entries) cost += entry.rows * row;
     return cost;
   };
   deployment.latency = random.Between(100us, 8ms);

@@ -1,0 +1,40 @@
+// A plan's target and drafter, built from their files.
+#ifndef BATON_ENGINE_MODEL_PARTS_H_
+#define BATON_ENGINE_MODEL_PARTS_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "engine/model/decoder.h"
+#include "engine/plan.h"
+#include "engine/speculation/drafter.h"
+#include "engine/weights/checkpoint.h"
+
+namespace baton {
+
+struct Checkpoints {
+  static absl::StatusOr<Checkpoints> Open(const std::string& model_dir,
+                                          const DraftConfig& draft);
+  absl::Status CheckUnchanged() const;
+
+  Checkpoint target;
+  std::optional<Checkpoint> draft;  // If --draft names one.
+};
+
+struct ModelParts {
+  // With no `arena` it only checks the tensors, and the result cannot run.
+  // `checkpoints` and `arena` outlive the result.
+  static absl::StatusOr<ModelParts> Load(const Plan& plan,
+                                         const Checkpoints& checkpoints,
+                                         const StepLimits& limits,
+                                         DeviceArena* arena);
+
+  std::unique_ptr<Decoder> decoder;
+  std::unique_ptr<Drafter> drafter;  // Null without one.
+};
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_MODEL_PARTS_H_
