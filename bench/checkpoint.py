@@ -1,8 +1,10 @@
 """A checkpoint of Qwen3-8B's shape with random weights: speed does not depend on their values."""
 
+import json
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, Qwen3Config
 
 from reference.make_fixtures import make_tokenizer
@@ -17,16 +19,101 @@ CONFIG = Qwen3Config(
     head_dim=128,
     max_position_embeddings=40960,
     rope_parameters={"rope_type": "default", "rope_theta": 1e6},
+    architectures=["Qwen3ForCausalLM"],
+    dtype="bfloat16",
 )
+HIDDEN, DRAFT_VOCABULARY = CONFIG.hidden_size, 32000
+EAGLE3 = "eagle3"  # A folder inside the checkpoint's.
+
+Tensors = dict[str, torch.Tensor]
 
 
-def create(folder: Path) -> None:
+def _matrix(rows: int, columns: int) -> torch.Tensor:
+    return 0.02 * torch.randn(rows, columns, dtype=torch.bfloat16, device="cuda")
+
+
+def _norm(size: int = HIDDEN) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.bfloat16, device="cuda").uniform_(0.5, 1.5)
+
+
+def _layer(prefix: str, attention_inputs: int) -> Tensors:
+    keys, width = CONFIG.num_key_value_heads * CONFIG.head_dim, CONFIG.intermediate_size
+    tensors = {
+        "input_layernorm": _norm(),
+        "self_attn.q_proj": _matrix(HIDDEN, attention_inputs),
+        "self_attn.k_proj": _matrix(keys, attention_inputs),
+        "self_attn.v_proj": _matrix(keys, attention_inputs),
+        "self_attn.o_proj": _matrix(HIDDEN, HIDDEN),
+        "post_attention_layernorm": _norm(),
+        "mlp.gate_proj": _matrix(width, HIDDEN),
+        "mlp.up_proj": _matrix(width, HIDDEN),
+        "mlp.down_proj": _matrix(HIDDEN, width),
+    }
+    return {f"{prefix}{name}.weight": tensor for name, tensor in tensors.items()}
+
+
+def _mtp() -> Tensors:
+    prefix = f"model.layers.{CONFIG.num_hidden_layers}."
+    return {
+        **_layer(prefix, HIDDEN),
+        **{f"{prefix}{name}.weight": _norm() for name in ("enorm", "hnorm", "shared_head.norm")},
+        **{f"{prefix}self_attn.{name}_norm.weight": _norm(CONFIG.head_dim) for name in "qk"},
+        f"{prefix}eh_proj.weight": _matrix(HIDDEN, 2 * HIDDEN),
+    }
+
+
+def _write_eagle3(folder: Path) -> None:
+    folder.mkdir()
+    tensors = {
+        **_layer("midlayer.", 2 * HIDDEN),
+        "midlayer.hidden_norm.weight": _norm(),
+        "fc.weight": _matrix(HIDDEN, 3 * HIDDEN),
+        "norm.weight": _norm(),
+        "lm_head.weight": _matrix(DRAFT_VOCABULARY, HIDDEN),
+        "d2t": torch.zeros(DRAFT_VOCABULARY, dtype=torch.int64),
+    }
+    save_file(tensors, folder / "model.safetensors")
+    sizes = {
+        key: value
+        for key, value in CONFIG.to_dict().items()
+        if key.endswith(("_size", "_heads", "head_dim", "rope_parameters"))
+    }
+    own = {"model_type": "llama", "num_hidden_layers": 1, "draft_vocab_size": DRAFT_VOCABULARY}
+    (folder / "config.json").write_text(json.dumps(sizes | own))
+
+
+def _weights() -> Tensors:
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = AutoModelForCausalLM.from_config(CONFIG, dtype=torch.bfloat16)
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            if "norm" in name:
-                weight.uniform_(0.5, 1.5)
-    model.save_pretrained(folder, max_shard_size="4GB")
+    weights: Tensors = model.state_dict()
+    for name, weight in weights.items():
+        if "norm" in name:
+            weight.uniform_(0.5, 1.5)
+    return weights
+
+
+def _write(folder: Path, weights: Tensors, mtp_layers: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+    config = CONFIG.to_dict() | {"num_nextn_predict_layers": mtp_layers}
+    (folder / "config.json").write_text(json.dumps(config))
     make_tokenizer().save_pretrained(folder)
+
+
+def create(folder: Path) -> None:
+    _write(folder, _weights(), mtp_layers=0)
+
+
+def create_with_drafters(folder: Path) -> None:
+    """With an MTP layer, and an EAGLE-3 drafter for the first 32,000 tokens.
+
+    The target must keep to those tokens, or few drafts could ever be accepted. So one dimension of
+    the residual stream is always large, and the head holds it against every other token.
+    """
+    weights = _weights() | _mtp()
+    weights["model.embed_tokens.weight"].mul_(50)[:, 0] = 100
+    weights[f"model.layers.{CONFIG.num_hidden_layers}.eh_proj.weight"][0, 0] = 1
+    weights["lm_head.weight"][DRAFT_VOCABULARY:, 0] = -1000
+    _write(folder, weights, mtp_layers=1)
+    _write_eagle3(folder / EAGLE3)

@@ -33,6 +33,9 @@ if(BATON_TESTS)
     SOURCES ${BATON_ROOT}/bench/long_context.cc
     DEPS baton_engine_plan baton_kernels)
   target_compile_options(long_context_bench PRIVATE -O1)
-  set_target_properties(long_context_bench PROPERTIES
+  baton_program(speculation_bench
+    SOURCES ${BATON_ROOT}/bench/speculation.cc
+    DEPS baton_engine baton_kernels absl::strings)
+  set_target_properties(long_context_bench speculation_bench PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/testbin)
 endif()

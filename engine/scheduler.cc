@@ -119,9 +119,10 @@ Scheduler::Growth Scheduler::GrowRunning() {
     if (RowsWanted(sequence) == 0) continue;
     while (!sequence.pages.Grow(PagesForStep(sequence, 0))) {
       growth = Growth::kStarved;
-      // An import cannot be preempted: its pages are being written.
+      // A hand-off cannot be preempted: a peer writes or reads its pages.
       size_t victim = seated_.size() - 1;
-      while (victim > i && seated_[victim]->state != State::kRunning) --victim;
+      while (victim > i && seated_[victim]->hand_off != HandOff::kNone)
+        --victim;
       if (victim == i) break;
       // Steps in flight may use the victim's pages, or may free enough.
       if (!in_flight_.empty()) return Growth::kAwaitSteps;

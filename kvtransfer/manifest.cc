@@ -1,5 +1,7 @@
 #include "kvtransfer/manifest.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <string>
 #include <utility>

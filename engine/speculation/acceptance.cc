@@ -7,6 +7,7 @@ namespace baton {
 namespace {
 
 constexpr double kHopedRate = 0.8;
+constexpr double kHopedVerdicts = 3;
 // Counts fade over this many verdicts, or steps, whichever takes longer.
 constexpr double kMemoryVerdicts = 256;
 constexpr double kMemorySteps = 10;
@@ -21,8 +22,10 @@ Acceptance::Acceptance(int32_t max_drafts) : depths_(max_drafts) {
   double survival = 1;
   for (Depth& depth : depths_) {
     survival *= kHopedRate;
-    depth.requests = 1;
-    depth.bins[0] = {.offered = 1, .verified = 1, .accepted = survival};
+    depth.requests = kHopedVerdicts;
+    depth.bins[0] = {.offered = kHopedVerdicts,
+                     .verified = kHopedVerdicts,
+                     .accepted = kHopedVerdicts * survival};
     Estimate(depth);
   }
 }
@@ -84,21 +87,25 @@ void Acceptance::Learn(Depth& depth, int32_t index,
 }
 
 // Where a bin has few verdicts, the drafter is taken to be as over- or
-// underconfident as it is elsewhere.
+// underconfident as it is elsewhere. Each estimate is one standard error high:
+// too high a one is soon tried and corrected, and too low a one is not.
 void Acceptance::Estimate(Depth& depth) {
   const auto confidence = [](int bin) { return 1 - (bin + 0.5) / kBins; };
   double accepted = 0;
+  double verified = 0;
   double claimed = 0;
   for (int i = 0; i < kBins; ++i) {
     accepted += depth.bins[i].accepted;
+    verified += depth.bins[i].verified;
     claimed += depth.bins[i].verified * confidence(i);
   }
   const double accuracy = claimed > 0 ? accepted / claimed : 0;
   for (int i = 0; i < kBins; ++i) {
     Bin& bin = depth.bins[i];
     const double prior = std::min(1.0, accuracy * confidence(i));
-    bin.survival =
+    const double rate =
         (bin.accepted + kPriorWeight * prior) / (bin.verified + kPriorWeight);
+    bin.survival = rate + std::sqrt(rate * (1 - rate) / (verified + 1));
   }
 }
 

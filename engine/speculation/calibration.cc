@@ -53,8 +53,9 @@ absl::StatusOr<double> Time(const Plan& plan, StepRunner& runner,
   double least = std::numeric_limits<double>::max();
   for (int32_t finished = 0; finished < kStepsPerSize; ++finished) {
     if (finished + 1 < kStepsPerSize) runner.Launch(step);
-    BATON_ASSIGN_OR_RETURN(const std::optional<StepRunner::Progress> progress,
-                           runner.Collect(kStepTimeout));
+    const auto collected = runner.Collect(kStepTimeout);
+    BATON_RETURN_IF_ERROR(collected.status());
+    const std::optional<StepRunner::Progress>& progress = *collected;
     if (!progress || !progress->result)
       return DeadlineExceeded("a step is stuck");
     if (finished > 0) least = std::min(least, progress->result->seconds);

@@ -66,11 +66,17 @@ kernels::DraftLimits DraftBudget::Choose(int32_t requests, int32_t other_rows) {
     best = Cheapest({requests, other_rows}, max_drafts_, costs.verify(), loss);
   }
 
-  const StepLoad trial{requests, other_rows,
-                       all_to(std::min(best.drafts.depth + 1, max_drafts_))};
+  const int32_t depth = best.drafts.depth;
+  StepLoad trial{requests, other_rows,
+                 all_to(std::min(depth + 1, max_drafts_))};
+  if (depth > 0 && (try_less_ || trial.drafts == best.drafts)) {
+    trial.drafts = {depth - 1,
+                    std::min(best.drafts.budget, requests * (depth - 1))};
+  }
   *allowance_ += kShareForTrials * costs.Seconds(best);
   if (*allowance_ < loss(trial) - loss(best)) return best.drafts;
   allowance_ = 0;
+  try_less_ = !try_less_;
   return trial.drafts;
 }
 

@@ -21,8 +21,8 @@ struct SpeculationStats {
 };
 
 // A dynamic budget gives the least time for each committed token. So that it
-// notices when drafts get better, it also tries more than it should, as often
-// as half a percent of the time pays for. Not thread-safe.
+// notices when drafts get better or dearer, it also tries one draft more or one
+// less, as often as half a percent of the time pays for. Not thread-safe.
 class DraftBudget {
  public:
   // Without `costs` it is fixed: every draft is made and verified.
@@ -47,6 +47,7 @@ class DraftBudget {
   // Seconds that a trial may lose. Empty until the first, which is at full
   // depth.
   std::optional<double> allowance_;
+  bool try_less_ = false;
   SpeculationStats stats_;
 };
 

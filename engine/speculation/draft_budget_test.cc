@@ -114,10 +114,11 @@ TEST(DraftBudget, FollowsTheLoadAndTheDrafts) {
     world.requests = requests;
     world.rate = rate;
     world.Run(budget, 400);
-    // Of two choices in a row, at most one is a trial.
-    const int32_t first = budget.Choose(requests, 0).depth;
-    EXPECT_EQ(std::min(first, budget.Choose(requests, 0).depth), depth)
-        << requests << " requests at a rate of " << rate;
+    // A few choices are trials.
+    int as_expected = 0;
+    for (int i = 0; i < 20; ++i)
+      as_expected += budget.Choose(requests, 0).depth == depth ? 1 : 0;
+    EXPECT_GE(as_expected, 15) << requests << " requests at a rate of " << rate;
   }
 }
 

@@ -101,7 +101,7 @@ class LinkHandler final : public Worker::Handler {
     v1::PrefillNotice spare;
     spare.add_pages(context_.deployment.prefill.pool_pages);
     spare.add_checksums(
-        ModelDevice(1, own.layout.page_size).Checksum(0, 0, bytes));
+        ModelDevice(1, own.layout.page_size, false).Checksum(0, 0, bytes));
     spare.set_bytes(bytes);
     trial_.emplace(worker_, link_, spare, std::span(&own.pool_pages, 1),
                    Wake());

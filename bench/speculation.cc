@@ -1,0 +1,208 @@
+// What drafts cost, and how near the dynamic budget comes to the best fixed
+// one. It runs the engine in this process, on the checkpoint of
+// bench/checkpoint.py.
+//
+// Random weights accept nothing at temperature 0. But a drafter samples with
+// the target's noise, so a high temperature makes them agree: the benchmark
+// imposes an acceptance rate by finding the temperature that gives it.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <map>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "engine/engine.h"
+
+namespace baton {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int32_t kDrafts = 3;
+constexpr int32_t kPromptTokens = 32;
+constexpr int32_t kContext = 1024;
+
+struct Setting {
+  int32_t drafts = 0;
+  bool dynamic = false;
+};
+
+struct Speed {
+  double tokens_per_second = 0;
+  double step_seconds = 0;
+  double first_draft_rate = 0;
+};
+
+class Model {
+ public:
+  Model(const std::string& dir, const std::string& draft) {
+    std::string error;
+    device_ = kernels::OpenCudaDevice(0, error);
+    const bool on_gpu = device_ != nullptr;
+    if (!on_gpu) device_ = kernels::OpenCpuDevice(0);
+    const Plan plan =
+        MakePlan(dir,
+                 {.kv_pages = 8192, .max_context = kContext, .draft = draft},
+                 device_->info().kind)
+            .value();
+    model_ = LoadedModel::Load(dir, plan, {.capture_graphs = on_gpu}, *device_)
+                 .value();
+  }
+
+  const std::string& device_name() const { return device_->info().name; }
+
+  // Counts from when every request has about `skipped` tokens until it has
+  // about `counted` more. Seeds are fixed, so each setting sees the same
+  // tokens.
+  Speed Run(Setting setting, int32_t batch, float temperature, int32_t skipped,
+            int32_t counted) {
+    SchedulerOptions options = SchedulerOptionsFor(*model_);
+    options.draft_tokens = setting.drafts;
+    if (!setting.dynamic) options.step_costs.reset();
+    Engine engine(*model_, *device_, options);
+    std::vector<std::unique_ptr<Ticket>> tickets;
+    for (int32_t i = 0; i < batch; ++i) {
+      Request request{.sampling = {.seed = static_cast<uint64_t>(i),
+                                   .temperature = temperature},
+                      .max_tokens = kContext - kPromptTokens};
+      for (int32_t k = 0; k < kPromptTokens; ++k) {
+        request.prompt.push_back(
+            static_cast<int32_t>(kernels::Mix64(i * kPromptTokens + k) %
+                                 model_->plan().config.vocab_size));
+      }
+      tickets.push_back(engine.Submit(request, HandOff::kNone).value());
+    }
+    const auto await = [&](int64_t each) {
+      for (;; std::this_thread::sleep_for(std::chrono::microseconds(50))) {
+        const SchedulerStats stats = engine.stats();
+        if (stats.tokens_generated >= each * batch)
+          return std::pair(stats, Clock::now());
+        if (const absl::Status health =
+                engine.CheckHealth(std::chrono::minutes(1));
+            !health.ok()) {
+          throw absl::BadStatusOrAccess(health);
+        }
+      }
+    };
+    const auto [before, start] = await(skipped);
+    const auto [after, end] = await(skipped + counted);
+    tickets.clear();
+    // The next engine takes over the runner, which must be idle.
+    while (engine.stats().pages.pinned > 0) std::this_thread::yield();
+
+    const double seconds = std::chrono::duration<double>(end - start).count();
+    const SpeculationStats& drafts = after.speculation;
+    return {
+        static_cast<double>(after.tokens_generated - before.tokens_generated) /
+            seconds,
+        seconds * batch /
+            static_cast<double>(drafts.request_steps -
+                                before.speculation.request_steps),
+        static_cast<double>(drafts.accepted[0]) /
+            static_cast<double>(std::max<int64_t>(drafts.proposed[0], 1))};
+  }
+
+ private:
+  std::unique_ptr<kernels::Device> device_;
+  std::unique_ptr<LoadedModel> model_;
+};
+
+// Even the coldest runs the same sampling code as the others.
+float TemperatureFor(Model& model, double rate) {
+  float low = 0.05f;
+  float high = 50;
+  for (int i = 0; rate > 0 && i < 7; ++i) {
+    const float middle = std::sqrt(low * high);
+    (model.Run({1}, 64, middle, 1, 12).first_draft_rate < rate ? low : high) =
+        middle;
+  }
+  return rate > 0 ? std::sqrt(low * high) : low;
+}
+
+// Returns the dynamic budget's least share of the best fixed setting.
+double Sweep(Model& plain, Model& drafting,
+             const std::vector<int32_t>& batches) {
+  fmt::print(
+      "| Acceptance | Batch | Off | 1 draft | 2 | 3 | Dynamic | Of the best |\n"
+      "|---|---|---|---|---|---|---|---|\n");
+  std::map<int32_t, double> off;
+  double least = 1;
+  for (const double rate : {0.0, 0.3, 0.6, 0.9}) {
+    const float temperature = TemperatureFor(drafting, rate);
+    for (const int32_t batch : batches) {
+      const auto run = [&](Model& model, Setting setting) {
+        const bool few = batch < 16;
+        return model.Run(setting, batch, temperature, few ? 24 : 8,
+                         few ? 128 : 32);
+      };
+      if (rate == 0) off[batch] = run(plain, {}).tokens_per_second;
+      std::vector<double> speeds = {off[batch]};
+      double seen = 0;
+      for (int32_t drafts = 1; drafts <= kDrafts; ++drafts) {
+        const Speed speed = run(drafting, {drafts});
+        speeds.push_back(speed.tokens_per_second);
+        seen += speed.first_draft_rate / kDrafts;
+      }
+      const double dynamic = run(drafting, {kDrafts, true}).tokens_per_second;
+      const double share = dynamic / std::ranges::max(speeds);
+      least = std::min(least, share);
+      fmt::print("| {:.2f} | {} | {:.0f} | {:.0f} | {:.1f}% |\n", seen, batch,
+                 fmt::join(speeds, " | "), dynamic, 100 * share);
+      std::fflush(stdout);
+    }
+  }
+  return least;
+}
+
+void Measure(const std::string& dir, const std::vector<int32_t>& batches,
+             std::span<char*> drafters) {
+  Model plain(dir, "none");
+  const double plain_step = plain.Run({}, 1, 0, 16, 100).step_seconds;
+  fmt::print("{}: a plain step at batch 1 takes {:.3f} ms\n",
+             plain.device_name(), 1000 * plain_step);
+  for (const char* name : drafters) {
+    Model drafting(dir, name);
+    const double step = drafting.Run({kDrafts}, 1, 0, 16, 100).step_seconds;
+    fmt::print(
+        "\n--draft {}: a step with {} drafts takes {:.3f} ms, or {:.3f} plain "
+        "steps\n\n",
+        name, kDrafts, 1000 * step, step / plain_step);
+    const double least = Sweep(plain, drafting, batches);
+    fmt::print(
+        "\nTokens a second. The dynamic budget reached at least {:.1f}% of the "
+        "best.\n",
+        100 * least);
+  }
+}
+
+}  // namespace
+}  // namespace baton
+
+int main(int argc, char** argv) try {
+  std::vector<int32_t> batches;
+  bool valid = argc > 3;
+  for (const absl::string_view text :
+       absl::StrSplit(valid ? argv[2] : "", ',')) {
+    valid = valid && absl::SimpleAtoi(text, &batches.emplace_back()) &&
+            batches.back() >= 1 &&
+            batches.back() <= baton::EngineOptions().max_running;
+  }
+  if (!valid) {
+    fmt::print(stderr,
+               "Usage: speculation_bench MODEL BATCH[,BATCH...] DRAFTER...\n");
+    return 2;
+  }
+  baton::Measure(argv[1], batches, std::span(argv, argc).subspan(3));
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
