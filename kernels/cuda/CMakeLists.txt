@@ -51,7 +51,8 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "${host_options}")
 
 baton_library(baton_kernels_cuda
   SOURCES
-    attention.cu attention_fold.cu attention_plan.cu checksum.cu copy_pages.cu
+    attention.cu attention_fold.cu attention_plan.cu attention_quantized.cu
+    checksum.cu copy_pages.cu
     gemm.cu gemm_epilogue.cu gemm_probe.cu indexing.cu rms_norm.cu rope.cu
     sample.cu
     cublas_lt.cc device.cc matmul.cc matmul_tuner.cc matrix_store.cc

@@ -1,4 +1,5 @@
-// Chooses a tile for AttentionKernel, and runs attention's three kernels.
+// Loads bfloat16 for AttentionKernel, chooses a variant, and runs attention's
+// three kernels.
 #include <algorithm>
 #include <numbers>
 
@@ -11,25 +12,131 @@ namespace {
 // Bounds the results of split segments, and with them the split items.
 constexpr int64_t kMaxSlots = 16384;
 
+// Copies an item's keys and values into 2 or 3 stages, tile after tile. Each
+// warp takes a run of 16 keys, which never straddles pages.
+template <typename Tile>
+class KeyLoader {
+ public:
+  static constexpr int Bytes(int stages) { return stages * Tile::kStageBytes; }
+
+  __device__ KeyLoader(const AttentionArgs& args, const AttentionItem& item,
+                       int kv_head, char* memory, int stages)
+      : args_(args),
+        seat_(item.seat),
+        kv_head_(kv_head),
+        end_key_(item.end_key),
+        memory_(SharedAddress(memory)),
+        stages_(stages),
+        tile_key_(item.first_key),
+        filling_(stages - 1) {
+    for (int i = 0; i < stages - 1; ++i) LoadNext(Stage(i));
+  }
+
+  __device__ uint32_t AwaitKeys() const {
+    stages_ == 3 ? AwaitCopies<1>() : AwaitCopies<0>();
+    Tile::PublishCopies();
+    __syncthreads();
+    return Stage(reading_);
+  }
+
+  __device__ void WhileScoring() { LoadNext(Stage(filling_)); }
+
+  __device__ uint32_t AwaitValues() {
+    filling_ = reading_;
+    reading_ = reading_ + 1 == stages_ ? 0 : reading_ + 1;
+    return Stage(filling_) + Tile::kKeyBytes;
+  }
+
+ private:
+  static constexpr int kRuns = Tile::kKeys / 16;
+  // With two, one takes the keys and the other the values.
+  static constexpr int kWarpsPerRun = Tile::kThreads / kWarpSize / kRuns;
+  static_assert(kWarpsPerRun == 1 || kWarpsPerRun == 2);
+
+  __device__ uint32_t Stage(int index) const {
+    return memory_ + index * Tile::kStageBytes;
+  }
+
+  // Commits one group of copies, which is empty after the last tile. Masked
+  // slots may hold NaN, so zeros take their place.
+  __device__ void LoadNext(uint32_t stage) {
+    if (tile_key_ < end_key_) {
+      const unsigned lane = threadIdx.x % kWarpSize;
+      const unsigned warp = threadIdx.x / kWarpSize;
+      const unsigned first_row = warp % kRuns * 16;
+      const int key = tile_key_ + first_row;
+      if (tile_ % kWarpSize == 0) LookUpPages(key + lane * Tile::kKeys);
+      const auto* keys = reinterpret_cast<const BFloat16*>(
+          __shfl_sync(kWholeWarp, run_, tile_ % kWarpSize));
+      const int key_to_value =
+          args_.cache.kv_heads * args_.cache.page_size * Tile::kDim;
+#pragma unroll
+      for (int pass = 0; pass < 2 / kWarpsPerRun; ++pass) {
+        const int is_value = pass + warp / kRuns;
+        const BFloat16* from = keys + is_value * key_to_value + lane * kChunk;
+#pragma unroll
+        for (int i = 0; i < 16 * Tile::kChunksPerRow; i += kWarpSize) {
+          const unsigned row = (i + lane) / Tile::kChunksPerRow;
+          const unsigned chunk = (i + lane) % Tile::kChunksPerRow;
+          const bool masked =
+              i == 0 && key + static_cast<int>(row) < args_.first_key;
+          CopyAsync(stage + is_value * Tile::kKeyBytes + first_row * 128 +
+                        TileOffset<Tile::kKeys>(row, chunk),
+                    from + i * kChunk,
+                    static_cast<int>(row) < end_key_ - key && !masked);
+        }
+      }
+      ++tile_;
+      tile_key_ += Tile::kKeys;
+    }
+    CommitCopies();
+  }
+
+  // Each lane finds the warp's run in one of the next 32 tiles.
+  __device__ void LookUpPages(int key) {
+    const KvCache& cache = args_.cache;
+    const int position = key < end_key_ ? key : 0;
+    run_ = reinterpret_cast<uintptr_t>(
+        VectorInPage(cache, {Tile::kDim * sizeof(BFloat16)},
+                     PageOf(cache, args_.table, seat_, position), kv_head_,
+                     position % cache.page_size)
+            .elements);
+  }
+
+  const AttentionArgs& args_;
+  const int seat_;
+  const int kv_head_;
+  const int end_key_;
+  const uint32_t memory_;
+  const int stages_;
+  int tile_key_;
+  int filling_;
+  int reading_ = 0;
+  unsigned tile_ = 0;
+  uintptr_t run_ = 0;
+};
+
 template <int kHeadDim>
-cudaError_t LaunchTiles(const Queue& queue, const AttentionArgs& args,
-                        int64_t blocks) {
-  using Tile = AttentionTile<kHeadDim>;
-  const int stages = Tile::SharedBytes(3) <= queue.max_shared_bytes ? 3 : 2;
-  return Launch<AttentionKernel<Tile>>(
-      queue, {blocks, Tile::kThreads, Tile::SharedBytes(stages)}, args, stages);
-}
+constexpr AttentionLauncher kPlainAttention =
+    LaunchTiles<AttentionTile<kHeadDim>, KeyLoader<AttentionTile<kHeadDim>>>;
 
 struct Variant {
-  cudaError_t (*launch)(const Queue&, const AttentionArgs&, int64_t blocks);
+  AttentionLauncher launch;
   // On sm_90. Elsewhere a block that does not fit merely starts late.
   int blocks_per_multiprocessor;
 };
 
-Variant ChooseVariant(int head_dim) {
-  if (head_dim == 64) return {LaunchTiles<64>, 3};
-  if (head_dim == 128) return {LaunchTiles<128>, 2};
-  return {LaunchTiles<256>, 1};
+Variant ChooseVariant(const KvCache& cache, bool by_warp) {
+  if (by_warp && WarpAttention(cache) != nullptr) {
+    return {WarpAttention(cache), 8};
+  }
+  Variant variant = {kPlainAttention<256>, 1};
+  if (cache.head_dim == 64) variant = {kPlainAttention<64>, 3};
+  if (cache.head_dim == 128) variant = {kPlainAttention<128>, 2};
+  if (cache.quantization != Quantization::kNone) {
+    variant.launch = QuantizedAttention(cache);
+  }
+  return variant;
 }
 
 // The most items that a batch has if none of it is split.
@@ -56,7 +163,16 @@ cudaError_t PagedAttention::Prepare(const Workload& workload, Scratch scratch) {
   plan_.split_rows = reinterpret_cast<SplitRow*>(plan_.items + items);
   plan_.counts =
       reinterpret_cast<AttentionCounts*>(plan_.split_rows + kMaxSlots);
-  return cudaSuccess;
+
+  int device = 0;
+  int major = 0;
+  cudaError_t status = cudaGetDevice(&device);
+  if (status == cudaSuccess) {
+    status = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor,
+                                    device);
+  }
+  warps_agree_ = major == 9;  // See attention_warp.cuh.
+  return status;
 }
 
 cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
@@ -66,17 +182,17 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
   const Queue& queue = backend.queue;
   const int heads = q.cols / cache.head_dim;
   const int group = heads / cache.kv_heads;
-  const Variant variant = ChooseVariant(cache.head_dim);
+  const Variant variant = ChooseVariant(
+      cache, warps_agree_ && batch.max_seq_rows * group <= kWarpQueries);
   const int64_t whole_items =
       MaxWholeItems(batch.num_seqs, batch.num_rows, group);
   if (whole_items > max_whole_items_) return cudaErrorInvalidValue;
 
   const int segments = CeilDiv(batch.max_seq_length, kSegmentKeys);
-  const int64_t slot_bytes = (q.cols + 2 * heads) * sizeof(float);
   const int64_t slots =
       segments <= 1
           ? 0
-          : std::min<int64_t>(scratch_.bytes / slot_bytes,
+          : std::min<int64_t>(scratch_.bytes / SlotBytes(heads, cache.head_dim),
                               kMaxSlots / CeilDiv(group, kItemQueries));
   const AttentionGeometry geometry = {
       .batch = backend.batches,

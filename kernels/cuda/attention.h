@@ -17,6 +17,16 @@ namespace baton::kernels::cuda {
 
 inline constexpr int kSegmentKeys = 256;
 inline constexpr int kItemQueries = 64;
+inline constexpr int kWarpQueries = 16;
+
+// The softmax advances by this many keys, so the bits depend on it. It may vary
+// with the head size and with nothing else.
+constexpr int KeysPerTile(int head_dim) { return head_dim == 256 ? 32 : 64; }
+
+// One row's result over one segment.
+constexpr size_t SlotBytes(int heads, int head_dim) {
+  return sizeof(float) * heads * (head_dim + 2);
+}
 
 // One block's work, repeated for each KV head. A sequence's queries are
 // numbered row * group + the query head's place in its group.
@@ -82,8 +92,17 @@ struct AttentionArgs {
 cudaError_t LaunchPlanAttention(const Queue& queue, const Batch& batch,
                                 const AttentionGeometry& geometry,
                                 const AttentionPlan& plan);
+// Folds the plan's split rows, which are `rows` at most. Or, without a plan,
+// all of `rows`, each from its own `segments` consecutive slots.
 cudaError_t LaunchFoldAttention(const Queue& queue, const AttentionArgs& args,
-                                int32_t max_split_rows);
+                                int32_t rows, int32_t segments = 0);
+
+using AttentionLauncher = cudaError_t (*)(const Queue&, const AttentionArgs&,
+                                          int64_t blocks);
+AttentionLauncher QuantizedAttention(const KvCache& cache);
+// For items of at most kWarpQueries, in blocks of one warp. Null if there is
+// none for this cache.
+AttentionLauncher WarpAttention(const KvCache& cache);
 
 // Plans once a step and runs once a layer. Used as its Device is.
 class PagedAttention {
@@ -110,6 +129,7 @@ class PagedAttention {
   Buffer memory_;
   AttentionPlan plan_;
   int64_t max_whole_items_ = 0;
+  bool warps_agree_ = false;  // With whole blocks, bit for bit.
   std::optional<AttentionGeometry> planned_;
 };
 

@@ -59,12 +59,17 @@ __device__ void FoldPair(const AttentionArgs& args, const SplitRow& split,
 }
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
-    FoldAttentionKernel(const __grid_constant__ AttentionArgs args) {
+    FoldAttentionKernel(const __grid_constant__ AttentionArgs args, int rows,
+                        int segments) {
   EnterKernel();
   const unsigned pairs = args.out.cols / 2;
-  const unsigned count = args.plan.counts->split_rows * pairs;
+  const bool planned = args.plan.counts != nullptr;
+  const unsigned count =
+      (planned ? args.plan.counts->split_rows : rows) * pairs;
   for (unsigned i = GlobalThread(); i < count; i += gridDim.x * blockDim.x) {
-    const SplitRow split = args.plan.split_rows[i / pairs];
+    const int row = i / pairs;
+    const SplitRow split = planned ? args.plan.split_rows[row]
+                                   : SplitRow{row, segments, row * segments, 1};
     FoldPair(args, split, i % pairs * 2);
   }
 }
@@ -72,11 +77,12 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 }  // namespace
 
 cudaError_t LaunchFoldAttention(const Queue& queue, const AttentionArgs& args,
-                                int32_t max_split_rows) {
-  const int64_t blocks = std::min<int64_t>(
-      CeilDiv(int64_t{max_split_rows} * (args.out.cols / 2), kThreads),
-      kBlocksPerMultiprocessor * queue.multiprocessors);
-  return Launch<FoldAttentionKernel>(queue, {blocks, kThreads}, args);
+                                int32_t rows, int32_t segments) {
+  const int64_t blocks =
+      std::min<int64_t>(CeilDiv(int64_t{rows} * (args.out.cols / 2), kThreads),
+                        kBlocksPerMultiprocessor * queue.multiprocessors);
+  return Launch<FoldAttentionKernel>(queue, {blocks, kThreads}, args, rows,
+                                     segments);
 }
 
 }  // namespace baton::kernels::cuda

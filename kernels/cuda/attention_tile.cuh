@@ -26,19 +26,13 @@ __device__ inline uint32_t TileOffset(unsigned row, unsigned chunk) {
 template <int kHeadDim>
 struct AttentionTile {
   static constexpr int kDim = kHeadDim;
-  // The softmax advances by this many keys, so the bits depend on it. It may
-  // vary with the head size and with nothing else.
-  static constexpr int kKeys = kDim == 256 ? 32 : 64;
+  static constexpr int kKeys = KeysPerTile(kDim);
+  static constexpr int kInterleave = 1;
   static constexpr int kThreads = kItemQueries / 16 * kWarpSize;
   static constexpr int kChunksPerRow = kDim / kChunk;
   static constexpr int kQueryBytes = kItemQueries * kDim * sizeof(BFloat16);
   static constexpr int kKeyBytes = kKeys * kDim * sizeof(BFloat16);
   static constexpr int kStageBytes = 2 * kKeyBytes;  // Keys, then values.
-
-  // Queries, stages, and a word for passing on the next item.
-  static constexpr int SharedBytes(int stages) {
-    return kQueryBytes + stages * kStageBytes + kChunkBytes;
-  }
 
   // One thread's share of each.
   using Scores = float[kKeys / 2];

@@ -19,6 +19,14 @@ __device__ inline void CopyAsync(uint32_t to, const void* from, bool valid) {
       : "memory");
 }
 
+// The same for 4 bytes.
+__device__ inline void CopyWordAsync(uint32_t to, const void* from,
+                                     bool valid) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to),
+               "l"(from), "r"(valid ? 4 : 0)
+               : "memory");
+}
+
 // Closes a group of this thread's copies, which may be empty.
 __device__ inline void CommitCopies() {
   asm volatile("cp.async.commit_group;" ::: "memory");

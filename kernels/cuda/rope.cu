@@ -1,56 +1,99 @@
-// Per-head norm, rotation and the cache write. A thread takes one chunk from
-// the first half of a head and its partner from the second.
+// Per-head norm, rotation and the cache write. A thread takes two chunks of a
+// head: partners in the rotation, or else two that are not rotated.
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/kv_cache.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/kv_codec.h"
 
 namespace baton::kernels::cuda {
 namespace {
 
+constexpr int kThreads = 256;
+static_assert(kFp4Group == 2 * kChunk);
+
+// Rounds a head's elements as an unquantised cache would, and deals them out
+// again so that each thread has one group.
+__device__ void Regroup(const Floats& low, int low_col, const Floats& high,
+                        int high_col, unsigned lanes,
+                        float (&group)[kFp4Group]) {
+  __shared__ alignas(kChunkBytes) BFloat16 heads[kThreads * kFp4Group];
+  BFloat16* head = heads + threadIdx.x / lanes * lanes * kFp4Group;
+  StoreChunk(head + low_col, low);
+  StoreChunk(head + high_col, high);
+  __syncwarp();
+#pragma unroll
+  for (int first = 0; first < kFp4Group; first += kChunk) {
+    const Floats chunk = LoadChunk(heads + threadIdx.x * kFp4Group + first);
+#pragma unroll
+    for (int i = 0; i < kChunk; ++i) group[first + i] = chunk.at[i];
+  }
+}
+
+template <Quantization kFormat>
+__device__ void StoreGroup(const float (&group)[kFp4Group], unsigned number,
+                           float scale, const StoredVector& to) {
+  constexpr int kBytes =
+      BytesOfVector(kFp4Group, DType::kBFloat16, kFormat).elements;
+  struct alignas(kBytes) Codes {
+    uint8_t at[kBytes];
+  } codes;
+  const uint8_t group_scale =
+      EncodeGroup(kFormat, group, kFp4Group, scale, codes.at);
+  reinterpret_cast<Codes*>(to.elements)[number] = codes;
+  if (kFormat == Quantization::kNvFp4) to.group_scales[number] = group_scale;
+  if (number == 0) *to.scale = scale;
+}
+
+template <Quantization kFormat>
 __global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
   ReleaseNextKernel();
-  const int half = cache.head_dim / 2;
-  const unsigned lanes = half / kChunk;
-  const unsigned heads = args.q_heads + 2 * cache.kv_heads;
+  const unsigned lanes = cache.head_dim / 2 / kChunk;
+  const unsigned heads = args.q_heads + cache.vectors();
   const auto thread = static_cast<unsigned>(GlobalThread());
   const int col = thread % lanes * kChunk;
   const int head = thread / lanes % heads;
   const int row = thread / lanes / heads;
   const bool is_query = head < args.q_heads;
   const bool is_value = head >= args.q_heads + cache.kv_heads;
+  const int half = args.rotary_dim / 2;
+  const bool turns = col < half;
+  const int low_col = turns ? col : half + col;
+  const int high_col = col + (turns ? half : cache.head_dim / 2);
 
   const float* norm = is_value ? nullptr : is_query ? args.q_norm : args.k_norm;
   Floats low_weights;
   Floats high_weights;
   if (norm != nullptr) {
-    low_weights = LoadChunk(norm + col);
-    high_weights = LoadChunk(norm + half + col);
+    low_weights = LoadChunk(norm + low_col);
+    high_weights = LoadChunk(norm + high_col);
   }
   AwaitEarlierKernels();
 
-  // Threads past the last row stay for the reduction.
+  // Threads with nothing to store stay for the reductions.
   const int safe_row = min(row, batch.num_rows - 1);
   const int seat = batch.row_seats[safe_row];
   const int position = batch.row_positions[safe_row];
   BFloat16* target = RowOf(args.qkv, safe_row) + head * cache.head_dim;
-  Floats low = LoadChunk(target + col);
-  Floats high = LoadChunk(target + half + col);
+  Floats low = LoadChunk(target + low_col);
+  Floats high = LoadChunk(target + high_col);
+  const bool stores =
+      row == safe_row && (is_query ? seat >= 0 : WritesCache(batch, row));
+  StoredVector stored;
+  if (stores && !is_query) {
+    stored = VectorInPage(
+        cache, BytesOfVector(cache.head_dim, DType::kBFloat16, kFormat),
+        PageOf(cache, batch.table, seat, position), head - args.q_heads,
+        position % cache.page_size);
+    target = reinterpret_cast<BFloat16*>(stored.elements);
+  }
   float squares = 0;
 #pragma unroll
   for (int i = 0; i < kChunk; ++i) {
     squares = fmaf(high.at[i], high.at[i], fmaf(low.at[i], low.at[i], squares));
   }
   squares = ReduceLanes(squares, Sum{}, lanes);
-  if (row != safe_row || seat < 0) return;
 
-  if (!is_query) {
-    if (!WritesCache(batch, row)) return;
-    const int kv_head = (head - args.q_heads) % cache.kv_heads;
-    target = KeyAt(cache, batch.table, seat, kv_head, position) +
-             (is_value ? KeyToValue(cache) : 0);
-  }
   if (norm != nullptr) {
     const float scale = rsqrtf(squares / cache.head_dim + args.norm_eps);
 #pragma unroll
@@ -59,8 +102,9 @@ __global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
       high.at[i] = high.at[i] * scale * high_weights.at[i];
     }
   }
-  if (!is_value) {
-    const float* rotation = args.rotations + int64_t{position} * cache.head_dim;
+  if (turns && !is_value) {
+    const float* rotation =
+        args.rotations + int64_t{position} * args.rotary_dim;
     const Floats cos = LoadChunk(rotation + col);
     const Floats sin = LoadChunk(rotation + half + col);
 #pragma unroll
@@ -71,19 +115,45 @@ __global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
       high.at[i] = fmaf(b, cos.at[i], a * sin.at[i]);
     }
   }
-  StoreChunk(target + col, low);
-  StoreChunk(target + half + col, high);
+
+  if constexpr (kFormat != Quantization::kNone) {
+    float group[kFp4Group];
+    Regroup(low, low_col, high, high_col, lanes, group);
+    const uint32_t largest =
+        ReduceLanes(LargestBits(group, kFp4Group), Max{}, lanes);
+    if (stores && !is_query) {
+      StoreGroup<kFormat>(group, thread % lanes, VectorScale(kFormat, largest),
+                          stored);
+      return;
+    }
+  }
+  if (!stores) return;
+  StoreChunk(target + low_col, low);
+  StoreChunk(target + high_col, high);
 }
 
 }  // namespace
 
 cudaError_t LaunchRopeAndStore(const Queue& queue, const Batch& batch,
                                const RopeArgs& args, const KvCache& cache) {
+  RopeArgs resolved = args;
+  if (args.rotary_dim == 0) resolved.rotary_dim = cache.head_dim;
   const int64_t threads = int64_t{batch.num_rows} *
-                          (args.q_heads + 2 * cache.kv_heads) *
+                          (args.q_heads + cache.vectors()) *
                           (cache.head_dim / 2 / kChunk);
-  return Launch<RopeAndStoreKernel>(queue, ThreadForEach(threads), batch, args,
-                                    cache);
+  const Grid grid = {CeilDiv(threads, kThreads), kThreads};
+  switch (cache.quantization) {
+    case Quantization::kFp8:
+      return Launch<RopeAndStoreKernel<Quantization::kFp8>>(queue, grid, batch,
+                                                            resolved, cache);
+    case Quantization::kNvFp4:
+      return Launch<RopeAndStoreKernel<Quantization::kNvFp4>>(
+          queue, grid, batch, resolved, cache);
+    case Quantization::kNone:
+      break;
+  }
+  return Launch<RopeAndStoreKernel<Quantization::kNone>>(queue, grid, batch,
+                                                         resolved, cache);
 }
 
 }  // namespace baton::kernels::cuda

@@ -34,10 +34,10 @@ class Fold {
   float next_scale_;
 };
 
-// Two finished outputs as bfloat16.
+// Two finished outputs as bfloat16. With no keys they are zero.
 __device__ inline uint32_t Normalize(float low, float high,
                                      const SoftmaxTotals& totals) {
-  const float scale = __fdividef(1, totals.sum);
+  const float scale = totals.sum == 0 ? 0 : __fdividef(1, totals.sum);
   return PackPair(__fmul_rn(low, scale), __fmul_rn(high, scale));
 }
 

@@ -4,13 +4,17 @@ endif()
 
 # References and bulk data handling, which unlike test bodies need optimising.
 baton_library(baton_kernels_testing
-  SOURCES reference.cc rig.cc sequences.cc tensor.cc
+  SOURCES attention_cases.cc reference.cc rig.cc sequences.cc tensor.cc
   DEPS baton_kernels)
 
 baton_test(kernels_test
-  SOURCES attention_test.cc device_test.cc matmul_test.cc rowwise_test.cc
+  SOURCES device_test.cc matmul_test.cc rowwise_test.cc
           sampling_test.cc step_test.cc
   DEPS baton_kernels_testing Threads::Threads)
+
+baton_test(kernels_attention_test
+  SOURCES attention_test.cc kv_codec_test.cc rope_test.cc
+  DEPS baton_kernels_testing)
 
 foreach(family block_sparse experts indexer latent speculation)
   add_subdirectory(${family})
@@ -27,8 +31,11 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(cases "Step*cpu*:Rowwise*cpu*:MatMul*Reference/cpu*:Sampling*Ties*cpu*")
   foreach(simd AVX2 SSSE3)
     add_test(NAME kernels_test_${simd} COMMAND kernels_test
-      --gtest_filter=${cases}:Attention*Ragged*cpu*:Attention*Rope*cpu*)
-    set_tests_properties(kernels_test_${simd} PROPERTIES
+      --gtest_filter=${cases})
+    add_test(NAME kernels_attention_test_${simd} COMMAND kernels_attention_test
+      --gtest_filter=*Ragged*cpu*:*Masked*cpu*:Rope*cpu*)
+    set_tests_properties(kernels_test_${simd} kernels_attention_test_${simd}
+      PROPERTIES
       ENVIRONMENT BATON_TEST_SIMD=${simd} TIMEOUT 300)
   endforeach()
 endif()

@@ -1,98 +1,22 @@
-// RopeAndStore and Attention.
+// Attention.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
 
-#include "kernels/tests/conformance.h"
+#include "kernels/tests/heads_test.h"
 
 namespace baton::kernels::test {
 namespace {
 
-constexpr Heads kHeads[] = {{2, 2, 64},  {9, 3, 64},  {8, 2, 128},
-                            {7, 1, 128}, {4, 1, 256}, {18, 1, 64},
-                            {6, 2, 24},  {3, 1, 2},   {2, 1, 82}};
-constexpr Heads kFewHeads[] = {
-    {6, 2, 64}, {7, 1, 128}, {2, 2, 256}, {4, 1, 24}};
-constexpr int kPageSizes[] = {16, 48, 256};
-
-// The queries and [keys | values] of every position of a sequence.
-struct Text {
-  Tensor q;
-  Tensor kv;
-};
-
-// The rows that a text brings to a step.
-struct Chunk {
-  const Text* text;
-  int first;
-  int rows;
-};
-
-class AttentionTest : public ConformanceTest {
- protected:
-  // With ScaleFor, scores are spread enough for single keys to matter.
-  Text MakeText(const Heads& heads, int length) {
-    return {Normal(length, heads.q_cols(), 2.5f),
-            Normal(length, heads.kv_cols())};
-  }
-
-  // Calls body(rig, heads) on a fresh device for each shape that it supports.
-  template <typename Body>
-  void ForEach(std::span<const Heads> shapes, const Body& body) {
-    for (const Heads& heads : shapes) {
-      Rig rig(GetParam());
-      if (!rig.Supports(heads)) continue;
-      SCOPED_TRACE(heads.Name());
-      rig.Prepare(heads);
-      body(rig, heads);
-    }
-  }
-};
+class AttentionTest : public HeadsTest {};
 BATON_ON_EVERY_BACKEND(AttentionTest);
-
-float ScaleFor(const Heads& heads) { return 0.9f / std::sqrt(heads.dim); }
-
-// The chunks' outputs. The cache holds each text up to the end of its chunk.
-Tensor Attend(Rig& rig, const Heads& heads, const std::vector<Chunk>& chunks,
-              int page_size = 16, const Padding& padding = {}) {
-  const Rig::Scope scope(rig);
-  std::vector<Sequence> specs;
-  std::vector<Tensor> contents;
-  Tensor q;
-  for (const Chunk& chunk : chunks) {
-    specs.push_back({chunk.first, chunk.rows});
-    contents.push_back(chunk.text->kv.RowRange(0, chunk.first + chunk.rows));
-    q.Append(chunk.text->q.RowRange(chunk.first, chunk.rows));
-  }
-  const int real_rows = q.rows;
-  q.Append(Tensor(padding.rows, q.cols, std::nanf("")));
-  Sequences sequences(rig, specs, page_size);
-  const Batch batch = sequences.MakeBatch(padding);
-  const KvCache cache = sequences.MakeCache(heads, contents);
-  const Rows out = rig.PoisonedRows(q.rows, q.cols);
-  rig.device().BeginStep(batch);
-  rig.device().Attention(batch, rig.Put(q), cache, ScaleFor(heads), out);
-  return rig.Get(out).RowRange(0, real_rows);
-}
 
 void ExpectReference(Rig& rig, const Heads& heads,
                      const std::vector<Chunk>& chunks, int page_size,
                      const Padding& padding = {}, double score_error = 2e-5) {
-  const Tensor actual = Attend(rig, heads, chunks, page_size, padding);
-  // Tensor cores take the softmax's weights in bfloat16.
-  const double weight_error =
-      score_error + (rig.on_cpu() ? 0 : RoundingError(DType::kBFloat16));
-  int row = 0;
-  for (const Chunk& chunk : chunks) {
-    const reference::Attended expected = reference::Attention(
-        heads, chunk.text->q.RowRange(chunk.first, chunk.rows),
-        chunk.text->kv.RowRange(0, chunk.first + chunk.rows), ScaleFor(heads));
-    EXPECT_TRUE(
-        Near(actual.RowRange(row, chunk.rows), expected.out,
-             {RoundingError(rig.dtype()), weight_error, &expected.magnitudes}))
-        << "rows from position " << chunk.first << ", pages of " << page_size;
-    row += chunk.rows;
-  }
+  EXPECT_TRUE(Agree(
+      AttentionError(rig, heads, chunks, {page_size, padding}, score_error)));
 }
 
 TEST_P(AttentionTest, RaggedBatchMatchesReference) {
@@ -191,11 +115,12 @@ TEST_P(AttentionTest, IsRowInvariant) {
                                         << ", pages of " << page_size);
         const Chunk chunk = {&text, first, rows};
         const Tensor expected = whole.RowRange(first, rows);
-        EXPECT_TRUE(SameBits(Attend(rig, heads, {chunk}, page_size), expected))
+        EXPECT_TRUE(
+            SameBits(Attend(rig, heads, {chunk}, {page_size}), expected))
             << "alone";
         const Tensor batched = Attend(
             rig, heads, {{&neighbor, 3, 21}, chunk, {&neighbor, 1099, 1}},
-            page_size, {3, 9, turn % 2 == 0});
+            {page_size, {3, 9, turn % 2 == 0}});
         EXPECT_TRUE(SameBits(batched.RowRange(21, rows), expected))
             << "batched";
         first += rows;
@@ -208,7 +133,7 @@ TEST_P(AttentionTest, IsRowInvariant) {
 TEST_P(AttentionTest, DecodeEqualsPrefillInALongContext) {
   ForEach(kFewHeads, [&](Rig& rig, const Heads& heads) {
     const Text text = MakeText(heads, 4200);
-    const Tensor prefill = Attend(rig, heads, {{&text, 4000, 200}}, 256);
+    const Tensor prefill = Attend(rig, heads, {{&text, 4000, 200}}, {256});
     for (const int position : {4000, 4095, 4096, 4199}) {
       SCOPED_TRACE(position);
       const Tensor expected = prefill.RowRange(position - 4000, 1);
@@ -216,7 +141,7 @@ TEST_P(AttentionTest, DecodeEqualsPrefillInALongContext) {
       EXPECT_TRUE(SameBits(Attend(rig, heads, chunks), expected)) << "alone";
       if (position != 4096) continue;
       EXPECT_TRUE(
-          SameBits(Attend(rig, heads, chunks, 48, {7, 7, true}), expected))
+          SameBits(Attend(rig, heads, chunks, {48, {7, 7, true}}), expected))
           << "padded";
       chunks.resize(128, {&text, 20, 1});
       EXPECT_TRUE(SameBits(Attend(rig, heads, chunks).RowRange(0, 1), expected))
@@ -225,93 +150,103 @@ TEST_P(AttentionTest, DecodeEqualsPrefillInALongContext) {
   });
 }
 
-struct Rope {
-  static constexpr float kEps = 1e-3f;
+// The row at position 0 has no key left, and gives zeros.
+TEST_P(AttentionTest, MaskedSlotMayHoldNan) {
+  ForEach(kFewHeads, [&](Rig& rig, const Heads& heads) {
+    Text text = MakeText(heads, 600);
+    std::fill_n(text.kv[0], text.kv.cols, std::nanf(""));
+    for (const Quantization format : kFormats) {
+      const StepOptions options = {.quantization = format, .first_key = 1};
+      EXPECT_TRUE(Agree(AttentionError(
+          rig, heads, {{&text, 0, 20}, {&text, 1, 3}, {&text, 597, 3}},
+          options)));
+      const std::vector<Chunk> single = {
+          {&text, 0, 1}, {&text, 1, 1}, {&text, 599, 1}};
+      EXPECT_TRUE(Agree(AttentionError(rig, heads, single, options)));
 
-  Heads heads;
-  Tensor rotations;
-  Tensor q_norm;
-  Tensor k_norm;
-
-  // [queries | keys | values] after the op, the last two from the cache.
-  // `qkv` has rows for the padding too.
-  Tensor Run(Rig& rig, const std::vector<Sequence>& specs, const Tensor& qkv,
-             int page_size, const Padding& padding) const {
-    const Rig::Scope scope(rig);
-    Sequences sequences(rig, specs, page_size);
-    const Batch batch = sequences.MakeBatch(padding);
-    std::vector<Tensor> earlier;
-    for (const Sequence& spec : specs) {
-      earlier.emplace_back(spec.length, heads.kv_cols(), 7);
-    }
-    const KvCache cache = sequences.MakeCache(heads, earlier);
-    const RopeArgs args = {
-        rig.Put(qkv),           heads.q, PutVector(rig, q_norm),
-        PutVector(rig, k_norm), kEps,    rig.Put(rotations.values)};
-    rig.device().BeginStep(batch);
-    rig.device().RopeAndStore(batch, args, cache);
-
-    Tensor result = rig.Get(args.qkv).RowRange(0, qkv.rows - padding.rows);
-    const std::vector<Tensor> cached = sequences.ReadCache(cache);
-    for (size_t seq = 0, row = 0; seq < specs.size(); ++seq) {
-      const int length = specs[seq].length;
-      EXPECT_TRUE(SameBits(cached[seq].RowRange(0, length), earlier[seq]));
-      for (int i = 0; i < specs[seq].rows; ++i) {
-        std::copy_n(cached[seq][length + i], heads.kv_cols(),
-                    result[row++] + heads.q_cols());
-      }
-    }
-    return result;
-  }
-};
-
-TEST_P(AttentionTest, RopeAndStoreMatchesReference) {
-  const std::vector<Sequence> specs = {{0, 1}, {250, 37}, {15, 2}, {530, 1}};
-  const Padding padding = {2, 6, true};
-  int turn = 0;
-  ForEach(kHeads, [&](Rig& rig, const Heads& heads) {
-    for (const bool norm : {false, true}) {
-      const Rope rope = {heads, reference::Rotations(531, heads.dim),
-                         norm ? Floats(heads.dim) : Tensor(),
-                         norm ? Floats(heads.dim) : Tensor()};
-      const Tensor qkv =
-          Normal(41 + padding.rows, heads.q_cols() + heads.kv_cols(), 0.3f);
-      const Tensor actual =
-          rope.Run(rig, specs, qkv, kPageSizes[turn++ % 3], padding);
-      const int width = heads.kv * heads.dim;
-      int row = 0;
-      for (const Sequence& spec : specs) {
-        SCOPED_TRACE(testing::Message()
-                     << "position " << spec.length << (norm ? ", normed" : ""));
-        const Tensor in = qkv.RowRange(row, spec.rows);
-        const Tensor out = actual.RowRange(row, spec.rows);
-        const auto rotated = [&](int col, int cols, const Tensor& weight) {
-          const Tensor normed =
-              reference::RmsNorm(in.ColumnRange(col, cols), weight, Rope::kEps);
-          return Near(out.ColumnRange(col, cols),
-                      reference::Rotate(normed, rope.rotations, spec.length),
-                      RoundedOnce());
-        };
-        EXPECT_TRUE(rotated(0, heads.q_cols(), rope.q_norm));
-        EXPECT_TRUE(rotated(heads.q_cols(), width, rope.k_norm));
-        EXPECT_TRUE(SameBits(out.ColumnRange(in.cols - width, width),
-                             in.ColumnRange(in.cols - width, width)));
-        row += spec.rows;
-      }
+      const Tensor decode = Attend(rig, heads, single, options);
+      Tensor prefill =
+          Attend(rig, heads, {{&text, 0, 20}}, options).RowRange(0, 2);
+      prefill.Append(
+          Attend(rig, heads, {{&text, 560, 40}}, options).RowRange(39, 1));
+      EXPECT_TRUE(SameBits(decode, prefill));
+      EXPECT_TRUE(SameBits(decode.RowRange(0, 1), Tensor(1, decode.cols)));
     }
   });
 }
 
-TEST_P(AttentionTest, RopeAndStoreIsRowInvariant) {
+TEST_P(AttentionTest, LookAheadRowsSeeKeysPastTheLength) {
   ForEach(kFewHeads, [&](Rig& rig, const Heads& heads) {
-    const Rope rope = {heads, reference::Rotations(310, heads.dim),
-                       Floats(heads.dim), Floats(heads.dim)};
-    const Tensor qkv = Normal(310, heads.q_cols() + heads.kv_cols());
-    const Tensor whole = rope.Run(rig, {{0, qkv.rows}}, qkv, 256, {});
-    for (const int rows : kRowCounts) {
-      EXPECT_TRUE(
-          SameBits(rope.Run(rig, {{5, rows}}, qkv.RowRange(5, rows), 16, {}),
-                   whole.RowRange(5, rows)));
+    const Text text = MakeText(heads, 520);
+    const std::vector<Chunk> chunks = {
+        {&text, 3, 1}, {&text, 17, 1}, {&text, 254, 4}, {&text, 513, 1}};
+    const Tensor expected = Attend(rig, heads, chunks);
+    for (const int ahead : {0, 1, 3}) {
+      EXPECT_TRUE(SameBits(
+          Attend(rig, heads, chunks, {.padding = {2, 2}, .look_ahead = ahead}),
+          expected));
+    }
+  });
+}
+
+// A drafter's steps follow one another in one graph, over one Batch's arrays,
+// and each must be planned afresh.
+TEST_P(AttentionTest, LookAheadStepsReplayAndLeaveTheLength) {
+  const Heads heads = {4, 2, 64};
+  Rig rig(GetParam());
+  rig.Prepare(heads);
+  Device& device = rig.device();
+  const Text text = MakeText(heads, 258);
+  Sequences sequences(rig, {{255, 1, 2}});
+  Batch batch = sequences.MakeBatch({.loose_bounds = true});
+  const KvCache cache = sequences.MakeCache(heads, {text.kv});
+  std::vector<Rows> queries;
+  std::vector<Rows> outputs;
+  for (int position = 255; position < 258; ++position) {
+    queries.push_back(rig.Put(text.q.RowRange(position, 1)));
+    outputs.push_back(rig.PoisonedRows(1, heads.q_cols()));
+  }
+  const auto graph = device.Capture([&] {
+    for (batch.look_ahead = 0; batch.look_ahead < 3; ++batch.look_ahead) {
+      device.BeginStep(batch);
+      device.Attention(batch, queries[batch.look_ahead], cache, ScaleFor(heads),
+                       outputs[batch.look_ahead]);
+    }
+  });
+  ASSERT_NE(graph, nullptr) << device.error();
+  graph->Launch();
+  graph->Launch();
+  Tensor actual;
+  for (const Rows& output : outputs) actual.Append(rig.Get(output));
+  EXPECT_TRUE(SameBits(actual, Attend(rig, heads, {{&text, 255, 3}})));
+  EXPECT_EQ(rig.Get(batch.table.lengths + sequences.seat(0), 1)[0], 255);
+}
+
+// Which makes it as row-invariant, and as accurate, as that.
+TEST_P(AttentionTest, QuantizedEqualsPlainOverTheDecodedCache) {
+  int turn = 0;
+  ForEach(kFewHeads, [&](Rig& rig, const Heads& heads) {
+    Text text = MakeUnevenText(heads, 2400);
+    // An outlier leaves the rest of its vector with subnormal codes.
+    for (int position = 1; position < text.kv.rows; position += 7) {
+      text.kv[position][text.kv.cols - 1 - position % heads.dim] = 0x1p15f;
+    }
+    const std::vector<Chunk> batches[] = {
+        {{&text, 0, 70}, {&text, 2399, 1}, {&text, 250, 37}, {&text, 15, 2}},
+        {{&text, 0, 1}, {&text, 2399, 1}, {&text, 255, 2}, {&text, 64, 1}},
+        std::vector<Chunk>(rig.on_cpu() ? 1 : 120, {&text, 200, 1})};
+    for (const Quantization format :
+         {Quantization::kFp8, Quantization::kNvFp4}) {
+      const Text decoded = {text.q, AsStored(text.kv, heads.dim, format)};
+      for (std::vector<Chunk> chunks : batches) {
+        const Tensor actual =
+            Attend(rig, heads, chunks, {kPageSizes[turn % 3], {1, 2}, format});
+        for (Chunk& chunk : chunks) chunk.text = &decoded;
+        EXPECT_TRUE(SameBits(actual, Attend(rig, heads, chunks)))
+            << "turn " << turn;
+        ++turn;
+      }
+      ++turn;
     }
   });
 }

@@ -158,23 +158,27 @@ Tensor Rotate(const Tensor& x, const Tensor& rotations, int position) {
 }
 
 Attended Attention(const Heads& heads, const Tensor& q, const Tensor& kv,
-                   float scale) {
+                   float scale, const Sees& sees) {
   Attended result = {Tensor(q.rows, q.cols), Tensor(q.rows, q.cols)};
   for (int row = 0; row < q.rows; ++row) {
     const int length = kv.rows - q.rows + row + 1;
     for (int head = 0; head < heads.q; ++head) {
       const int q_col = head * heads.dim;
-      const int key_col = head / (heads.q / heads.kv) * heads.dim;
-      std::vector<double> weights(length);
+      const int kv_head = head / (heads.q / heads.kv);
+      const int key_col = kv_head * heads.dim;
+      std::vector<const float*> keys;
+      std::vector<double> weights;
       for (int key = 0; key < length; ++key) {
-        weights[key] =
-            scale * Dot(q[row] + q_col, kv[key] + key_col, heads.dim);
+        if (sees != nullptr && !sees(length - 1, kv_head, key)) continue;
+        keys.push_back(kv[key] + key_col);
+        weights.push_back(scale * Dot(q[row] + q_col, keys.back(), heads.dim));
       }
+      if (keys.empty()) continue;
       weights = Normalize(weights);
       std::vector<double> sums(heads.dim);
       std::vector<double> magnitudes(heads.dim);
-      for (int key = 0; key < length; ++key) {
-        const float* value = kv[key] + kv.cols / 2 + key_col;
+      for (size_t key = 0; key < keys.size(); ++key) {
+        const float* value = keys[key] + kv.cols / 2;
         for (int i = 0; i < heads.dim; ++i) {
           sums[i] += weights[key] * value[i];
           magnitudes[i] += weights[key] * std::abs(value[i]);

@@ -3,6 +3,7 @@
 #define BATON_KERNELS_TESTS_REFERENCE_H_
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "kernels/sampling.h"
@@ -33,8 +34,11 @@ struct Attended {
 };
 
 // `q` holds the queries of the last rows of `kv`, which is [keys | values].
+// Each sees the keys up to its own position, and of those only the ones that
+// `sees` allows, if it is given. With no keys the output is zero.
+using Sees = std::function<bool(int position, int kv_head, int key)>;
 Attended Attention(const Heads& heads, const Tensor& q, const Tensor& kv,
-                   float scale);
+                   float scale, const Sees& sees = nullptr);
 
 struct SampleCase {
   Tensor logits;        // One row.

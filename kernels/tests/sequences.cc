@@ -1,8 +1,11 @@
 #include "kernels/tests/sequences.h"
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 #include <utility>
+
+#include "kernels/kv_codec.h"
 
 namespace baton::kernels::test {
 namespace {
@@ -39,10 +42,14 @@ Sequences::Sequences(Rig& rig, std::vector<Sequence> sequences,
   table_.pages_stride = capacity_ / page_size + 1;
   std::vector<int32_t> tokens(num_seats() * table_.tokens_stride, kGarbage);
   std::vector<int32_t> lengths(num_seats(), kGarbage);
+  std::vector<int32_t> floors(num_seats(), kGarbage);
+  bool has_floors = false;
   pages_.assign(num_seats() * table_.pages_stride, kGarbage);
   for (size_t seq = 0; seq < sequences_.size(); ++seq) {
     const Sequence& sequence = sequences_[seq];
     lengths[seat(seq)] = sequence.length;
+    floors[seat(seq)] = sequence.floor;
+    has_floors |= sequence.floor > 0;
     std::ranges::copy(sequence.tokens,
                       &tokens[seat(seq) * table_.tokens_stride]);
     for (int i = 0; i < pages_of(sequence); ++i) {
@@ -53,10 +60,15 @@ Sequences::Sequences(Rig& rig, std::vector<Sequence> sequences,
   table_.tokens = rig.Put(tokens);
   table_.pages = rig.Put(pages_);
   table_.lengths = rig.Put(lengths);
+  if (has_floors) table_.floors = rig.Put(floors);
 }
 
-Batch Sequences::MakeBatch(const Padding& padding) {
-  Batch batch = {.table = table_};
+Batch Sequences::MakeBatch(const Padding& padding, int32_t look_ahead) {
+  Batch batch = {.table = table_, .look_ahead = look_ahead};
+  for (size_t seq = 0; look_ahead > 0 && seq < sequences_.size(); ++seq) {
+    const int32_t length = sequences_[seq].length - look_ahead;
+    rig_.device().Upload(&length, table_.lengths + seat(seq), sizeof(length));
+  }
   std::vector<int32_t> seats;
   std::vector<int32_t> row_starts = {0};
   for (const Sequence& sequence : sequences_) {
@@ -87,34 +99,44 @@ std::vector<int32_t> Sequences::Tokens(int seq, int count) {
 }
 
 template <typename Visit>
-void Sequences::ForEachHead(const KvCache& cache, int seq, int positions,
-                            const Visit& visit) const {
+void Sequences::ForEachHead(const KvCache& cache, uint8_t* pool, int seq,
+                            int positions, const Visit& visit) const {
+  const VectorBytes bytes = cache.vector_bytes();
+  const int64_t slots = int64_t{cache.vectors()} * page_size_;
   for (int position = 0; position < positions; ++position) {
     const int64_t page =
         pages_[seat(seq) * table_.pages_stride + position / page_size_];
-    for (int head = 0; head < 2 * cache.kv_heads; ++head) {
-      visit(page * cache.page_stride_bytes + LayerBytes(cache) +
-                (head * page_size_ + position % page_size_) * cache.head_dim *
-                    SizeOf(cache.dtype),
+    uint8_t* elements =
+        pool + page * cache.page_stride_bytes + LayerBytes(cache);
+    uint8_t* group_scales = elements + slots * bytes.elements;
+    auto* scales =
+        reinterpret_cast<float*>(group_scales + slots * bytes.group_scales);
+    for (int head = 0; head < cache.vectors(); ++head) {
+      const int64_t slot = head * page_size_ + position % page_size_;
+      visit(StoredVector{elements + slot * bytes.elements,
+                         group_scales + slot * bytes.group_scales,
+                         bytes.scale == 0 ? scales : scales + slot},
             position, head * cache.head_dim);
     }
   }
 }
 
 KvCache Sequences::MakeCache(const Heads& heads,
-                             const std::vector<Tensor>& contents) {
+                             const std::vector<Tensor>& contents,
+                             Quantization quantization, bool keys_only) {
   KvCache cache = {.dtype = rig_.dtype(),
                    .page_size = page_size_,
                    .kv_heads = heads.kv,
-                   .head_dim = heads.dim};
-  cache.page_stride_bytes =
-      SizeOf(cache.dtype) * kLayers * page_size_ * heads.kv_cols();
+                   .head_dim = heads.dim,
+                   .quantization = quantization,
+                   .keys_only = keys_only};
+  cache.page_stride_bytes = int64_t{kLayers} * page_size_ * cache.vectors() *
+                            cache.vector_bytes().total();
   std::vector<uint8_t> pool(num_pages_ * cache.page_stride_bytes, kPoison);
   for (size_t seq = 0; seq < contents.size(); ++seq) {
-    ForEachHead(cache, seq, contents[seq].rows,
-                [&](size_t offset, int position, int col) {
-                  Convert(contents[seq][position] + col, DType::kFloat32,
-                          &pool[offset], cache.dtype, heads.dim);
+    ForEachHead(cache, pool.data(), seq, contents[seq].rows,
+                [&](const StoredVector& vector, int position, int col) {
+                  EncodeVector(cache, contents[seq][position] + col, vector);
                 });
   }
   cache.data = rig_.Put(pool) + LayerBytes(cache);
@@ -129,13 +151,14 @@ std::vector<Tensor> Sequences::ReadCache(const KvCache& cache) {
   for (size_t seq = 0; seq < sequences_.size(); ++seq) {
     Tensor& content =
         contents.emplace_back(sequences_[seq].length + sequences_[seq].rows,
-                              2 * cache.kv_heads * cache.head_dim);
-    ForEachHead(cache, seq, content.rows,
-                [&](size_t offset, int position, int col) {
-                  Convert(&pool[offset], cache.dtype, content[position] + col,
-                          DType::kFloat32, cache.head_dim);
-                  std::fill_n(&pool[offset],
-                              cache.head_dim * SizeOf(cache.dtype), kPoison);
+                              cache.vectors() * cache.head_dim);
+    ForEachHead(cache, pool.data(), seq, content.rows,
+                [&](const StoredVector& vector, int position, int col) {
+                  DecodeVector(cache, vector, content[position] + col);
+                  const VectorBytes bytes = cache.vector_bytes();
+                  std::memset(vector.elements, kPoison, bytes.elements);
+                  std::memset(vector.group_scales, kPoison, bytes.group_scales);
+                  std::memset(vector.scale, kPoison, bytes.scale);
                 });
   }
   for (size_t i = 0; i < pool.size(); ++i) {

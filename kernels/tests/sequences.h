@@ -19,6 +19,7 @@ struct Sequence {
   int32_t rows = 0;    // That it brings to the first step.
   int32_t later_rows = 0;
   std::vector<int32_t> tokens;  // From position 0; may be empty.
+  int32_t floor = 0;
 };
 
 struct Padding {
@@ -36,22 +37,25 @@ class Sequences {
   int32_t seat(int seq) const { return seats_[seq]; }
   int32_t num_seats() const { return seats_.size(); }
 
-  // The first step, on which BeginStep has not been called.
-  Batch MakeBatch(const Padding& padding = {});
+  // The first step, on which BeginStep has not been called. If it looks ahead,
+  // the table's lengths are that much shorter and its positions the same.
+  Batch MakeBatch(const Padding& padding = {}, int32_t look_ahead = -1);
 
   std::vector<int32_t> Tokens(int seq, int count);
 
   // A cache of one layer in a pool of two. contents[seq] holds [keys | values]
   // from position 0; all other slots are poison.
-  KvCache MakeCache(const Heads& heads, const std::vector<Tensor>& contents);
+  KvCache MakeCache(const Heads& heads, const std::vector<Tensor>& contents,
+                    Quantization quantization = Quantization::kNone,
+                    bool keys_only = false);
   // Each sequence's [keys | values] up to the end of the first step. Throws if
   // any other byte of the pool is no longer poison.
   std::vector<Tensor> ReadCache(const KvCache& cache);
 
  private:
-  // Calls visit(offset in the pool, position, column) for each key and value.
+  // Calls visit(vector in `pool`, position, column) for each key and value.
   template <typename Visit>
-  void ForEachHead(const KvCache& cache, int seq, int positions,
+  void ForEachHead(const KvCache& cache, uint8_t* pool, int seq, int positions,
                    const Visit& visit) const;
 
   Rig& rig_;

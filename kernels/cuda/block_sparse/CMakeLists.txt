@@ -1,1 +1,2 @@
-target_sources(baton_kernels_cuda PRIVATE ops.cc)
+target_sources(baton_kernels_cuda
+  PRIVATE attend.cu ops.cc score.cu top_blocks.cu)

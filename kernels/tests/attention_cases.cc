@@ -1,0 +1,134 @@
+#include "kernels/tests/attention_cases.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "kernels/block_sparse_ops.h"
+#include "kernels/kv_codec.h"
+#include "kernels/tests/reference.h"
+
+namespace baton::kernels::test {
+namespace {
+
+std::span<const int32_t> BlocksAt(const Text& text, int position, int count) {
+  return std::span(text.blocks)
+      .subspan(static_cast<size_t>(position) * count, count);
+}
+
+BlockSelection PutSelection(Rig& rig, const Heads& heads,
+                            const std::vector<Chunk>& chunks,
+                            const StepOptions& options) {
+  const int count = heads.kv * options.top_k;
+  std::vector<int32_t> blocks;
+  for (const Chunk& chunk : chunks) {
+    for (int row = 0; row < chunk.rows; ++row) {
+      std::ranges::copy(BlocksAt(*chunk.text, chunk.first + row, count),
+                        std::back_inserter(blocks));
+      blocks.push_back(kGarbage);
+    }
+  }
+  blocks.insert(blocks.end(), size_t{1} * options.padding.rows * (count + 1),
+                kGarbage);
+  return {rig.Put(blocks), count + 1, options.block_size, options.top_k};
+}
+
+}  // namespace
+
+Step BeginChunks(Rig& rig, const Heads& heads, const std::vector<Chunk>& chunks,
+                 const StepOptions& options, bool keys_only) {
+  std::vector<Sequence> specs;
+  std::vector<Tensor> contents;
+  Tensor q;
+  for (const Chunk& chunk : chunks) {
+    specs.push_back({chunk.first, chunk.rows});
+    contents.push_back(chunk.text->kv.RowRange(0, chunk.first + chunk.rows));
+    q.Append(chunk.text->q.RowRange(chunk.first, chunk.rows));
+  }
+  q.Append(Tensor(options.padding.rows, q.cols, std::nanf("")));
+  Sequences sequences(rig, specs, options.page_size);
+  Batch batch = sequences.MakeBatch(options.padding, options.look_ahead);
+  batch.first_key = options.first_key;
+  rig.device().BeginStep(batch);
+  return {batch,
+          sequences.MakeCache(heads, contents, options.quantization, keys_only),
+          rig.Put(q)};
+}
+
+float ScaleFor(const Heads& heads) { return 0.9f / std::sqrt(heads.dim); }
+
+Tensor Attend(Rig& rig, const Heads& heads, const std::vector<Chunk>& chunks,
+              const StepOptions& options) {
+  const Rig::Scope scope(rig);
+  const auto [batch, cache, q] = BeginChunks(rig, heads, chunks, options);
+  const Rows out = rig.PoisonedRows(q.rows, q.cols);
+  if (options.block_size == 0) {
+    rig.device().Attention(batch, q, cache, ScaleFor(heads), out);
+  } else {
+    rig.device().block_sparse().Attention(
+        batch, q, cache, PutSelection(rig, heads, chunks, options),
+        ScaleFor(heads), out);
+  }
+  return rig.Get(out).RowRange(0, q.rows - options.padding.rows);
+}
+
+std::string AttentionError(Rig& rig, const Heads& heads,
+                           const std::vector<Chunk>& chunks,
+                           const StepOptions& options, double score_error) {
+  const Tensor actual = Attend(rig, heads, chunks, options);
+  // Tensor cores take the softmax's weights in bfloat16.
+  const double weight_error =
+      score_error + (rig.on_cpu() ? 0 : RoundingError(DType::kBFloat16));
+  int row = 0;
+  for (const Chunk& chunk : chunks) {
+    const auto sees = [&](int position, int kv_head, int key) {
+      if (key < options.first_key) return false;
+      if (options.block_size == 0) return true;
+      return std::ranges::count(
+                 BlocksAt(*chunk.text, position * heads.kv + kv_head,
+                          options.top_k),
+                 key / options.block_size) > 0;
+    };
+    const reference::Attended expected = reference::Attention(
+        heads, chunk.text->q.RowRange(chunk.first, chunk.rows),
+        AsStored(chunk.text->kv.RowRange(0, chunk.first + chunk.rows),
+                 heads.dim, options.quantization),
+        ScaleFor(heads), sees);
+    const std::string difference = Difference(
+        actual.RowRange(row, chunk.rows), expected.out,
+        {RoundingError(rig.dtype()), weight_error, &expected.magnitudes});
+    if (!difference.empty()) {
+      return "rows from position " + std::to_string(chunk.first) +
+             ", pages of " + std::to_string(options.page_size) + ", format " +
+             std::to_string(static_cast<int>(options.quantization)) + ": " +
+             difference;
+    }
+    row += chunk.rows;
+  }
+  return "";
+}
+
+Tensor AsStored(const Tensor& vectors, int dim, Quantization quantization) {
+  Tensor stored = vectors;
+  if (quantization == Quantization::kNone) return stored;
+  const KvCache cache = {.head_dim = dim, .quantization = quantization};
+  std::vector<uint8_t> elements(dim);
+  std::vector<uint8_t> group_scales(dim);
+  float scale = 0;
+  const StoredVector place = {elements.data(), group_scales.data(), &scale};
+  for (size_t i = 0; i < stored.values.size(); i += dim) {
+    EncodeVector(cache, &vectors.values[i], place);
+    DecodeVector(cache, place, &stored.values[i]);
+  }
+  return stored;
+}
+
+Tensor WithUnevenSizes(Tensor vectors, int dim, Random& random) {
+  for (size_t i = 0; i < vectors.values.size(); i += dim) {
+    const float factor = std::ldexp(1.0f, random.Below(4) - 2);
+    for (float& value : std::span(&vectors.values[i], dim)) value *= factor;
+  }
+  return vectors;
+}
+
+}  // namespace baton::kernels::test
