@@ -3,7 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <string>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "engine/model/architectures.h"
@@ -63,19 +64,29 @@ void ReadIndexers(const ConfigReader& reader, ModelConfig& config) {
   sparse.ExpectNumber("sparse_init_block", 0);
 
   // As in transformers, the checkpoint's spelling wins.
+  const auto spelling = [&](const char* nested, const char* flat) {
+    return sparse.Has(nested) ? std::pair(sparse, nested)
+                              : std::pair(reader, flat);
+  };
   const auto setting = [&](const char* nested, const char* flat, int32_t min,
                            int32_t max, int32_t fallback) {
-    const bool is_nested = sparse.Has(nested);
-    const ConfigReader& holder = is_nested ? sparse : reader;
-    return holder.Int(is_nested ? nested : flat, min, max,
-                      fallback < min || fallback > max
-                          ? std::nullopt
-                          : std::optional(fallback));
+    const auto& [holder, key] = spelling(nested, flat);
+    const bool fits = fallback >= min && fallback <= max;
+    return holder.Int(key, min, max,
+                      fits ? std::optional(fallback) : std::nullopt);
   };
   IndexConfig& index = config.index;
-  // Each index head selects for its own KV group.
-  index.heads = setting("sparse_num_index_heads", "index_n_heads",
-                        config.kv_heads, config.kv_heads, 4);
+  index.heads =
+      setting("sparse_num_index_heads", "index_n_heads", 1, kMaxHeads, 4);
+  if (index.heads != config.kv_heads) {
+    const auto& [holder, key] =
+        spelling("sparse_num_index_heads", "index_n_heads");
+    holder.Reject(
+        key,
+        fmt::format(
+            "each of the {} KV heads needs one index head, and there are {}",
+            config.kv_heads, index.heads));
+  }
   index.dim = setting("sparse_index_dim", "index_head_dim", config.rope.dim,
                       kMaxHeadDim, 128);
   index.block_size =

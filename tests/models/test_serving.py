@@ -27,6 +27,9 @@ TOKEN_BYTES = {
     ("minimax_m3_vl", "fp8"): 5 * 4 * (64 + 4) + 3 * (64 + 4),
     ("minimax_m3_vl", "nvfp4"): 3 * 4 * (32 + 4 + 4) + 2 * 4 * (64 + 4) + 3 * (64 + 4),
 }
+# The CPU's ops treat a region alike in every model, so there one model stands for each format.
+GPU_ONLY = [("qwen3_moe", "fp8"), ("deepseek_v3", "fp8"), ("glm_moe_dsa", "fp8")]
+VARIANTS = [variant for variant in TOKEN_BYTES if DEVICE == "cuda" or variant not in GPU_ONLY]
 LENGTHS = [1, 16, 47, 130, 300, 530]
 SAMPLINGS = [{"temperature": 1.2, "seed": 7, "top_p": 0.9}, {"temperature": 0}]
 BODIES = [
@@ -44,7 +47,7 @@ class Served:
     reference: list[Answer]  # Each of BODIES alone on `combined`, cold.
 
 
-@pytest.fixture(scope="module", params=TOKEN_BYTES, ids="-".join)
+@pytest.fixture(scope="module", params=VARIANTS, ids="-".join)
 def served(request):
     name, kv_dtype = request.param
     flags = ("--dtype", "bfloat16", "--kv-dtype", kv_dtype)

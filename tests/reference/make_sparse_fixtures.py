@@ -74,7 +74,7 @@ def make(name: str) -> None:
     def prompts(lengths: tuple[int, ...]) -> list[list[int]]:
         return [[rng.randrange(256) for _ in range(length)] for length in lengths]
 
-    model, mtp = make_model(name), None
+    model, mtp = make_model(*MODELS[name]), None
     round_as_stored(model)
     if getattr(model.config, "num_nextn_predict_layers", 0):
         mtp = MtpLayer(model)

@@ -1,5 +1,6 @@
 """The tiny mixture-of-experts models in tests/fixtures: their settings and random weights."""
 
+import copy
 from typing import Any
 
 import torch
@@ -188,13 +189,12 @@ def randomise(module: Any, norm_offset: float = 0) -> None:
             weight.normal_(0, gain / weight.shape[-1] ** 0.5)
 
 
-def make_model(name: str) -> Any:
-    model_type, own = MODELS[name]
-    settings = COMMON | own
+def make_model(model_type: str, own: Json) -> Any:
+    settings = copy.deepcopy(COMMON | own)  # transformers writes to what it is given.
     if model_type == "minimax_m3_vl":
         settings = {"text_config": settings, "vision_config": VISION, "projector_hidden_size": 2}
     config = AutoConfig.for_model(model_type, **settings)
     model = model_class(config).from_config(config)
     with torch.no_grad():
-        randomise(model, norm_offset=1 if "minimax" in name else 0)
+        randomise(model, norm_offset=1 if "minimax" in model_type else 0)
     return model.eval().requires_grad_(False)

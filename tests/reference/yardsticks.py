@@ -22,7 +22,7 @@ def through_fp8(x: Tensor) -> Tensor:
 def through_nvfp4(x: Tensor) -> Tensor:
     groups = x.unflatten(-1, (-1, 16))
     scale = through_fp8(groups.abs().amax(-1) / E2M1[-1])[..., None]
-    grid = torch.tensor(E2M1)
+    grid = torch.tensor(E2M1, device=x.device)
     nearest = grid[((groups / scale).abs()[..., None] - grid).abs().argmin(-1)]
     return (nearest * groups.sign() * scale).flatten(-2)
 
