@@ -1,6 +1,7 @@
 """A checkpoint of Qwen3-8B's shape with random weights: speed does not depend on their values."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -19,8 +20,6 @@ CONFIG = Qwen3Config(
     head_dim=128,
     max_position_embeddings=40960,
     rope_parameters={"rope_type": "default", "rope_theta": 1e6},
-    architectures=["Qwen3ForCausalLM"],
-    dtype="bfloat16",
 )
 HIDDEN, DRAFT_VOCABULARY = CONFIG.hidden_size, 32000
 EAGLE3 = "eagle3"  # A folder inside the checkpoint's.
@@ -52,14 +51,18 @@ def _layer(prefix: str, attention_inputs: int) -> Tensors:
     return {f"{prefix}{name}.weight": tensor for name, tensor in tensors.items()}
 
 
+def _qwen3_layer(index: int) -> Tensors:
+    prefix = f"model.layers.{index}."
+    norms = {f"{prefix}self_attn.{name}_norm.weight": _norm(CONFIG.head_dim) for name in "qk"}
+    return _layer(prefix, HIDDEN) | norms
+
+
 def _mtp() -> Tensors:
-    prefix = f"model.layers.{CONFIG.num_hidden_layers}."
-    return {
-        **_layer(prefix, HIDDEN),
-        **{f"{prefix}{name}.weight": _norm() for name in ("enorm", "hnorm", "shared_head.norm")},
-        **{f"{prefix}self_attn.{name}_norm.weight": _norm(CONFIG.head_dim) for name in "qk"},
-        f"{prefix}eh_proj.weight": _matrix(HIDDEN, 2 * HIDDEN),
-    }
+    join = _matrix(HIDDEN, 2 * HIDDEN)
+    join[0, 0] = 1  # Passes on the embeddings' large dimension.
+    own = {"eh_proj": join, **{name: _norm() for name in ("enorm", "hnorm", "shared_head.norm")}}
+    index = CONFIG.num_hidden_layers
+    return _qwen3_layer(index) | {f"model.layers.{index}.{k}.weight": v for k, v in own.items()}
 
 
 def _write_eagle3(folder: Path) -> None:
@@ -82,27 +85,16 @@ def _write_eagle3(folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(sizes | own))
 
 
-def _weights() -> Tensors:
+def create(folder: Path) -> None:
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = AutoModelForCausalLM.from_config(CONFIG, dtype=torch.bfloat16)
-    weights: Tensors = model.state_dict()
-    for name, weight in weights.items():
-        if "norm" in name:
-            weight.uniform_(0.5, 1.5)
-    return weights
-
-
-def _write(folder: Path, weights: Tensors, mtp_layers: int) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
-    config = CONFIG.to_dict() | {"num_nextn_predict_layers": mtp_layers}
-    (folder / "config.json").write_text(json.dumps(config))
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "norm" in name:
+                weight.uniform_(0.5, 1.5)
+    model.save_pretrained(folder, max_shard_size="4GB")
     make_tokenizer().save_pretrained(folder)
-
-
-def create(folder: Path) -> None:
-    _write(folder, _weights(), mtp_layers=0)
 
 
 def create_with_drafters(folder: Path) -> None:
@@ -111,9 +103,23 @@ def create_with_drafters(folder: Path) -> None:
     The target must keep to those tokens, or few drafts could ever be accepted. So one dimension of
     the residual stream is always large, and the head holds it against every other token.
     """
-    weights = _weights() | _mtp()
-    weights["model.embed_tokens.weight"].mul_(50)[:, 0] = 100
-    weights[f"model.layers.{CONFIG.num_hidden_layers}.eh_proj.weight"][0, 0] = 1
-    weights["lm_head.weight"][DRAFT_VOCABULARY:, 0] = -1000
-    _write(folder, weights, mtp_layers=1)
+    torch.manual_seed(0)
+    embeddings, head = 50 * _matrix(CONFIG.vocab_size, HIDDEN), _matrix(CONFIG.vocab_size, HIDDEN)
+    embeddings[:, 0] = 100
+    head[DRAFT_VOCABULARY:, 0] = -1000
+    shards = [
+        {"model.embed_tokens.weight": embeddings},
+        {"lm_head.weight": head, "model.norm.weight": _norm()},
+        *(_qwen3_layer(i) for i in range(CONFIG.num_hidden_layers)),
+        _mtp(),
+    ]
+    files = [f"model-{i}.safetensors" for i in range(len(shards))]
+    folder.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(save_file, shards, [folder / file for file in files]))
+    places = {name: file for shard, file in zip(shards, files, strict=True) for name in shard}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    make_tokenizer().save_pretrained(folder)
     _write_eagle3(folder / EAGLE3)
+    config = CONFIG.to_dict() | {"num_nextn_predict_layers": 1}
+    (folder / "config.json").write_text(json.dumps(config))

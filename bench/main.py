@@ -162,6 +162,16 @@ def run(folder: Path, compiled: bool) -> None:
     print(f"\n{hand_off_cost}\n", flush=True)
 
 
+def run_speculation(folder: Path) -> None:
+    if not (folder / "config.json").exists():
+        note(f"writing the checkpoint to {folder}")
+        checkpoint.create_with_drafters(folder)
+    release_gpu_memory()
+    program = BIN.parent / "testbin" / "speculation_bench"
+    drafters = (folder / checkpoint.EAGLE3, "mtp")
+    subprocess.run([program, folder, "1,8,32,64,128,256", *drafters], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument(
@@ -170,13 +180,20 @@ def main() -> None:
     parser.add_argument(
         "--no-compile", action="store_true", help="save minutes by not compiling transformers"
     )
+    parser.add_argument(
+        "--speculation", action="store_true", help="measure the drafters instead of serving"
+    )
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("bench/run needs an NVIDIA GPU with about 60 GB of memory, and found none")
-    subprocess.run([BIN.parent / "testbin" / "transfer_bench"], check=True)
-    print(flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        run(arguments.checkpoint or Path(scratch), compiled=not arguments.no_compile)
+        folder = arguments.checkpoint or Path(scratch)
+        if arguments.speculation:
+            run_speculation(folder / "with-drafters")
+            return
+        subprocess.run([BIN.parent / "testbin" / "transfer_bench"], check=True)
+        print(flush=True)
+        run(folder, compiled=not arguments.no_compile)
 
 
 if __name__ == "__main__":
