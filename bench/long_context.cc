@@ -18,8 +18,8 @@
 
 #include "common/flags.h"
 #include "common/status.h"
+#include "engine/footprint.h"
 #include "engine/model/decoder.h"
-#include "engine/model/footprint.h"
 #include "engine/model/workload.h"
 #include "engine/plan.h"
 
@@ -132,8 +132,7 @@ class Run {
         BATON_RETURN_IF_ERROR(Check(point.last_row, length));
       }
       const Footprint planned = MeasureFootprint(
-          plan_.config, {}, plan_.dtype,
-          {.rows = plan_.chunk_tokens + kSeqs, .positions = length});
+          plan_, {.rows = plan_.chunk_tokens + kSeqs, .positions = length});
       std::printf("%8d %9.1f %9.3f %10.3f %10.0f %12.0f %11.0f\n", length,
                   point.chunk_ms, ms[0], ms[1],
                   static_cast<double>(length * plan_.layout.bytes_per_token()) /

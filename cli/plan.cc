@@ -11,7 +11,8 @@
 #include "common/json.h"
 #include "common/log.h"
 #include "common/status.h"
-#include "engine/model/footprint.h"
+#include "engine/footprint.h"
+#include "engine/step_limits.h"
 
 namespace baton::cli {
 namespace {
@@ -32,13 +33,7 @@ struct Sizes {
 Sizes SizesOf(const Plan& plan, const ServerOptions& server,
               const PlanOptions& options) {
   const CacheLayout& layout = plan.layout;
-  const int32_t decode_rows = plan.max_running * (1 + plan.draft.tokens);
-  Sizes sizes{.model = MeasureFootprint(
-                  plan.config, plan.draft.LayerIn(plan.config), plan.dtype,
-                  {.rows = plan.chunk_tokens + decode_rows,
-                   .seqs = plan.max_running,
-                   .logit_rows = plan.max_running,
-                   .positions = plan.max_context}),
+  Sizes sizes{.model = MeasureFootprint(plan, LimitsOf(plan)),
               .prompt_tokens = options.prompt_tokens > 0 ? options.prompt_tokens
                                                          : plan.max_context};
   sizes.transfer_bytes =

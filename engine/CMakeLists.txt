@@ -1,8 +1,9 @@
 # What needs a model's files and no back end. The CLI links this alone.
 baton_library(baton_engine_plan
-  SOURCES model_parts.cc options.cc plan.cc cache/cache_binder.cc
-          cache/layout.cc speculation/draft_config.cc speculation/drafter.cc
-          speculation/eagle3.cc speculation/layer_drafter.cc speculation/mtp.cc
+  SOURCES footprint.cc model_parts.cc options.cc plan.cc step_limits.cc
+          cache/cache_binder.cc cache/layout.cc speculation/draft_config.cc
+          speculation/drafter.cc speculation/eagle3.cc
+          speculation/layer_drafter.cc speculation/mtp.cc
   DEPS baton_common baton_ops)
 add_subdirectory(model)
 add_subdirectory(weights)
@@ -16,7 +17,7 @@ add_custom_target(baton_build_id BYPRODUCTS ${build_id}
 
 baton_library(baton_engine
   SOURCES engine.cc loaded_model.cc mailbox.cc request.cc scheduler.cc
-          sequence.cc step_inputs.cc step_limits.cc step_runner.cc
+          sequence.cc step_inputs.cc step_runner.cc
           cache/page_pool.cc cache/prefix_key.cc speculation/acceptance.cc
           speculation/calibration.cc speculation/draft_budget.cc
           speculation/speculator.cc speculation/step_costs.cc

@@ -65,7 +65,7 @@ def test_prompts_near_a_page_boundary(name, flags):
 
 
 @pytest.mark.parametrize(
-    ("name", "kv_dtype"), [(name, "auto") for name in MTP_MODELS] + [("deepseek_v32", "fp8")]
+    ("name", "kv_dtype"), [("deepseek_v3", "auto"), ("deepseek_v32", "auto"), ("glm_moe_dsa", "fp8")]
 )
 def test_a_split_server_accepts_the_drafts_that_a_combined_one_does(name, kv_dtype):
     model, cache = FIXTURES / name, ("--kv-dtype", kv_dtype)

@@ -88,6 +88,12 @@ def test_weights_are_those_of_the_checkpoint(name):
     assert plan(FIXTURES / name)["weight_bytes"] == 2 * count
 
 
+def test_weights_include_the_mtp_layer():
+    model = FIXTURES / "glm_moe_dsa"
+    count = sum(math.prod(tensor.shape) for tensor in read_tensors(model).values())
+    assert plan(model, "--draft", "mtp")["weight_bytes"] == 2 * count
+
+
 def test_tokens_on_a_card_and_bytes_in_a_transfer(tmp_path):
     model = write_config(tmp_path, CONFIGS["qwen3_moe"])
     report = plan(model, "--gpu-memory", 80, "--prompt-tokens", 1000)

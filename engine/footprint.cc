@@ -1,0 +1,18 @@
+#include "engine/footprint.h"
+
+#include "engine/model/decoder.h"
+#include "engine/speculation/drafter.h"
+
+namespace baton {
+
+Footprint MeasureFootprint(const Plan& plan, const StepLimits& limits) {
+  const Checkpoint empty;
+  ModelLoader loader(empty, plan.dtype, limits, nullptr);
+  const Decoder decoder(plan.config, loader);
+  LoadDrafter(plan.draft, plan.config, decoder, &empty, loader);
+  const int64_t logits =
+      int64_t{sizeof(float)} * limits.logit_rows * plan.config.vocab_size;
+  return {loader.weight_bytes(), loader.working_bytes() + logits};
+}
+
+}  // namespace baton
