@@ -8,6 +8,7 @@
 #include <cmath>
 #include <functional>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "common/status.h"
@@ -22,6 +23,7 @@ using Output = std::vector<std::pair<int32_t, float>>;
 class RunningEngine {
  public:
   struct Settings {
+    std::string model = kModel;
     bool graphs = false;
     EngineOptions options = {.kv_pages = 64, .max_running = 7};
     std::function<void(kernels::Device&)> before_start = [](kernels::Device&) {
@@ -32,11 +34,11 @@ class RunningEngine {
       const Settings& settings,
       std::unique_ptr<kernels::Device> device = kernels::OpenCpuDevice(1))
       : device_(std::move(device)),
-        model_(LoadedModel::Load(
-                   kModel,
-                   MakePlan(kModel, settings.options, device_->info().kind)
-                       .value(),
-                   {.capture_graphs = settings.graphs}, *device_)
+        model_(LoadedModel::Load(settings.model,
+                                 MakePlan(settings.model, settings.options,
+                                          device_->info().kind)
+                                     .value(),
+                                 {.capture_graphs = settings.graphs}, *device_)
                    .value()) {
     settings.before_start(*device_);
     engine_.emplace(*model_, *device_, SchedulerOptionsFor(*model_));
@@ -89,6 +91,45 @@ TEST(Engine, PaddedGraphsGiveTheSameBitsAsSingleRequests) {
         Collect(*without->Submit(RequestNumber(i), HandOff::kNone).value()));
     for (const auto& [id, logprob] : output)
       EXPECT_TRUE(id != ' ' && id != 'e');
+  }
+}
+
+// So many rows are verified at first that their logits are made in slices.
+TEST(Engine, DraftsInPaddedGraphsChangeNoBit) {
+  const std::string model = "tests/fixtures/drafts/target";
+  constexpr int32_t kRequests = 20;
+  const auto serve = [&](const EngineOptions& options, bool graphs) {
+    RunningEngine engine(
+        {.model = model, .graphs = graphs, .options = options});
+    std::vector<std::unique_ptr<Ticket>> tickets(kRequests);
+    for (int32_t i = 0; i < kRequests; ++i) {
+      Request request = RequestNumber(i % 5);
+      request.sampling.seed = i;
+      request.max_tokens = 20 + i;
+      request.min_tokens = i;
+      request.stop_tokens = {'a' + i};
+      tickets[i] = engine->Submit(request, HandOff::kNone).value();
+    }
+    std::vector<Output> outputs(kRequests);
+    for (int32_t i = 0; i < kRequests; ++i) outputs[i] = Collect(*tickets[i]);
+    // What a dynamic budget verifies depends on the clock, after its first
+    // step.
+    const SpeculationStats drafts = engine->stats().speculation;
+    EXPECT_EQ((options.draft_budget == "fixed" ? drafts.accepted
+                                               : drafts.proposed)[0] > 0,
+              options.draft != "none");
+    return outputs;
+  };
+  EngineOptions options = {.kv_pages = 200, .max_running = kRequests};
+  const std::vector<Output> expected = serve(options, /*graphs=*/false);
+  for (const auto& [draft, tokens, budget] :
+       {std::tuple{"mtp", 16, "fixed"},
+        {"tests/fixtures/drafts/eagle3", 3, "dynamic"},
+        {"ngram", 2, "fixed"}}) {
+    options.draft = draft;
+    options.draft_tokens = tokens;
+    options.draft_budget = budget;
+    EXPECT_EQ(serve(options, /*graphs=*/true), expected) << draft;
   }
 }
 
