@@ -8,7 +8,7 @@ include(cmake/dependencies.cmake)
 
 foreach(folder common proto kernels engine kvtransfer text worker
                prefill_worker decode_worker router cli tests/faults
-               tests/sanitizers tests/simulation)
+               tests/sanitizers tests/simulation tests/speculation)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -42,7 +42,7 @@ void ReadTaps(const ConfigReader& reader, const ModelConfig& target,
               Eagle3Config& config) {
   const ConfigReader holder = HolderOf(reader, kTapsKey);
   const std::vector<int32_t> usual = {2, target.layers / 2, target.layers - 3};
-  std::vector<int32_t> ids = holder.TokenIds(kTapsKey);
+  std::vector<int32_t> ids = holder.Ints(kTapsKey, 0, INT32_MAX);
   if (ids.empty()) ids = usual;
   if (ids.size() != config.taps.size()) {
     holder.Reject(kTapsKey, "EAGLE-3 reads three of the target's layers");

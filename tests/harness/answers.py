@@ -16,6 +16,8 @@ COUNTERS = (
     "kv_bytes_sent",
     "kv_bytes_received",
     "local_fallbacks",
+    "drafts_proposed",
+    "drafts_accepted",
 )
 
 

@@ -14,9 +14,9 @@ class Tensor(NamedTuple):
     data: bytes
 
 
-def copy_model(folder: Path, **config: Any) -> Path:
-    """Copies the qwen3 fixture to `folder`, with these keys of config.json replaced."""
-    shutil.copytree(FIXTURES / "qwen3", folder)
+def copy_model(folder: Path, source: Path = FIXTURES / "qwen3", /, **config: Any) -> Path:
+    """Copies a fixture to `folder`, with these keys of config.json replaced."""
+    shutil.copytree(source, folder)
     path = folder / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | config))
     return folder

@@ -6,7 +6,7 @@ i, and predicts token i + 2. The server stores the same pair one slot later; thi
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -22,7 +22,7 @@ class Drafter(ABC):
     """One decoder layer with a cache of its own. `target` is a transformers model."""
 
     target: Any
-    weights: Weights
+    weights: Weights = field(default_factory=dict)
     prefix: str  # Of the layer's tensors.
     heads: int
     kv_heads: int

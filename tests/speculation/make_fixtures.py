@@ -24,8 +24,15 @@ Json = dict[str, Any]
 FOLDER = FIXTURES / "drafts"
 HIDDEN, LAYERS = 48, 6
 TAPS_KEY = "eagle_aux_hidden_state_layer_ids"
-LAYER = {"heads": 2, "kv_heads": 1, "head_dim": 64, "intermediate": 56, "theta": 1e6, "eps": 1e-6}
-SMALL_LAYER = {"heads": 3, "kv_heads": 1, "head_dim": 10, "intermediate": 21, "theta": 500.0}
+LAYER: Json = {
+    "heads": 2,
+    "kv_heads": 1,
+    "head_dim": 64,
+    "intermediate": 56,
+    "theta": 1e6,
+    "eps": 1e-6,
+}
+SMALL_LAYER: Json = {"heads": 1, "kv_heads": 1, "intermediate": 21, "theta": 500.0}
 
 
 def randomise(name: str, weight: torch.Tensor) -> torch.Tensor:
@@ -74,31 +81,38 @@ def make_target() -> Any:
 def make_drafters(target: Any) -> dict[str, Drafter]:
     words = language.LETTERS + language.SYMBOLS[:-2] + language.SEPARATORS + language.SPLIT_TEXT
     reduced = tuple(sorted({*words.encode(), END_OF_TEXT, END_OF_TURN}))  # Less two symbols.
-    common: Json = {"target": target, "prefix": "midlayer."}
     drafters: dict[str, Drafter] = {
-        "mtp": Mtp(
-            **common | LAYER | {"prefix": f"model.layers.{LAYERS}."}, weights={}, qk_norm=True
-        ),
+        "mtp": Mtp(target=target, prefix=f"model.layers.{LAYERS}.", qk_norm=True, **LAYER),
         "eagle3": Eagle3(
-            **common | LAYER, weights={}, taps=(2, LAYERS // 2, LAYERS - 3), tokens=reduced
+            target=target,
+            prefix="midlayer.",
+            taps=(2, LAYERS // 2, LAYERS - 3),
+            tokens=reduced,
+            **LAYER,
         ),
         "eagle3-speculators": Eagle3(
-            **common | SMALL_LAYER | {"prefix": "layers.0.", "eps": 1e-5},
-            weights={},
+            target=target,
+            prefix="layers.0.",
+            head_dim=64,
+            eps=1e-5,
             taps=(0, 2, 5),
             tokens=tuple(range(3, VOCABULARY, 7)),
             qk_norm=True,
             own_embedding=True,
             norm_before_residual=True,
             norm_before_fc=True,
+            **SMALL_LAYER,
         ),
         "eagle3.1": Eagle3(
-            **common | SMALL_LAYER | {"eps": 1e-3},
-            weights={},
+            target=target,
+            prefix="midlayer.",
+            head_dim=128,
+            eps=1e-3,
             taps=(1, 3, 4),
             attention_bias=True,
             fc_norm=True,
             norm_output=True,
+            **SMALL_LAYER,
         ),
     }
     for drafter in drafters.values():
