@@ -240,6 +240,8 @@ void Scheduler::AddRows(const SequencePtr& pointer, Outline& outline) {
       samples && entry.rows == 1 && sequence.planned_outputs() > 0;
   StepLoad& load = outline.flight.load;
   (generates ? load.requests : load.other_rows) += entry.rows;
+  (generates ? load.context : load.other_context) +=
+      int64_t{entry.rows} * (sequence.slots.scheduled() + rows / 2);
   outline.step.entries.push_back(std::move(entry));
   outline.flight.work.push_back({pointer, rows, samples, generates});
 }
@@ -247,7 +249,7 @@ void Scheduler::AddRows(const SequencePtr& pointer, Outline& outline) {
 void Scheduler::GrantDrafts(Outline& outline) {
   StepLoad& load = outline.flight.load;
   if (options_.draft_tokens == 0 || load.requests == 0) return;
-  const auto [depth, budget] = budget_.Choose(load.requests, load.other_rows);
+  const auto [depth, budget] = budget_.Choose(load);
   int32_t granted = 0;
   for (Work& work : outline.flight.work) {
     Sequence& sequence = *work.sequence;

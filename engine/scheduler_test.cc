@@ -91,7 +91,7 @@ class Simulation {
     for (int32_t rows = 1; rows <= 12 * (1 + drafts); ++rows) {
       verify[rows] = 10 + 0.05 * rows * rows;
     }
-    return StepCosts(verify, {{1, 0.5}, {12, 2}}, /*padded=*/false);
+    return StepCosts({.verify = verify, .draft = {{1, 0.5}, {12, 2}}});
   }
 
   void Arrive() {

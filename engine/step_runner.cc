@@ -78,21 +78,29 @@ StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
   }
 }
 
-StepRunner::Shape StepRunner::GraphShape(int32_t rows) const {
+StepRunner::Shape StepRunner::GraphShape(int32_t rows, bool with_drafts) const {
   return {.seqs = std::min(rows, max_seqs_),
           .rows = rows,
           .samples = rows,
-          .max_seq_rows = std::min(rows, 1 + max_drafts_),
+          .max_seq_rows = with_drafts ? std::min(rows, 1 + max_drafts_) : 1,
           .max_seq_length = static_cast<int32_t>(batch_.table.tokens_stride)};
 }
 
 absl::Status StepRunner::CaptureGraphs() {
-  for (const int32_t rows : GraphSizes(max_seqs_ * (1 + max_drafts_))) {
-    BATON_ASSIGN_OR_RETURN(graphs_[rows], CaptureGraph(device_, [&] {
-                             QueueOps(GraphShape(rows));
-                           }));
-  }
-  return speculator_ ? speculator_->CaptureGraphs() : absl::OkStatus();
+  const auto capture = [&](bool with_drafts, int32_t most) -> absl::Status {
+    for (const int32_t rows : GraphSizes(most)) {
+      BATON_ASSIGN_OR_RETURN(graphs_[with_drafts ? 1 : 0][rows],
+                             CaptureGraph(device_, [&] {
+                               QueueOps(GraphShape(rows, with_drafts));
+                             }));
+    }
+    return absl::OkStatus();
+  };
+  BATON_RETURN_IF_ERROR(capture(/*with_drafts=*/false, max_seqs_));
+  if (!speculator_) return absl::OkStatus();
+  BATON_RETURN_IF_ERROR(
+      capture(/*with_drafts=*/true, max_seqs_ * (1 + max_drafts_)));
+  return speculator_->CaptureGraphs();
 }
 
 void StepRunner::Launch(const Step& step) {
@@ -113,9 +121,11 @@ void StepRunner::Launch(const Step& step) {
 
   UpdateTable(step);
   if (speculator_) speculator_->Draft(step);
-  if (const auto graph = graphs_.lower_bound(shape.rows);
-      graph != graphs_.end() && shape.rows == shape.samples) {
-    inputs_.Upload(step, GraphShape(graph->first).seqs);
+  const bool with_drafts = step.drafts.budget > 0;
+  const auto& graphs = graphs_[with_drafts ? 1 : 0];
+  if (const auto graph = graphs.lower_bound(shape.rows);
+      graph != graphs.end() && shape.rows == shape.samples) {
+    inputs_.Upload(step, GraphShape(graph->first, with_drafts).seqs);
     graph->second->Launch();
   } else {
     inputs_.Upload(step, shape.seqs);

@@ -83,7 +83,7 @@ class StepRunner {
     Clock::time_point launched;
   };
 
-  Shape GraphShape(int32_t rows) const;
+  Shape GraphShape(int32_t rows, bool with_drafts) const;
   void* StateOf(int32_t seat) const;
   void UpdateTable(const Step& step);
   void QueueOps(const Shape& shape, bool by_layer_group = false);
@@ -109,7 +109,9 @@ class StepRunner {
   StepInputs inputs_;
   std::optional<Speculator> speculator_;
 
-  std::map<int32_t, std::unique_ptr<kernels::Graph>> graphs_;  // By rows.
+  // Without drafts and with them, by rows. Some ops have a quicker kernel for
+  // one row a sequence.
+  std::map<int32_t, std::unique_ptr<kernels::Graph>> graphs_[2];
   Share shares_[kMaxStepsInFlight];
   int next_share_ = 0;
   std::deque<Milestone> milestones_;

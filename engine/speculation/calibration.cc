@@ -107,8 +107,10 @@ absl::StatusOr<StepCosts> MeasureStepCosts(const Plan& plan, StepRunner& runner,
     verify[rows] = std::max(seconds - drafts.depth * draft[requests],
                             seconds / (1 + depth));
   }
-  return StepCosts(Complete(verify, MaxSamples(plan)),
-                   Complete(draft, plan.max_running), with_graphs);
+  return StepCosts({.verify = Complete(verify, MaxSamples(plan)),
+                    .draft = Complete(draft, plan.max_running),
+                    .padded = with_graphs,
+                    .measured_rows = verify.rbegin()->first});
 }
 
 }  // namespace baton

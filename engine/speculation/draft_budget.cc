@@ -42,7 +42,8 @@ double DraftBudget::Tokens(const StepLoad& load) const {
          acceptance_.ExpectedAccepted(load.requests, load.drafts);
 }
 
-kernels::DraftLimits DraftBudget::Choose(int32_t requests, int32_t other_rows) {
+kernels::DraftLimits DraftBudget::Choose(const StepLoad& load) {
+  const int32_t requests = load.requests;
   const auto all_to = [&](int32_t depth) {
     return kernels::DraftLimits{depth, requests * depth};
   };
@@ -52,23 +53,23 @@ kernels::DraftLimits DraftBudget::Choose(int32_t requests, int32_t other_rows) {
     return all_to(max_drafts_);
   }
   const StepCosts& costs = *costs_;
-  const auto per_token = [&](const StepLoad& load) {
-    return costs.Seconds(load) / Tokens(load);
+  const auto per_token = [&](const StepLoad& choice) {
+    return costs.Seconds(choice) / Tokens(choice);
   };
-  StepLoad best = Cheapest({requests}, max_drafts_, costs.verify(), per_token);
+  StepLoad best = Cheapest({.requests = requests, .context = load.context},
+                           max_drafts_, costs.verify(), per_token);
 
   // Prompts make a step long whatever it drafts, so a token is priced at what
   // it costs without them.
-  const auto loss = [&, price = per_token(best)](const StepLoad& load) {
-    return costs.Seconds(load) - price * Tokens(load);
+  const auto loss = [&, price = per_token(best)](const StepLoad& choice) {
+    return costs.Seconds(choice) - price * Tokens(choice);
   };
-  if (other_rows > 0) {
-    best = Cheapest({requests, other_rows}, max_drafts_, costs.verify(), loss);
+  if (load.other_rows > 0) {
+    best = Cheapest(load, max_drafts_, costs.verify(), loss);
   }
 
   const int32_t depth = best.drafts.depth;
-  StepLoad trial{requests, other_rows,
-                 all_to(std::min(depth + 1, max_drafts_))};
+  StepLoad trial = load.With(all_to(std::min(depth + 1, max_drafts_)));
   if (depth > 0 && (try_less_ || trial.drafts == best.drafts)) {
     trial.drafts = {depth - 1,
                     std::min(best.drafts.budget, requests * (depth - 1))};

@@ -28,8 +28,8 @@ class DraftBudget {
   // Without `costs` it is fixed: every draft is made and verified.
   DraftBudget(int32_t max_drafts, std::optional<StepCosts> costs);
 
-  // For a step in which `requests` generate, at least one.
-  kernels::DraftLimits Choose(int32_t requests, int32_t other_rows);
+  // `load` has no drafts yet.
+  kernels::DraftLimits Choose(const StepLoad& load);
 
   // Takes every step, in order, with the verdicts of those of its generating
   // requests that are still live.

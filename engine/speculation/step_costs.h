@@ -1,21 +1,29 @@
-// How long a step of generating requests takes, by what it drafts and verifies.
+// How long a step takes, by what it drafts and verifies.
 #ifndef BATON_ENGINE_SPECULATION_STEP_COSTS_H_
 #define BATON_ENGINE_SPECULATION_STEP_COSTS_H_
 
+#include <array>
 #include <cstdint>
 #include <map>
-#include <optional>
 
 #include "kernels/drafts.h"
 
 namespace baton {
 
 struct StepLoad {
-  int32_t requests = 0;    // That generate.
+  int32_t requests = 0;    // That generate; at least one.
   int32_t other_rows = 0;  // Of prompts, beside them.
   kernels::DraftLimits drafts;
+  // The positions that those requests, and those rows, attend to in all.
+  int64_t context = 0;
+  int64_t other_context = 0;
 
   int32_t rows() const { return requests + other_rows + drafts.budget; }
+  StepLoad With(kernels::DraftLimits others) const {
+    StepLoad load = *this;
+    load.drafts = others;
+    return load;
+  }
 };
 
 // Seconds by batch size. Not empty.
@@ -24,36 +32,42 @@ using CostCurve = std::map<int32_t, double>;
 // On the line through its two nearest points.
 double Interpolate(const CostCurve& curve, int32_t size);
 
-// Starts from curves that were measured on short contexts, and corrects them
-// from the steps that really run.
+// Two curves that were measured on short contexts, plus a few terms for what
+// they leave out. A Kalman filter fits those to the steps that really run, and
+// lets what no step confirms fade back to the curves.
 class StepCosts {
  public:
-  // `verify` is of whole steps without drafts, and `draft` of one round of
-  // them; each reaches the largest batch. If `padded`, a step without prompts
-  // costs as the next size up.
-  StepCosts(CostCurve verify, CostCurve draft, bool padded);
+  struct Curves {
+    // Of whole steps without drafts, and of one round of drafts. Each reaches
+    // the largest batch.
+    CostCurve verify;
+    CostCurve draft;
+    // A step without prompts costs as the next size up.
+    bool padded = false;
+    int32_t measured_rows = INT32_MAX;  // Beyond this, `verify` is a guess.
+  };
 
-  const CostCurve& verify() const { return verify_; }
+  explicit StepCosts(Curves curves);
+
+  const CostCurve& verify() const { return curves_.verify; }
 
   double Seconds(const StepLoad& load) const;
-  // Takes steps in the order in which they ran.
   void Observe(const StepLoad& load, double seconds);
 
  private:
-  struct Observed {
-    StepLoad load;
+  static constexpr int kTerms = 8;
+  using Vector = std::array<double, kTerms>;
+
+  struct Estimate {
     double seconds;
+    Vector terms;
   };
+  Estimate EstimateFor(const StepLoad& load) const;
 
-  double FromCurves(const StepLoad& load) const;
-  void Compare(const Observed& before, const Observed& now);
-
-  CostCurve verify_;
-  CostCurve draft_;
-  bool padded_;
-  // What every choice costs alike: mostly attention over long contexts.
-  double overhead_ = 0;
-  std::optional<Observed> last_;
+  Curves curves_;
+  Vector weights_ = {};
+  std::array<Vector, kTerms> covariance_ = {};
+  double noise_;  // The variance of a step's time, over its square.
 };
 
 }  // namespace baton
