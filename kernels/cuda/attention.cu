@@ -1,4 +1,4 @@
-// Loads bfloat16 for AttentionKernel, chooses a variant, and runs attention's
+// Dense attention over bfloat16. Also chooses a variant, and runs attention's
 // three kernels.
 #include <algorithm>
 #include <numbers>
@@ -116,9 +116,23 @@ class KeyLoader {
   uintptr_t run_ = 0;
 };
 
+template <typename Tile>
+__global__ void __launch_bounds__(Tile::kThreads, 1)
+    AttentionKernel(const __grid_constant__ AttentionArgs args, int stages) {
+  extern __shared__ __align__(1024) char attention_tiles[];
+  EnterKernel();
+  AttendToItems<Tile, KeyLoader<Tile>>(args, attention_tiles, stages);
+}
+
 template <int kHeadDim>
-constexpr AttentionLauncher kPlainAttention =
-    LaunchTiles<AttentionTile<kHeadDim>, KeyLoader<AttentionTile<kHeadDim>>>;
+cudaError_t LaunchTiles(const Queue& queue, const AttentionArgs& args,
+                        int64_t blocks) {
+  using Tile = AttentionTile<kHeadDim>;
+  const auto bytes = SharedBytes<Tile, KeyLoader<Tile>>;
+  const int stages = bytes(3) <= queue.max_shared_bytes ? 3 : 2;
+  return Launch<AttentionKernel<Tile>>(
+      queue, {blocks, Tile::kThreads, bytes(stages)}, args, stages);
+}
 
 struct Variant {
   AttentionLauncher launch;
@@ -126,13 +140,10 @@ struct Variant {
   int blocks_per_multiprocessor;
 };
 
-Variant ChooseVariant(const KvCache& cache, bool by_warp) {
-  if (by_warp && WarpAttention(cache) != nullptr) {
-    return {WarpAttention(cache), 8};
-  }
-  Variant variant = {kPlainAttention<256>, 1};
-  if (cache.head_dim == 64) variant = {kPlainAttention<64>, 3};
-  if (cache.head_dim == 128) variant = {kPlainAttention<128>, 2};
+Variant ChooseVariant(const KvCache& cache) {
+  Variant variant = {LaunchTiles<256>, 1};
+  if (cache.head_dim == 64) variant = {LaunchTiles<64>, 3};
+  if (cache.head_dim == 128) variant = {LaunchTiles<128>, 2};
   if (cache.quantization != Quantization::kNone) {
     variant.launch = QuantizedAttention(cache);
   }
@@ -182,8 +193,7 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
   const Queue& queue = backend.queue;
   const int heads = q.cols / cache.head_dim;
   const int group = heads / cache.kv_heads;
-  const Variant variant = ChooseVariant(
-      cache, warps_agree_ && batch.max_seq_rows * group <= kWarpQueries);
+  const Variant variant = ChooseVariant(cache);
   const int64_t whole_items =
       MaxWholeItems(batch.num_seqs, batch.num_rows, group);
   if (whole_items > max_whole_items_) return cudaErrorInvalidValue;
@@ -200,7 +210,9 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
       .group = group,
       .kv_heads = cache.kv_heads,
       .blocks = variant.blocks_per_multiprocessor * queue.multiprocessors,
-      .slots = static_cast<int32_t>(slots)};
+      .slots = static_cast<int32_t>(slots),
+      .offers_warps =
+          warps_agree_ && OffersWarps(cache.head_dim, cache.quantization)};
   if (planned_ != geometry) {
     const cudaError_t status =
         LaunchPlanAttention(queue, batch, geometry, plan_);

@@ -18,6 +18,7 @@ namespace baton::kernels::cuda {
 inline constexpr int kSegmentKeys = 256;
 inline constexpr int kItemQueries = 64;
 inline constexpr int kWarpQueries = 16;
+inline constexpr int kItemWarps = kItemQueries / kWarpQueries;
 
 // The softmax advances by this many keys, so the bits depend on it. It may vary
 // with the head size and with nothing else.
@@ -55,6 +56,7 @@ struct AttentionCounts {
   uint32_t items;
   uint32_t split_rows;
   uint32_t claimed;  // Zero between kernels.
+  bool by_warp;      // Whether each warp takes items of its own.
 };
 
 // The work list. Lengths live on the device, so a kernel writes it.
@@ -70,8 +72,9 @@ struct AttentionGeometry {
   const int32_t* row_starts = nullptr;
   int32_t group = 0;
   int32_t kv_heads = 0;
-  int32_t blocks = 0;  // That the card holds at once.
-  int32_t slots = 0;   // That the scratch memory holds.
+  int32_t blocks = 0;         // That the card holds at once.
+  int32_t slots = 0;          // That the scratch memory holds.
+  bool offers_warps = false;  // Whether the kernel can run `by_warp`.
 
   bool operator==(const AttentionGeometry&) const = default;
 };
@@ -100,9 +103,9 @@ cudaError_t LaunchFoldAttention(const Queue& queue, const AttentionArgs& args,
 using AttentionLauncher = cudaError_t (*)(const Queue&, const AttentionArgs&,
                                           int64_t blocks);
 AttentionLauncher QuantizedAttention(const KvCache& cache);
-// For items of at most kWarpQueries, in blocks of one warp. Null if there is
-// none for this cache.
-AttentionLauncher WarpAttention(const KvCache& cache);
+constexpr bool OffersWarps(int head_dim, Quantization quantization) {
+  return quantization == Quantization::kFp8 && head_dim <= 128;
+}
 
 // Plans once a step and runs once a layer. Used as its Device is.
 class PagedAttention {

@@ -45,7 +45,7 @@ __device__ void Attend(const AttentionArgs& args, const AttentionItem& item,
 #pragma unroll
   for (int which = 0; which < 2; ++which) {
     last_keys[which] = item.first_position +
-                       QueryOfThread(item, which) / args.group -
+                       QueryOfThread<Tile>(item, which) / args.group -
                        threadIdx.x % 4 * 2;
   }
   const int seen_by_all = item.first_position + item.first_query / args.group;
@@ -87,30 +87,18 @@ constexpr int SharedBytes(int stages) {
 }
 
 template <typename Tile, typename Loader>
-__global__ void __launch_bounds__(Tile::kThreads, 1)
-    AttentionKernel(const __grid_constant__ AttentionArgs args, int stages) {
-  extern __shared__ __align__(1024) char attention_tiles[];
+__device__ void AttendToItems(const AttentionArgs& args, char* shared,
+                              int stages) {
   auto& handed_on = *reinterpret_cast<unsigned*>(
-      attention_tiles + SharedBytes<Tile, Loader>(stages) - kChunkBytes);
-  EnterKernel();
+      shared + SharedBytes<Tile, Loader>(stages) - kChunkBytes);
   const unsigned kv_heads = args.cache.kv_heads;
   const unsigned count = args.plan.counts->items * kv_heads;
   for (unsigned work = blockIdx.x; work < count; work = handed_on) {
     const AttentionItem item = args.plan.items[work / kv_heads];
-    Attend<Tile, Loader>(args, item, work % kv_heads, attention_tiles, stages);
-    if (threadIdx.x == 0) handed_on = ClaimWork(args.plan, count);
+    Attend<Tile, Loader>(args, item, work % kv_heads, shared, stages);
+    if (threadIdx.x == 0) handed_on = ClaimWork(args.plan, count, gridDim.x);
     __syncthreads();
   }
-}
-
-template <typename Tile, typename Loader>
-cudaError_t LaunchTiles(const Queue& queue, const AttentionArgs& args,
-                        int64_t blocks) {
-  const int stages =
-      SharedBytes<Tile, Loader>(3) <= queue.max_shared_bytes ? 3 : 2;
-  return Launch<AttentionKernel<Tile, Loader>>(
-      queue, {blocks, Tile::kThreads, SharedBytes<Tile, Loader>(stages)}, args,
-      stages);
 }
 
 }  // namespace baton::kernels::cuda

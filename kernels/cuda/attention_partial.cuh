@@ -70,8 +70,10 @@ struct PartialAttention {
 };
 
 // The sequence's number for this thread's first (0) or second (1) query.
-__device__ inline int QueryOfThread(const AttentionItem& item, int which) {
-  return item.first_query + threadIdx.x / kWarpSize * 16 +
+template <typename Tile>
+__device__ int QueryOfThread(const AttentionItem& item, int which) {
+  return item.first_query +
+         threadIdx.x % Tile::kThreads / kWarpSize * kWarpQueries +
          threadIdx.x % kWarpSize / 4 + which * 8;
 }
 
@@ -90,7 +92,7 @@ __device__ void StoreAttention(const AttentionArgs& args,
   };
 #pragma unroll
   for (int which = 0; which < 2; ++which) {
-    const int query = QueryOfThread(item, which);
+    const int query = QueryOfThread<Tile>(item, which);
     if (query >= item.end_query) continue;
     const int row = query / args.group;
     const int head = kv_head * args.group + query % args.group;
@@ -120,13 +122,13 @@ __device__ void StoreAttention(const AttentionArgs& args,
   }
 }
 
-// A block's next piece of work, or `count` and more if none is left. One thread
-// calls it after each piece, so the last call wraps the counter to zero.
-__device__ inline unsigned ClaimWork(const AttentionPlan& plan,
-                                     unsigned count) {
-  return count <= gridDim.x
+// The next piece of work for one of `workers`, or `count` and more if none is
+// left. It is called after each piece, so the last call wraps the counter to 0.
+__device__ inline unsigned ClaimWork(const AttentionPlan& plan, unsigned count,
+                                     unsigned workers) {
+  return count <= workers
              ? count
-             : gridDim.x + atomicInc(&plan.counts->claimed, count - 1);
+             : workers + atomicInc(&plan.counts->claimed, count - 1);
 }
 
 }  // namespace baton::kernels::cuda

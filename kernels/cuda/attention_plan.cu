@@ -61,6 +61,31 @@ __device__ void ListItems(const Sequence& sequence,
   }
 }
 
+// `share` is each worker's part of all the work, in segments. An item that is
+// much of that would finish late.
+__device__ bool GainsBySplitting(const Sequence& sequence, float share) {
+  return sequence.segments > 1 && 2 * sequence.segments > share &&
+         sequence.rows <= kMaxSplitRowsPerSegment * sequence.segments;
+}
+
+// With few queries, lone warps get through more keys than whole blocks, but
+// each item takes longer. So there must be enough items, and none may be long
+// for want of slots.
+__device__ bool SuitsWarps(const Batch& batch,
+                           const AttentionGeometry& geometry,
+                           float block_share) {
+  if (!geometry.offers_warps || block_share <= 1) return false;
+  float slots = 0;
+  for (int seq = threadIdx.x; seq < batch.num_seqs; seq += kThreads) {
+    const Sequence sequence = Describe(batch, geometry, seq);
+    if (sequence.whole.end_query > kWarpQueries) slots = INFINITY;
+    if (GainsBySplitting(sequence, block_share / kItemWarps)) {
+      slots += static_cast<float>(sequence.rows) * sequence.segments;
+    }
+  }
+  return ReduceBlock(slots, Sum{}) <= geometry.slots;
+}
+
 __global__ void PlanAttentionKernel(Batch batch, AttentionGeometry geometry,
                                     AttentionPlan plan) {
   __shared__ AttentionCounts counts;
@@ -76,17 +101,16 @@ __global__ void PlanAttentionKernel(Batch batch, AttentionGeometry geometry,
     const Sequence sequence = Describe(batch, geometry, seq);
     work += static_cast<float>(sequence.blocks) * sequence.segments;
   }
-  // In segments. An item that is much of a block's share would finish late.
-  const float share =
-      ReduceBlock(work, Sum{}) * geometry.kv_heads / geometry.blocks;
+  float share = ReduceBlock(work, Sum{}) * geometry.kv_heads / geometry.blocks;
+  const bool by_warp = SuitsWarps(batch, geometry, share);
+  if (by_warp) share /= kItemWarps;
 
   for (int seq = threadIdx.x; seq < batch.num_seqs; seq += kThreads) {
     const Sequence sequence = Describe(batch, geometry, seq);
     const int segments = sequence.segments;
     const int64_t wanted = int64_t{sequence.rows} * segments;
     int first_slot = -1;
-    if (segments > 1 && 2 * segments > share && wanted <= geometry.slots &&
-        sequence.rows <= kMaxSplitRowsPerSegment * segments) {
+    if (GainsBySplitting(sequence, share) && wanted <= geometry.slots) {
       const unsigned first = atomicAdd(&slots, static_cast<unsigned>(wanted));
       if (first + wanted <= geometry.slots) first_slot = first;
     }
@@ -103,7 +127,10 @@ __global__ void PlanAttentionKernel(Batch batch, AttentionGeometry geometry,
     }
   }
   __syncthreads();
-  if (threadIdx.x == 0) *plan.counts = counts;
+  if (threadIdx.x == 0) {
+    counts.by_warp = by_warp;
+    *plan.counts = counts;
+  }
 }
 
 }  // namespace

@@ -7,7 +7,9 @@
 namespace baton::kernels::cuda {
 namespace {
 
-// A loader for AttentionKernel. Each warp copies its run as stored, two tiles
+constexpr int kStages = 2;
+
+// A loader for AttendToItems. Each warp copies its run as stored, two tiles
 // ahead, and widens it into the one tile of bfloat16 that the block multiplies.
 template <typename Tile, Quantization kFormat>
 class WideningLoader {
@@ -15,7 +17,7 @@ class WideningLoader {
 
  public:
   static constexpr int Bytes(int /*stages*/) {
-    return Tile::kStageBytes + 4 * Stored::kBytes;
+    return Tile::kStageBytes + kStages * 2 * Stored::kBytes;
   }
 
   __device__ WideningLoader(const AttentionArgs& args,
@@ -132,11 +134,51 @@ class WideningLoader {
   RunFinder<ConsecutiveRuns, kRuns> finder_;
 };
 
+template <typename Tile>
+__device__ void AttendToItemsByWarp(const AttentionArgs& args, char* shared) {
+  // The shuffle tells the compiler that the whole warp has one value.
+  const unsigned warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
+  const unsigned kv_heads = args.cache.kv_heads;
+  const unsigned count = args.plan.counts->items * kv_heads;
+  for (unsigned work = warp * gridDim.x + blockIdx.x; work < count;) {
+    const AttentionItem item = args.plan.items[work / kv_heads];
+    AttendByWarp<Tile>(args, item, work % kv_heads,
+                       ConsecutiveRuns{args.first_key, item.end_key},
+                       shared + warp * Tile::kSharedBytes);
+    if (threadIdx.x % kWarpSize == 0) {
+      work = ClaimWork(args.plan, count, kItemWarps * gridDim.x);
+    }
+    work = __shfl_sync(kWholeWarp, work, 0);
+  }
+}
+
+template <typename Tile, Quantization kFormat>
+__global__ void __launch_bounds__(Tile::kThreads, 1)
+    QuantizedAttentionKernel(const __grid_constant__ AttentionArgs args) {
+  extern __shared__ __align__(1024) char attention_tiles[];
+  using Loader = WideningLoader<Tile, kFormat>;
+  EnterKernel();
+  if constexpr (OffersWarps(Tile::kDim, kFormat)) {
+    using Narrow = WarpTile<Tile::kDim, kFormat>;
+    static_assert(kItemWarps * Narrow::kSharedBytes <=
+                  SharedBytes<Tile, Loader>(kStages));
+    if (args.plan.counts->by_warp) {
+      AttendToItemsByWarp<Narrow>(args, attention_tiles);
+      return;
+    }
+  }
+  AttendToItems<Tile, Loader>(args, attention_tiles, kStages);
+}
+
 template <int kHeadDim, Quantization kFormat>
 cudaError_t LaunchWidening(const Queue& queue, const AttentionArgs& args,
                            int64_t blocks) {
   using Tile = AttentionTile<kHeadDim>;
-  return LaunchTiles<Tile, WideningLoader<Tile, kFormat>>(queue, args, blocks);
+  return Launch<QuantizedAttentionKernel<Tile, kFormat>>(
+      queue,
+      {blocks, Tile::kThreads,
+       SharedBytes<Tile, WideningLoader<Tile, kFormat>>(kStages)},
+      args);
 }
 
 template <Quantization kFormat>
@@ -146,44 +188,12 @@ AttentionLauncher WideningLauncher(int head_dim) {
   return LaunchWidening<256, kFormat>;
 }
 
-template <typename Tile>
-__global__ void __launch_bounds__(kWarpSize, 1)
-    WarpAttentionKernel(const __grid_constant__ AttentionArgs args) {
-  extern __shared__ __align__(1024) char attention_tiles[];
-  EnterKernel();
-  const unsigned kv_heads = args.cache.kv_heads;
-  const unsigned count = args.plan.counts->items * kv_heads;
-  for (unsigned work = blockIdx.x; work < count;) {
-    const AttentionItem item = args.plan.items[work / kv_heads];
-    AttendByWarp<Tile>(args, item, work % kv_heads,
-                       ConsecutiveRuns{args.first_key, item.end_key},
-                       attention_tiles);
-    if (threadIdx.x == 0) work = ClaimWork(args.plan, count);
-    work = __shfl_sync(kWholeWarp, work, 0);
-  }
-}
-
-template <int kHeadDim>
-cudaError_t LaunchWarps(const Queue& queue, const AttentionArgs& args,
-                        int64_t blocks) {
-  using Tile = WarpTile<kHeadDim, Quantization::kFp8>;
-  return Launch<WarpAttentionKernel<Tile>>(
-      queue, {blocks, kWarpSize, Tile::kSharedBytes}, args);
-}
-
 }  // namespace
 
 AttentionLauncher QuantizedAttention(const KvCache& cache) {
   return cache.quantization == Quantization::kFp8
              ? WideningLauncher<Quantization::kFp8>(cache.head_dim)
              : WideningLauncher<Quantization::kNvFp4>(cache.head_dim);
-}
-
-AttentionLauncher WarpAttention(const KvCache& cache) {
-  if (cache.quantization != Quantization::kFp8 || cache.head_dim > 128) {
-    return nullptr;
-  }
-  return cache.head_dim == 64 ? LaunchWarps<64> : LaunchWarps<128>;
 }
 
 }  // namespace baton::kernels::cuda

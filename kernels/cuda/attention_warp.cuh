@@ -1,4 +1,4 @@
-// Attention of up to 16 queries by a block of one warp, which widens the cache
+// Attention of up to 16 queries by one warp, which widens the cache
 // in registers as it multiplies.
 //
 // The tiles, segments and formulas are those of attention_kernel.cuh. Within a
@@ -21,6 +21,7 @@ template <int kHeadDim, Quantization kFormat>
 struct WarpTile {
   static constexpr int kDim = kHeadDim;
   static constexpr int kKeys = KeysPerTile(kDim);
+  static constexpr int kThreads = kWarpSize;
   static constexpr int kRuns = kKeys / kRunKeys;
   static constexpr int kInterleave = kPacking<kFormat>;
   using Stored = StoredTile<kDim, kKeys, kFormat>;
@@ -42,7 +43,8 @@ struct WarpTile {
     };
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
-      const int query = min(QueryOfThread(item, which), item.end_query - 1);
+      const int query =
+          min(QueryOfThread<WarpTile>(item, which), item.end_query - 1);
       const auto* from = reinterpret_cast<const Piece*>(
           RowOf(args.q, item.first_row + query / args.group) +
           (kv_head * args.group + query % args.group) * kDim);
@@ -61,7 +63,7 @@ struct WarpTile {
 
   __device__ static void Score(Scores& scores, const Queries& queries,
                                const Stored& keys) {
-    const int lane = threadIdx.x;
+    const int lane = threadIdx.x % kWarpSize;
     uint32_t row_factors[kKeys / 8];
 #pragma unroll
     for (int key = 0; key < kKeys; key += 8) {
@@ -99,7 +101,7 @@ struct WarpTile {
 
   __device__ static void AddValues(Values& sums, const Weights& weights,
                                    const Stored& values) {
-    const int lane = threadIdx.x;
+    const int lane = threadIdx.x % kWarpSize;
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
       const uint32_t* w = &weights[key / 4];
@@ -179,8 +181,8 @@ __device__ void AttendByWarp(const AttentionArgs& args,
   typename Tile::Queries queries;
   Tile::LoadQueries(args, item, kv_head, queries);
   const int positions[] = {
-      item.first_position + QueryOfThread(item, 0) / args.group,
-      item.first_position + QueryOfThread(item, 1) / args.group};
+      item.first_position + QueryOfThread<Tile>(item, 0) / args.group,
+      item.first_position + QueryOfThread<Tile>(item, 1) / args.group};
 
   PartialAttention<Tile> result;
   for (int key = item.first_key; key < item.end_key;) {

@@ -27,6 +27,16 @@ __device__ inline void CopyWordAsync(uint32_t to, const void* from,
                : "memory");
 }
 
+// A hint, which cards before sm_90 do not take. `bytes` is a multiple of 16.
+__device__ inline void PrefetchToL2([[maybe_unused]] const void* from,
+                                    [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from),
+               "r"(bytes)
+               : "memory");
+#endif
+}
+
 // Closes a group of this thread's copies, which may be empty.
 __device__ inline void CommitCopies() {
   asm volatile("cp.async.commit_group;" ::: "memory");

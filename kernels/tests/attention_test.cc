@@ -231,18 +231,28 @@ TEST_P(AttentionTest, QuantizedEqualsPlainOverTheDecodedCache) {
     for (int position = 1; position < text.kv.rows; position += 7) {
       text.kv[position][text.kv.cols - 1 - position % heads.dim] = 0x1p15f;
     }
-    const std::vector<Chunk> batches[] = {
+    std::vector<std::vector<Chunk>> batches = {
         {{&text, 0, 70}, {&text, 2399, 1}, {&text, 250, 37}, {&text, 15, 2}},
-        {{&text, 0, 1}, {&text, 2399, 1}, {&text, 255, 2}, {&text, 64, 1}},
-        std::vector<Chunk>(rig.on_cpu() ? 1 : 120, {&text, 200, 1})};
+        {{&text, 0, 1}, {&text, 2399, 1}, {&text, 255, 2}, {&text, 64, 1}}};
+    // A GPU goes another way about a batch with many keys and few queries.
+    if (!rig.on_cpu()) {
+      std::vector<Chunk> many = batches.back();
+      while (many.size() < 125) {
+        many.push_back({&text, random_.Below(2398), 1 + random_.Below(2)});
+      }
+      batches.push_back(many);
+    }
     for (const Quantization format :
          {Quantization::kFp8, Quantization::kNvFp4}) {
       const Text decoded = {text.q, AsStored(text.kv, heads.dim, format)};
       for (std::vector<Chunk> chunks : batches) {
+        const int32_t first_key = heads.dim == 64 ? 1 : 0;
         const Tensor actual =
-            Attend(rig, heads, chunks, {kPageSizes[turn % 3], {1, 2}, format});
+            Attend(rig, heads, chunks,
+                   {kPageSizes[turn % 3], {1, 2}, format, first_key});
         for (Chunk& chunk : chunks) chunk.text = &decoded;
-        EXPECT_TRUE(SameBits(actual, Attend(rig, heads, chunks)))
+        EXPECT_TRUE(SameBits(
+            actual, Attend(rig, heads, chunks, {.first_key = first_key})))
             << "turn " << turn;
         ++turn;
       }

@@ -6,7 +6,7 @@
 // units and takes an equal stretch of them.
 #include "kernels/cuda/block_sparse/kernels.h"
 #include "kernels/cuda/elements.cuh"
-#include "kernels/cuda/kv_widen.cuh"
+#include "kernels/cuda/kv_tile.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 
@@ -67,25 +67,29 @@ class TileScorer {
         seat_(args.batch.row_seats[sequence.first_row]),
         first_query_(tile * kTileQueries),
         end_query_(min(first_query_ + kTileQueries, sequence.queries)),
+        first_position_(PositionOf(first_query_)),
+        last_position_(PositionOf(end_query_ - 1)),
         slices_(CeilDiv(end_query_ - first_query_, 16)) {
     __syncthreads();
     LoadQueries();
     __syncthreads();
   }
 
-  // By one warp.
-  __device__ void Score(int block) const {
+  // By one warp. `next` is the block that it takes after this, or negative.
+  __device__ void Score(int block, int next) const {
     const int start = block * args_.selection.block_size;
-    const int end =
-        min(start + args_.selection.block_size, PositionOf(end_query_ - 1) + 1);
+    const int end = min(start + args_.selection.block_size, last_position_ + 1);
     if (start >= end) return;
     for (int slice = 0; slice < slices_; ++slice) {
       Best(slice) = {-INFINITY, -INFINITY};
     }
     for (int key = max(start, args_.batch.first_key); key < end; key += kKeys) {
       Keys keys;
-      LoadKeys(key, end, keys);
-      const bool causal = end - 1 > PositionOf(first_query_);
+      LoadKeys(
+          key, end,
+          key + kKeys < end ? key + kKeys : next * args_.selection.block_size,
+          keys);
+      const bool causal = end - 1 > first_position_;
 #pragma unroll 1
       for (int slice = 0; slice < slices_; ++slice) {
         ScoreSlice(slice, keys, key, causal);
@@ -146,17 +150,33 @@ class TileScorer {
     }
   }
 
-  // The last key stands in for those past `end`, which changes no maximum.
-  __device__ void LoadKeys(int first, int end, Keys& keys) const {
+  __device__ StoredVector KeyAt(int position) const {
     const KvCache& cache = args_.keys;
+    return VectorInPage(cache, BytesOfVector(kDim, DType::kBFloat16, kFormat),
+                        PageOf(cache, args_.batch.table, seat_, position), 0,
+                        position % cache.page_size);
+  }
+
+  // Registers hold one set of keys, so the next can only wait in L2.
+  __device__ void Prefetch(int first) const {
+    const int position = (first / kRunKeys + Lane()) * kRunKeys;
+    if (first < 0 || Lane() >= kKeys / kRunKeys || position > last_position_) {
+      return;
+    }
+    constexpr VectorBytes kBytes =
+        BytesOfVector(kDim, DType::kBFloat16, kFormat);
+    const StoredVector run = KeyAt(position);
+    PrefetchToL2(run.elements, kRunKeys * kBytes.elements);
+    if (kBytes.scale > 0) PrefetchToL2(run.scale, kRunKeys * kBytes.scale);
+  }
+
+  // The last key stands in for those past `end`, which changes no maximum.
+  // `next` is where the following call starts, or negative.
+  __device__ void LoadKeys(int first, int end, int next, Keys& keys) const {
     StoredVector from[kKeys / 8];
 #pragma unroll
     for (int i = 0; i < kKeys / 8; ++i) {
-      const int position = min(first + i * 8 + Lane() / 4, end - 1);
-      from[i] =
-          VectorInPage(cache, BytesOfVector(kDim, DType::kBFloat16, kFormat),
-                       PageOf(cache, args_.batch.table, seat_, position), 0,
-                       position % cache.page_size);
+      from[i] = KeyAt(min(first + i * 8 + Lane() / 4, end - 1));
     }
     uint4 chunks[kKeys / 8][kChunks];
     float scales[kKeys / 8] = {};
@@ -169,6 +189,7 @@ class TileScorer {
       }
       if (kFormat != Quantization::kNone) scales[i] = __ldcg(from[i].scale);
     }
+    Prefetch(next);
     __syncwarp();  // Keeps the compiler from delaying the loads.
 #pragma unroll
     for (int i = 0; i < kKeys / 8; ++i) {
@@ -219,18 +240,10 @@ class TileScorer {
   const int seat_;
   const int first_query_;
   const int end_query_;
+  const int first_position_;
+  const int last_position_;
   const int slices_;
 };
-
-// The sum of `value` over this lane and those before it.
-__device__ int RunningSum(int value) {
-#pragma unroll
-  for (unsigned distance = 1; distance < kWarpSize; distance *= 2) {
-    const int earlier = __shfl_up_sync(kWholeWarp, value, distance);
-    if (threadIdx.x % kWarpSize >= distance) value += earlier;
-  }
-  return value;
-}
 
 // Units [first, end) of one sequence, tile after tile.
 template <typename Scorer>
@@ -242,7 +255,8 @@ __device__ void ScoreUnits(const SelectionArgs& args, const Sequence& sequence,
     const int stop = min(end, (tile + 1) * sequence.blocks);
     for (int unit = first + threadIdx.x / kWarpSize; unit < stop;
          unit += kWarps) {
-      scorer.Score(unit - tile * sequence.blocks);
+      const int block = unit - tile * sequence.blocks;
+      scorer.Score(block, unit + kWarps < stop ? block + kWarps : -1);
     }
     first = stop;
   }
@@ -257,15 +271,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   for (int seq = threadIdx.x; seq < args.batch.num_seqs; seq += kThreads) {
     units += Describe(args, seq).units();
   }
-  const int share =
-      RoundUp(CeilDiv(ReduceBlock(units, Sum{}), gridDim.x), kWarps);
+  const int share = CeilDiv(ReduceBlock(units, Sum{}), gridDim.x);
 
   // Counted from the first unit of sequence `base`. Every warp does the same.
   int first = blockIdx.x * share;
   for (int base = 0; base < args.batch.num_seqs && first + share > 0;
        base += kWarpSize) {
     const int own = Describe(args, base + threadIdx.x % kWarpSize).units();
-    const int before = RunningSum(own) - own;
+    const int before = ScanLanes(own) - own;
     for (unsigned ours =
              __ballot_sync(kWholeWarp, own > 0 && before + own > first &&
                                            before < first + share);

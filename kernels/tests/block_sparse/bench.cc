@@ -2,7 +2,6 @@
 // MiniMax-M3's dimensions, and dense. Each figure's last row is checked against
 // the reference first. It needs about 12 GB there.
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <exception>
 #include <functional>
@@ -17,6 +16,7 @@
 #include "kernels/tests/attention_cases.h"
 #include "kernels/tests/block_sparse/reference.h"
 #include "kernels/tests/reference.h"
+#include "kernels/timing.h"
 
 namespace baton::kernels::test {
 namespace {
@@ -155,8 +155,8 @@ class Bench {
     return cache;
   }
 
-  // The median of three rounds of a graph, for one call. To defeat L2, it goes
-  // through other sequences before the pool's first.
+  // Of one call in a graph. To defeat L2, that goes through other sequences
+  // before the pool's first.
   double Time(const Load& load, const std::function<void(const Batch&)>& op) {
     const Rig::Scope scope(rig_);
     const int pages = load.seqs * load.length / kPageSize;
@@ -170,20 +170,8 @@ class Bench {
     }
     const auto graph = device_.Capture(
         [&] { std::for_each(batches.rbegin(), batches.rend(), op); });
-    const auto round = [&](int repeats) {
-      rig_.Sync();
-      const auto start = std::chrono::steady_clock::now();
-      for (int i = 0; i < repeats; ++i) graph->Launch();
-      rig_.Sync();
-      const std::chrono::duration<double> time =
-          std::chrono::steady_clock::now() - start;
-      return time.count() / repeats;
-    };
-    const int repeats = 1 + static_cast<int>(0.008 / round(1));
-    std::vector<double> times = {round(repeats), round(repeats),
-                                 round(repeats)};
-    std::ranges::sort(times);
-    return times[1] / copies;
+    return MedianSeconds([&] { graph->Launch(); }, [&] { rig_.Sync(); }) /
+           copies;
   }
 
   // The first sequence's [key | value] of head 0: in `blocks`, or all if none.
@@ -301,8 +289,9 @@ void Run(std::string_view only) {
     if (only == "sparse") break;
     Bench bench(rig, noise, kQwen, format);
     for (const Load& load :
-         {Load{1, 1, 1024}, Load{1, 1, 32768}, Load{64, 1, 1024},
-          Load{64, 1, 8192}, Load{16, 8, 8192}, Load{1, kMaxRows, 8192}}) {
+         {Load{1, 1, 1024}, Load{1, 1, 32768}, Load{8, 1, 2048},
+          Load{64, 1, 1024}, Load{64, 1, 8192}, Load{16, 1, 131072},
+          Load{16, 8, 8192}, Load{1, kMaxRows, 8192}}) {
       bench.Dense(load);
     }
   }
