@@ -191,7 +191,8 @@ struct Logits {
 
   __device__ static void Run(const LogitsArgs& args, const LogitsItem& item,
                              std::byte* shared) {
-    const uint32_t queries = SharedAddress(shared);
+    // The shuffle keeps the compiler from working this out for every product.
+    const uint32_t queries = __shfl_sync(kWholeWarp, SharedAddress(shared), 0);
     auto* weights =
         reinterpret_cast<float*>(shared + args.products * Tile::kQueryBytes);
     Ring ring(args, item,

@@ -51,8 +51,10 @@ struct LogitsTile {
     BeginWarpgroupMma();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      Step(dots, keys[step],
-           panel + Offset<kQueries>(0, 2 * step) / kChunkBytes, step > 0);
+      // Addresses never carry into a descriptor's high word.
+      const uint32_t low = static_cast<uint32_t>(panel) +
+                           Offset<kQueries>(0, 2 * step) / kChunkBytes;
+      Step(dots, keys[step], panel >> 32 << 32 | low, step > 0);
     }
     CommitWarpgroupMma();
     AwaitWarpgroupMma();

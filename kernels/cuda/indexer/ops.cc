@@ -70,7 +70,9 @@ class CudaIndexerOps final : public IndexerOps {
 
   void TopK(const Batch& batch, int32_t top_k, const IndexSlice& slice,
             int32_t* selection) override {
-    backend_.Run("TopK", top_k > 0, [&] {
+    const bool well_formed =
+        top_k > 0 && IsAligned(slice.logits) && slice.logits_stride % 4 == 0;
+    backend_.Run("TopK", well_formed, [&] {
       return LaunchIndexTopK(backend_.queue, batch, top_k, slice, selection);
     });
   }

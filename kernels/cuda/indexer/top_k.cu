@@ -14,12 +14,12 @@ namespace baton::kernels::cuda {
 namespace {
 
 constexpr int kThreads = 1024;
-constexpr int kGroups = 4096;  // Also the room for candidates.
+constexpr int kQuad = 4;                   // Values in a load.
+constexpr int kGroups = kThreads * kQuad;  // Also the room for candidates.
 constexpr int kDigitBits = 11;
 constexpr int kBins = 1 << kDigitBits;
 constexpr int kThreadBins = kBins / kThreads;
-constexpr int kThreadGroups = kGroups / kThreads;
-constexpr int kWide = 32;  // Loads that a thread has under way in a long pass.
+constexpr int kLongLoads = 8;  // That a thread has under way in a long pass.
 
 // Keeps the values above `least`, and the first `ties` that equal it.
 struct Cut {
@@ -27,25 +27,38 @@ struct Cut {
   int ties;
 };
 
+struct alignas(kChunkBytes) Quad {
+  float at[kQuad];
+};
+
 struct Shared {
+  Quad values[kThreads];
+  int positions[kGroups];
   uint32_t bins[kBins];  // Zero between searches.
   uint32_t of_warp[kWarpSize];
   uint32_t digit;
   int wanted;
-  float values[kGroups];
-  int indices[kGroups];
 };
 
-// A list that FindCut and Collect can read. NaN marks its end, being neither
-// above nor equal to any cut.
+// The indices [begin, end) of an array, in global or shared memory.
 struct Values {
-  __device__ float operator[](int index) const {
-    return index < size ? fmaxf(data[index], -INFINITY) : NAN;
+  // Any multiple of kQuad is safe to ask for. With no branch, loads overlap.
+  __device__ Quad From(int index) const {
+    return quads[static_cast<unsigned>(min(index, end - 1)) / kQuad];
+  }
+  __device__ bool Has(int index) const { return index >= begin && index < end; }
+  // Has(first + i) in bit i. `begin` is small.
+  __device__ uint32_t Mask(int first) const {
+    return __funnelshift_lc(~0U, 0, max(end - first, 0)) &
+           ~0U << max(begin - first, 0);
   }
 
-  const float* data;
-  int size;
+  const Quad* quads;
+  int begin;
+  int end;
 };
+
+__device__ float Ranked(float logit) { return fmaxf(logit, -INFINITY); }
 
 // Integers in the order of the floats, with both zeros alike.
 __device__ uint32_t ToKey(float value) {
@@ -64,11 +77,15 @@ __device__ Cut FindCut(Values values, int wanted, Shared& shared) {
 #pragma unroll 1
   for (int low = 32 - kDigitBits; known != ~0U;
        low = max(low - kDigitBits, 0)) {
-#pragma unroll 4
-    for (int i = threadIdx.x; i < values.size; i += kThreads) {
-      const uint32_t key = ToKey(values[i]);
-      if ((key & known) == prefix) {
-        atomicAdd(&shared.bins[(key >> low) % kBins], 1);
+    for (int first = threadIdx.x * kQuad; first < values.end;
+         first += kGroups) {
+      const Quad quad = values.From(first);
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) {
+        const uint32_t key = ToKey(Ranked(quad.at[i]));
+        if (values.Has(first + i) && (key & known) == prefix) {
+          atomicAdd(&shared.bins[(key >> low) % kBins], 1);
+        }
       }
     }
     __syncthreads();
@@ -105,42 +122,57 @@ struct Verdicts {
   uint32_t equal = 0;
 };
 
-template <int kWidth>
-__device__ Verdicts Judge(Values values, int first, float least) {
-  const int lane = threadIdx.x % kWarpSize;
-  float own[kWidth];
+// Among eight lanes, nibble i of lane j becomes nibble j of lane i.
+__device__ uint32_t TransposeNibbles(uint32_t word) {
+  constexpr uint32_t kLow[] = {0x0f0f0f0f, 0x00ff00ff, 0x0000ffff};
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) {
-    // A warp's wide loads are coalesced, and its votes transpose them.
-    own[i] =
-        values[kWidth == kWide ? first + (i - lane) * kWide + lane : first + i];
+  for (int step = 0; step < 3; ++step) {
+    const uint32_t other = __shfl_xor_sync(kWholeWarp, word, 1 << step);
+    word = (threadIdx.x >> step & 1) == 0
+               ? (word & kLow[step]) | (other & kLow[step]) << (4 << step)
+               : (word & ~kLow[step]) | (other & ~kLow[step]) >> (4 << step);
+  }
+  return word;
+}
+
+// Of kLoads quads from `first`. In a long pass, eight lanes read each other's
+// values together, in whole cache lines, and then exchange the verdicts.
+template <int kLoads>
+__device__ Verdicts Judge(Values values, int first, float least) {
+  static_assert(kLoads == 1 || kLoads == 8);
+  const int lane = threadIdx.x % kLoads;
+  Quad quads[kLoads];
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) {
+    quads[i] = values.From(first + ((i - lane) * kLoads + lane) * kQuad);
   }
   Verdicts verdicts;
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) {
-    if constexpr (kWidth == kWide) {
-      const Verdicts votes = {__ballot_sync(kWholeWarp, own[i] > least),
-                              __ballot_sync(kWholeWarp, own[i] == least)};
-      if (lane == i) verdicts = votes;
-    } else {
-      verdicts.above |= uint32_t{own[i] > least} << i;
-      verdicts.equal |= uint32_t{own[i] == least} << i;
-    }
+  for (int i = 0; i < kLoads * kQuad; ++i) {
+    const float value = Ranked(quads[i / kQuad].at[i % kQuad]);
+    if (value > least) verdicts.above |= 1U << i;
+    if (value == least) verdicts.equal |= 1U << i;
   }
-  return verdicts;
+  if constexpr (kLoads > 1) {
+    verdicts = {TransposeNibbles(verdicts.above),
+                TransposeNibbles(verdicts.equal)};
+  }
+  const uint32_t mask = values.Mask(first);
+  return {verdicts.above & mask, verdicts.equal & mask};
 }
 
 // Calls keep(rank, index) for the values that `cut` keeps, ranked by index, and
 // returns their number. Ends with a barrier.
-template <int kWidth, typename Keep>
+template <int kLoads, typename Keep>
 __device__ int Collect(Values values, Cut cut, Shared& shared,
                        const Keep& keep) {
+  constexpr int kWidth = kLoads * kQuad;
   static_assert(kThreads * kWidth < 1 << 16, "two counts share a word");
   int above = 0;
   int equal = 0;
-  for (int base = 0; base < values.size; base += kThreads * kWidth) {
+  for (int base = 0; base < values.end; base += kThreads * kWidth) {
     const int first = base + threadIdx.x * kWidth;
-    const Verdicts verdicts = Judge<kWidth>(values, first, cut.least);
+    const Verdicts verdicts = Judge<kLoads>(values, first, cut.least);
     const Scanned<uint32_t> sums = ScanBlock<uint32_t>(
         __popc(verdicts.above) | __popc(verdicts.equal) << 16, shared.of_warp);
     int ties = equal + (sums.before >> 16);
@@ -162,39 +194,46 @@ __device__ int Collect(Values values, Cut cut, Shared& shared,
 // Puts a superset of the top k into shared memory, in order. Returns its size,
 // or 0 if it does not fit.
 __device__ int Shortlist(Values logits, int top_k, Shared& shared) {
-  float maxima[kThreadGroups];
+  Quad maxima = {{-INFINITY, -INFINITY, -INFINITY, -INFINITY}};
+  for (int first = threadIdx.x * kQuad; first < logits.end;
+       first += kLongLoads * kGroups) {
+    Quad quads[kLongLoads];
 #pragma unroll
-  for (float& maximum : maxima) maximum = -INFINITY;
-  for (int base = threadIdx.x; base < logits.size; base += kThreads * kWide) {
-    float own[kWide];
+    for (int i = 0; i < kLongLoads; ++i) {
+      quads[i] = logits.From(first + i * kGroups);
+    }
 #pragma unroll
-    for (int i = 0; i < kWide; ++i) own[i] = logits[base + i * kThreads];
+    for (int i = 0; i < kLongLoads; ++i) {
+      const uint32_t mask = logits.Mask(first + i * kGroups);
 #pragma unroll
-    for (int i = 0; i < kWide; ++i) {
-      maxima[i % kThreadGroups] = fmaxf(maxima[i % kThreadGroups], own[i]);
+      for (int j = 0; j < kQuad; ++j) {
+        if ((mask >> j & 1) != 0)
+          maxima.at[j] = fmaxf(maxima.at[j], quads[i].at[j]);
+      }
     }
   }
   // Here and below, FindCut has each thread read the values that it wrote.
-#pragma unroll
-  for (int i = 0; i < kThreadGroups; ++i) {
-    shared.values[i * kThreads + threadIdx.x] = maxima[i];
-  }
-  const float floor = FindCut({shared.values, kGroups}, top_k, shared).least;
+  shared.values[threadIdx.x] = maxima;
+  const float floor = FindCut({shared.values, 0, kGroups}, top_k, shared).least;
 
-  const int size =
-      Collect<kWide>(logits, {floor, top_k}, shared, [&](int rank, int index) {
-        if (rank < kGroups) shared.indices[rank] = index;
-      });
+  const int size = Collect<kLongLoads>(logits, {floor, top_k}, shared,
+                                       [&](int rank, int position) {
+                                         if (rank < kGroups)
+                                           shared.positions[rank] = position;
+                                       });
   if (size > kGroups) return 0;
+  Quad listed;
 #pragma unroll
-  for (int i = 0; i < kThreadGroups; ++i) {
-    const int rank = i * kThreads + threadIdx.x;
-    if (rank < size) shared.values[rank] = logits.data[shared.indices[rank]];
+  for (int i = 0; i < kQuad; ++i) {
+    const int rank = min(static_cast<int>(threadIdx.x) * kQuad + i, size - 1);
+    listed.at[i] =
+        reinterpret_cast<const float*>(logits.quads)[shared.positions[rank]];
   }
+  shared.values[threadIdx.x] = listed;
   return size;
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     IndexTopKKernel(Batch batch, int top_k, IndexSlice slice,
                     int32_t* selection) {
   __shared__ Shared shared;
@@ -211,17 +250,17 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = threadIdx.x; i < kBins; i += kThreads) shared.bins[i] = 0;
   __syncthreads();
 
-  Values values = {
-      slice.logits + blockIdx.x * slice.logits_stride + batch.first_key, seen};
+  Values values = {reinterpret_cast<const Quad*>(
+                       slice.logits + blockIdx.x * slice.logits_stride),
+                   batch.first_key, batch.first_key + seen};
   const int listed = seen > 2 * kGroups && 2 * top_k <= kGroups
                          ? Shortlist(values, top_k, shared)
                          : 0;
-  if (listed > 0) values = {shared.values, listed};
-  Collect<kThreadGroups>(
-      values, FindCut(values, top_k, shared), shared, [&](int rank, int index) {
-        chosen[rank] =
-            batch.first_key + (listed > 0 ? shared.indices[index] : index);
-      });
+  if (listed > 0) values = {shared.values, 0, listed};
+  Collect<1>(values, FindCut(values, top_k, shared), shared,
+             [&](int rank, int index) {
+               chosen[rank] = listed > 0 ? shared.positions[index] : index;
+             });
 }
 
 }  // namespace
