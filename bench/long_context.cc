@@ -116,8 +116,8 @@ class Run {
       if (length < next && length < plan_.max_context) continue;
       const kernels::MemoryInfo memory = device_.memory();
       points[length] = {ms, ReadRow(plan_.chunk_tokens - 1),
-                        static_cast<double>(memory.total - memory.free -
-                                            weights - arena_.bytes())};
+                        static_cast<double>(memory.total - memory.free) -
+                            static_cast<double>(weights + arena_.bytes())};
       next *= 2;
     }
     SharePrompt();

@@ -26,7 +26,9 @@ kernels::KvCache KvCacheOf(const BoundRegion& bound) {
 
 // Some heads of queries and keys, which are normed, rotated and cached alike.
 struct Heads {
-  kernels::RopeArgs rope;  // Its rows are those of the largest step.
+  int32_t first = 0;  // Their columns in the projected rows.
+  int32_t cols = 0;
+  kernels::RopeArgs rope;
   kernels::KvCache cache;
 
   void LoadNorms(const ModelConfig& config, const std::string& prefix,
@@ -38,14 +40,14 @@ struct Heads {
   }
 
   void Store(kernels::Ops& ops, const kernels::Batch& batch,
-             int32_t rows) const {
+             Rows projected) const {
     kernels::RopeArgs args = rope;
-    args.qkv = rope.qkv.First(rows);
+    args.qkv = projected.Columns(first, cols);
     ops.RopeAndStore(batch, args, cache);
   }
 
-  Rows Queries(int32_t rows) const {
-    return rope.qkv.First(rows).Columns(0, rope.q_heads * cache.head_dim);
+  Rows Queries(Rows projected) const {
+    return projected.Columns(first, rope.q_heads * cache.head_dim);
   }
 };
 
@@ -81,8 +83,8 @@ class GroupedAttention final : public AttentionBlock {
     inputs_ = loader.Projections(prefix, inputs, place.attention_inputs);
     projected_ = loader.Activations("qkv", queries + 2 * keys + index_cols);
 
-    heads_.rope = {.qkv = projected_.Columns(0, queries + 2 * keys),
-                   .q_heads = config.q_heads,
+    heads_.cols = queries + 2 * keys;
+    heads_.rope = {.q_heads = config.q_heads,
                    .norm_eps = config.norm_eps,
                    .rotations = loader.Rotations(config.rope),
                    .rotary_dim = config.rope.dim};
@@ -107,20 +109,22 @@ class GroupedAttention final : public AttentionBlock {
 
   void Store(kernels::Ops& ops, const kernels::Batch& batch,
              Rows x) const override {
-    ops.MatMul(x, *inputs_.weight, inputs_.bias, projected_.First(x.rows));
-    heads_.Store(ops, batch, x.rows);
-    if (indexer_) indexer_->heads.Store(ops, batch, x.rows);
+    const Rows projected = projected_.First(x.rows);
+    ops.MatMul(x, *inputs_.weight, inputs_.bias, projected);
+    heads_.Store(ops, batch, projected);
+    if (indexer_) indexer_->heads.Store(ops, batch, projected);
   }
 
   void Run(kernels::Ops& ops, const kernels::Batch& batch, Rows x,
            Rows out) const override {
     Store(ops, batch, x);
-    const Rows queries = heads_.Queries(x.rows);
+    const Rows projected = projected_.First(x.rows);
+    const Rows queries = heads_.Queries(projected);
     const Rows attended = attended_.First(x.rows);
     if (indexer_) {
       const auto& [heads, selection, local_blocks] = *indexer_;
-      ops.block_sparse().SelectBlocks(batch, heads.Queries(x.rows), heads.cache,
-                                      local_blocks, selection);
+      ops.block_sparse().SelectBlocks(batch, heads.Queries(projected),
+                                      heads.cache, local_blocks, selection);
       ops.block_sparse().Attention(batch, queries, heads_.cache, selection,
                                    scale_, attended);
     } else {
@@ -135,8 +139,8 @@ class GroupedAttention final : public AttentionBlock {
     const IndexConfig& index = config.index;
     BlockIndexer& indexer = indexer_.emplace(
         BlockIndexer{.heads = heads_, .local_blocks = index.local_blocks});
-    const int32_t first = heads_.rope.qkv.cols;
-    indexer.heads.rope.qkv = projected_.Columns(first, projected_.cols - first);
+    indexer.heads.first = heads_.cols;
+    indexer.heads.cols = projected_.cols - heads_.cols;
     indexer.heads.rope.q_heads = index.heads;
     indexer.heads.LoadNorms(config, prefix, index.dim, loader);
     const int64_t stride = int64_t{index.heads} * index.top_k;
