@@ -7,6 +7,20 @@
 namespace baton::kernels::cuda {
 namespace {
 
+using Tile8 = GemmTile<32, 8, 2, 1, 128, 9>;
+using Tile16 = GemmTile<32, 16, 2, 2, 256, 4>;
+using Tile32 = GemmTile<32, 32, 2, 2, 128, 6>;
+
+// Whether one tile holds all the rows, or the weights are so few, as a router's
+// are, that all the tiles still run at once.
+template <typename Tile>
+bool Suits(const Product& product, int blocks_at_once) {
+  const int64_t row_tiles = CeilDiv(product.x.rows, Tile::kInputRows);
+  return row_tiles <= 1 ||
+         row_tiles * CeilDiv(product.weights.rows, Tile::kWeightRows) <=
+             blocks_at_once;
+}
+
 template <typename Tile>
 cudaError_t LaunchTiles(const Queue& queue, const Product& product) {
   const int outputs_per_tile = Tile::kWeightRows / (product.gated ? 2 : 1);
@@ -21,18 +35,17 @@ cudaError_t LaunchTiles(const Queue& queue, const Product& product) {
 }  // namespace
 
 cudaError_t LaunchGemm(const Queue& queue, const Product& product) {
-  const int rows = product.x.rows;
-  if (rows <= 8) {
-    return LaunchTiles<GemmTile<32, 8, 2, 1, 128, 9>>(queue, product);
+  if (Suits<Tile8>(product, queue.multiprocessors)) {
+    return LaunchTiles<Tile8>(queue, product);
   }
-  if (rows <= 16) {
-    return LaunchTiles<GemmTile<32, 16, 2, 2, 256, 4>>(queue, product);
+  if (Suits<Tile16>(product, queue.multiprocessors)) {
+    return LaunchTiles<Tile16>(queue, product);
   }
-  if (rows <= 32) {
+  if (Suits<Tile32>(product, 2 * queue.multiprocessors)) {
     // Taller tiles read the inputs less often, if there are enough of them.
     const bool tall = product.weights.rows >= 64 * queue.multiprocessors;
     return tall ? LaunchTiles<GemmTile<64, 32, 2, 2, 128, 4>>(queue, product)
-                : LaunchTiles<GemmTile<32, 32, 2, 2, 128, 6>>(queue, product);
+                : LaunchTiles<Tile32>(queue, product);
   }
   return LaunchTiles<GemmTile<128, 64, 4, 1, 64, 4>>(queue, product);
 }

@@ -15,12 +15,18 @@ constexpr std::array<int32_t, 14> kRowBuckets = {
     32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096};
 constexpr size_t kMaxOutputBytes = size_t{256} << 20;
 constexpr int kSuggestions = 4;
-// With more rows LaunchGemm is only a last resort.
+// With more rows and more results LaunchGemm is only a last resort.
 constexpr int32_t kMaxContestedRows = 128;
+constexpr int64_t kMaxContestedResults = 1 << 18;
 // Another process may take the card during one, so the best counts.
 constexpr int kTrials = 3;
 // A later candidate must win by more than the noise.
 constexpr float kMargin = 0.97f;
+
+bool IsSmall(const Product& product) {
+  return product.x.rows <= kMaxContestedRows ||
+         int64_t{product.x.rows} * product.out.cols <= kMaxContestedResults;
+}
 
 class Tuner {
  public:
@@ -67,7 +73,7 @@ class Tuner {
     for (const Algorithm& algorithm : library_.Suggest(probe, kSuggestions)) {
       if (Matches(algorithm, probe)) consider(algorithm);
     }
-    if (best && rows <= kMaxContestedRows) consider(std::nullopt);
+    if (best && IsSmall(probe)) consider(std::nullopt);
     return best;
   }
 
@@ -114,7 +120,7 @@ class Tuner {
       }
     };
     // Among the library's large products a wrong choice costs little.
-    const bool small = product.x.rows <= kMaxContestedRows;
+    const bool small = IsSmall(product);
     const int repeats = small ? 2 : 1;
     float best = std::numeric_limits<float>::infinity();
     for (int trial = 0; trial < (small ? kTrials : 1); ++trial) {
