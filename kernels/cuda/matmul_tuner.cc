@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -58,6 +59,8 @@ class Tuner {
                                      .out = expected_}));
   }
 
+  // For few results the library may suggest only algorithms that split sums, so
+  // the one chosen for more rows is a candidate too.
   std::optional<Algorithm> Choose(int32_t rows) {
     const Product probe = {.x = probe_.x.First(rows),
                            .weights = probe_.weights,
@@ -73,6 +76,9 @@ class Tuner {
     for (const Algorithm& algorithm : library_.Suggest(probe, kSuggestions)) {
       if (Matches(algorithm, probe)) consider(algorithm);
     }
+    if (IsSmall(probe) && latest_ && Matches(*latest_, probe))
+      consider(latest_);
+    if (best) latest_ = best;
     if (best && IsSmall(probe)) consider(std::nullopt);
     return best;
   }
@@ -147,6 +153,7 @@ class Tuner {
   Rows expected_;
   int32_t* differs_ = nullptr;
   size_t turn_ = 0;
+  std::optional<Algorithm> latest_;  // The library's best at the last size.
 };
 
 }  // namespace
@@ -164,7 +171,7 @@ Choices TuneMatMul(const Queue& queue, const CublasLt& library,
 
   Tuner tuner(queue, library, matrices, failure);
   if (!tuner.Prepare(choices.rbegin()->first, out_dtype)) return choices;
-  for (auto& [rows, choice] : choices) {
+  for (auto& [rows, choice] : choices | std::views::reverse) {
     if (rows > kStreamedRows && failure.ok()) choice = tuner.Choose(rows);
   }
   failure.Check(cudaStreamSynchronize(queue.stream), "checking products");

@@ -5,6 +5,7 @@ endif()
 # References and bulk data handling, which unlike test bodies need optimising.
 baton_library(baton_kernels_testing
   SOURCES attention_cases.cc reference.cc rig.cc sequences.cc tensor.cc
+          timing.cc
   DEPS baton_kernels)
 
 baton_test(kernels_test

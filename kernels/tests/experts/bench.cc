@@ -1,29 +1,26 @@
 // Times a mixture-of-experts layer on GPU 0, at published sizes with random
 // weights and routes, after checking a row against the ordinary products. It
-// needs about 30 GB there.
-#include <cuda_runtime_api.h>
-
+// needs about 35 GB there.
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <exception>
-#include <functional>
 #include <memory>
 #include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
-#include "kernels/device.h"
 #include "kernels/expert_ops.h"
 #include "kernels/portable.h"
+#include "kernels/tests/rig.h"
+#include "kernels/tests/timing.h"
 
-namespace baton::kernels::cuda {
+namespace baton::kernels::test {
 namespace {
 
 constexpr DType kType = DType::kBFloat16;
-constexpr int kMaxRows = 16384;
+constexpr int kMaxRows = 8192;
 // Calls in a graph. Each has other routes, which defeats the L2 cache.
 constexpr int kCalls = 8;
 
@@ -49,83 +46,6 @@ std::vector<uint16_t> RandomValues(size_t count, float deviation) {
   return values;
 }
 
-// A device whose failures throw.
-class Card {
- public:
-  Card() {
-    std::string error;
-    device_ = OpenCudaDevice(0, error);
-    if (device_ == nullptr) throw std::runtime_error(error);
-  }
-
-  Device& device() { return *device_; }
-
-  void Finish() {
-    if (device_->Record()->Wait(std::chrono::seconds(10)) !=
-        Event::State::kDone) {
-      throw std::runtime_error("the GPU did not finish: " + device_->error());
-    }
-  }
-
-  void* Allocate(size_t bytes) {
-    void* data = buffers_.emplace_back(device_->Allocate(bytes)).get();
-    if (data == nullptr) throw std::runtime_error("out of GPU memory");
-    return data;
-  }
-
-  Rows NewRows(int rows, int cols, DType dtype = kType) {
-    return {Allocate(SizeOf(dtype) * rows * cols), dtype, rows, cols, cols};
-  }
-
-  template <typename T>
-  std::vector<T> Get(const void* from, size_t count) {
-    Finish();
-    std::vector<T> values(count);
-    cudaMemcpy(values.data(), from, count * sizeof(T), cudaMemcpyDeviceToHost);
-    return values;
-  }
-
-  // Seconds for one call: the median of five rounds, each of about 20 ms or one
-  // launch of a graph of `calls`.
-  double Time(int calls, const std::function<void(int)>& call) {
-    const auto graph = device_->Capture([&] {
-      for (int i = 0; i < calls; ++i) call(i);
-    });
-    Finish();
-    return Median([&] { graph->Launch(); }, [&] { Finish(); }) / calls;
-  }
-
-  // Bytes read and written in a second by a large copy.
-  double Bandwidth() {
-    constexpr size_t kBytes = size_t{2} << 30;
-    auto* from = static_cast<std::byte*>(Allocate(2 * kBytes));
-    const auto copy = [&] {
-      cudaMemcpyAsync(from + kBytes, from, kBytes, cudaMemcpyDeviceToDevice);
-    };
-    return 2 * kBytes / Median(copy, cudaDeviceSynchronize);
-  }
-
- private:
-  static double Median(const std::function<void()>& work,
-                       const std::function<void()>& finish) {
-    std::vector<double> times;
-    for (int repeats = 1; times.size() < 6;) {
-      const auto start = std::chrono::steady_clock::now();
-      for (int i = 0; i < repeats; ++i) work();
-      finish();
-      const std::chrono::duration<double> taken =
-          std::chrono::steady_clock::now() - start;
-      times.push_back(taken.count() / repeats);
-      repeats = 1 + static_cast<int>(0.02 / times.back());
-    }
-    std::sort(times.begin() + 1, times.end());  // The first warms up.
-    return times[3];
-  }
-
-  std::unique_ptr<Device> device_;
-  std::vector<Buffer> buffers_;
-};
-
 class LayerBench {
  public:
   explicit LayerBench(const Model& model)
@@ -133,37 +53,36 @@ class LayerBench {
         values_(RandomValues(size_t{4} * shape_.hidden * shape_.intermediate,
                              1 / std::sqrt(shape_.hidden))),
         weights_(device_.experts().NewWeights(shape_)) {
-    card_.Finish();
+    rig_.Sync();
     for (int i = 0; i < shape_.experts; ++i) weights_->Load(i, Expert(i));
     const HostMatrix router = {values_.data() + 1, kType, shape_.experts,
                                shape_.hidden};
     router_ = device_.LoadMatrix({&router, 1}, kType);
     device_.Prepare({.dtype = kType, .max_rows = kMaxRows, .max_seqs = 1});
 
-    const int pairs = kMaxRows * shape_.top_k;
+    const size_t pairs = size_t{kMaxRows} * shape_.top_k;
     args_ = {
-        .x = card_.NewRows(kMaxRows, shape_.hidden),
-        .routes = {static_cast<int32_t*>(card_.Allocate(pairs * 4)),
-                   static_cast<float*>(card_.Allocate(pairs * 4))},
-        .workspace = card_.Allocate(ExpertWorkspaceBytes(shape_, kMaxRows)),
-        .out = card_.NewRows(kMaxRows, shape_.hidden)};
-    logits_ = card_.NewRows(kMaxRows, shape_.experts, DType::kFloat32);
+        .x = NewRows(kMaxRows, shape_.hidden),
+        .routes = {rig_.Poisoned<int32_t>(pairs), rig_.Poisoned<float>(pairs)},
+        .workspace = Allocate(ExpertWorkspaceBytes(shape_, kMaxRows)),
+        .out = NewRows(kMaxRows, shape_.hidden)};
+    logits_ = NewRows(kMaxRows, shape_.experts, DType::kFloat32);
     const auto x = RandomValues(size_t{kMaxRows} * shape_.hidden, 1);
     device_.Upload(x.data(), args_.x.data, x.size() * sizeof(x[0]));
     Route(args_);
   }
 
   void Run() {
-    const double bandwidth = card_.Bandwidth();
-    std::printf("%s on %s, which copies at %.0f GB/s\n", model_.name,
+    const double bandwidth = ReadBandwidth(rig_);
+    std::printf("%s on %s, which reads at %.0f GB/s\n", model_.name,
                 device_.info().name.c_str(), bandwidth / 1e9);
     std::printf("  rows  router us  experts us  weights GB/s  share  TFLOPS\n");
     const std::vector<uint16_t> alone = FirstRow(1);
     Check(alone);
     const auto experts =
-        card_.Get<int32_t>(args_.routes.experts, kMaxRows * shape_.top_k);
+        rig_.Get(args_.routes.experts, kMaxRows * shape_.top_k);
     const double size = 3.0 * shape_.hidden * shape_.intermediate;
-    for (const int rows : {1, 8, 64, 256, 1024, 2048, 4096, 8192, kMaxRows}) {
+    for (const int rows : {1, 8, 64, 256, 1024, 2048, 4096, kMaxRows}) {
       if (FirstRow(rows) != alone) {
         throw std::runtime_error("a row changed in a batch of " +
                                  std::to_string(rows));
@@ -176,8 +95,8 @@ class LayerBench {
                  SizeOf(kType) / calls;
       }
       const double router =
-          card_.Time(kCalls, [&](int) { Route(Part(0, rows)); });
-      const double mix = card_.Time(calls, [&](int i) {
+          SecondsPerCall(rig_, kCalls, [&](int) { Route(Part(0, rows)); });
+      const double mix = SecondsPerCall(rig_, calls, [&](int i) {
         device_.experts().MixExperts(*weights_, Part(i * rows, rows));
       });
       std::printf("%6d %10.1f %11.1f %13.0f %5.0f%% %7.0f\n", rows,
@@ -188,6 +107,20 @@ class LayerBench {
   }
 
  private:
+  void* Allocate(size_t bytes) {
+    void* data = buffers_.emplace_back(device_.Allocate(bytes)).get();
+    if (data == nullptr) throw std::runtime_error("out of GPU memory");
+    return data;
+  }
+
+  Rows NewRows(int rows, int cols, DType dtype = kType) {
+    return {Allocate(SizeOf(dtype) * rows * cols), dtype, rows, cols, cols};
+  }
+
+  std::vector<uint16_t> FirstOfOut() {
+    return rig_.Get(static_cast<uint16_t*>(args_.out.data), shape_.hidden);
+  }
+
   // Each starts at another place in the same values.
   HostExpert Expert(int index) const {
     const int hidden = shape_.hidden;
@@ -218,25 +151,24 @@ class LayerBench {
   std::vector<uint16_t> FirstRow(int rows) {
     Route(Part(0, rows));
     device_.experts().MixExperts(*weights_, Part(0, rows));
-    return card_.Get<uint16_t>(args_.out.data, shape_.hidden);
+    return FirstOfOut();
   }
 
   void Check(const std::vector<uint16_t>& first_row) {
-    const auto experts = card_.Get<int32_t>(args_.routes.experts, shape_.top_k);
-    const auto weights = card_.Get<float>(args_.routes.weights, shape_.top_k);
-    const Rows both = card_.NewRows(1, 2 * shape_.intermediate);
-    const Rows gated = card_.NewRows(1, shape_.intermediate);
-    const Rows result = args_.out.First(1);
+    const auto experts = rig_.Get(args_.routes.experts, shape_.top_k);
+    const auto weights = rig_.Get(args_.routes.weights, shape_.top_k);
+    const Rows both = NewRows(1, 2 * shape_.intermediate);
+    const Rows gated = NewRows(1, shape_.intermediate);
     std::vector<float> sums(shape_.hidden);
     for (int i = 0; i < shape_.top_k; ++i) {
       const HostExpert expert = Expert(experts[i]);
       const HostMatrix parts[] = {expert.gate, expert.up};
       const auto gate_up = device_.LoadMatrix(parts, kType);
       const auto down = device_.LoadMatrix({&expert.down, 1}, kType);
-      card_.Finish();
+      rig_.Sync();
       device_.GatedMatMul(args_.x.First(1), *gate_up, nullptr, both, gated, {});
-      device_.MatMul(gated, *down, nullptr, result);
-      const auto terms = card_.Get<uint16_t>(result.data, shape_.hidden);
+      device_.MatMul(gated, *down, nullptr, args_.out.First(1));
+      const auto terms = FirstOfOut();
       for (int col = 0; col < shape_.hidden; ++col) {
         sums[col] =
             std::fma(weights[i], BFloat16ToFloat(terms[col]), sums[col]);
@@ -250,23 +182,25 @@ class LayerBench {
 
   const Model& model_;
   const ExpertShape& shape_ = model_.shape;
-  Card card_;
-  Device& device_ = card_.device();
+  Rig rig_{{DeviceKind::kCuda, kType}};
+  Device& device_ = rig_.device();
   const std::vector<uint16_t> values_;
   const std::unique_ptr<ExpertWeights> weights_;
   std::unique_ptr<Matrix> router_;
+  std::vector<Buffer> buffers_;
   MixArgs args_;
   Rows logits_;
 };
 
 }  // namespace
-}  // namespace baton::kernels::cuda
+}  // namespace baton::kernels::test
 
 int main() {
-  namespace cuda = baton::kernels::cuda;
+  namespace test = baton::kernels::test;
   try {
-    for (const cuda::Model& model : cuda::kModels)
-      cuda::LayerBench(model).Run();
+    for (const test::Model& model : test::kModels) {
+      test::LayerBench(model).Run();
+    }
   } catch (const std::exception& exception) {
     std::fprintf(stderr, "%s\n", exception.what());
     return 1;
