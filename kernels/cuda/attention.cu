@@ -157,6 +157,21 @@ int64_t MaxWholeItems(int64_t seqs, int64_t rows, int group) {
 
 }  // namespace
 
+AttentionArgs MakeAttentionArgs(const Batch& batch, Rows q,
+                                const KvCache& cache, float scale, Rows out,
+                                Scratch scratch, int64_t slots) {
+  auto* slot_values = static_cast<float*>(scratch.data);
+  return {.table = batch.table,
+          .cache = cache,
+          .q = q,
+          .out = out,
+          .group = q.cols / cache.head_dim / cache.kv_heads,
+          .first_key = batch.first_key,
+          .scale_log2 = scale * std::numbers::log2e_v<float>,
+          .slot_values = slot_values,
+          .slot_totals = slot_values + slots * q.cols};
+}
+
 cudaError_t PagedAttention::Prepare(const Workload& workload, Scratch scratch) {
   scratch_ = scratch;
   planned_.reset();
@@ -220,18 +235,9 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
     planned_ = geometry;
   }
 
-  auto* slot_values = static_cast<float*>(scratch_.data);
-  const AttentionArgs args = {
-      .plan = plan_,
-      .table = batch.table,
-      .cache = cache,
-      .q = q,
-      .out = out,
-      .group = group,
-      .first_key = batch.first_key,
-      .scale_log2 = scale * std::numbers::log2e_v<float>,
-      .slot_values = slot_values,
-      .slot_totals = slot_values + slots * q.cols};
+  AttentionArgs args =
+      MakeAttentionArgs(batch, q, cache, scale, out, scratch_, slots);
+  args.plan = plan_;
   const int64_t max_work = whole_items * std::max(segments, 1) * cache.kv_heads;
   const cudaError_t status =
       variant.launch(queue, args, std::min<int64_t>(geometry.blocks, max_work));

@@ -92,6 +92,11 @@ struct AttentionArgs {
   float* slot_totals = nullptr;  // [slot][query head][largest, sum]
 };
 
+// Without a plan. `scratch` holds `slots` slots.
+AttentionArgs MakeAttentionArgs(const Batch& batch, Rows q,
+                                const KvCache& cache, float scale, Rows out,
+                                Scratch scratch, int64_t slots);
+
 cudaError_t LaunchPlanAttention(const Queue& queue, const Batch& batch,
                                 const AttentionGeometry& geometry,
                                 const AttentionPlan& plan);

@@ -2,7 +2,6 @@
 // row's query heads of one KV head. Segments are fixed by their place in the
 // row's own list, and a small batch spreads them over the card.
 #include <algorithm>
-#include <numbers>
 
 #include "kernels/cuda/attention_warp.cuh"
 #include "kernels/cuda/block_sparse/kernels.h"
@@ -119,18 +118,9 @@ cudaError_t LaunchBlockAttention(const Queue& queue, const Batch& batch, Rows q,
                      warps <= kMaxWarpsToSplit * queue.multiprocessors &&
                      slots * SlotBytes(heads, cache.head_dim) <= scratch.bytes;
 
-  auto* slot_values = static_cast<float*>(scratch.data);
   const BlockAttentionArgs args = {
-      .attention = {.table = batch.table,
-                    .cache = cache,
-                    .q = q,
-                    .out = out,
-                    .group = group,
-                    .first_key = batch.first_key,
-                    .scale_log2 = scale * std::numbers::log2e_v<float>,
-                    .slot_values = slot_values,
-                    .slot_totals =
-                        split ? slot_values + slots * q.cols : nullptr},
+      .attention = MakeAttentionArgs(batch, q, cache, scale, out, scratch,
+                                     split ? slots : 0),
       .selection = selection,
       .row_seats = batch.row_seats,
       .row_positions = batch.row_positions,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 namespace baton::kernels::test::reference {
 
@@ -26,8 +27,9 @@ std::vector<int32_t> TopBlocks(std::vector<double> scores,
             kInfinity);
   std::vector<int32_t> blocks(count);
   std::iota(blocks.begin(), blocks.end(), 0);
-  std::ranges::stable_sort(
-      blocks, [&](int32_t a, int32_t b) { return scores[a] > scores[b]; });
+  std::ranges::sort(blocks, {}, [&](int32_t block) {
+    return std::pair(-scores[block], block);
+  });
   blocks.resize(std::min(count, shape.top_k));
   std::ranges::sort(blocks);
   blocks.resize(shape.top_k, -1);
