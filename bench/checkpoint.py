@@ -28,14 +28,18 @@ Tensors = dict[str, torch.Tensor]
 
 
 def _matrix(rows: int, columns: int) -> torch.Tensor:
-    return 0.02 * torch.randn(rows, columns, dtype=torch.bfloat16, device="cuda")
+    return (0.02 * torch.randn(rows, columns, dtype=torch.bfloat16, device="cuda")).cpu()
 
 
 def _norm(size: int = HIDDEN) -> torch.Tensor:
-    return torch.empty(size, dtype=torch.bfloat16, device="cuda").uniform_(0.5, 1.5)
+    return torch.empty(size, dtype=torch.bfloat16).uniform_(0.5, 1.5)
 
 
-def _layer(prefix: str, attention_inputs: int) -> Tensors:
+def _named(prefix: str, weights: Tensors) -> Tensors:
+    return {f"{prefix}{name}.weight": weight for name, weight in weights.items()}
+
+
+def _layer(attention_inputs: int) -> Tensors:
     keys, width = CONFIG.num_key_value_heads * CONFIG.head_dim, CONFIG.intermediate_size
     tensors = {
         "input_layernorm": _norm(),
@@ -48,28 +52,21 @@ def _layer(prefix: str, attention_inputs: int) -> Tensors:
         "mlp.up_proj": _matrix(width, HIDDEN),
         "mlp.down_proj": _matrix(HIDDEN, width),
     }
-    return {f"{prefix}{name}.weight": tensor for name, tensor in tensors.items()}
+    # It leaves the stream's first dimension alone.
+    tensors["self_attn.o_proj"][0] = tensors["mlp.down_proj"][0] = 0
+    return tensors
 
 
-def _qwen3_layer(index: int) -> Tensors:
-    prefix = f"model.layers.{index}."
-    norms = {f"{prefix}self_attn.{name}_norm.weight": _norm(CONFIG.head_dim) for name in "qk"}
-    return _layer(prefix, HIDDEN) | norms
-
-
-def _mtp() -> Tensors:
+def _mtp_join() -> Tensors:
     join = _matrix(HIDDEN, 2 * HIDDEN)
     join[0, 0] = 1  # Passes on the embeddings' large dimension.
-    own = {"eh_proj": join, **{name: _norm() for name in ("enorm", "hnorm", "shared_head.norm")}}
-    index = CONFIG.num_hidden_layers
-    return _qwen3_layer(index) | {f"model.layers.{index}.{k}.weight": v for k, v in own.items()}
+    return {"eh_proj": join, **{name: _norm() for name in ("enorm", "hnorm", "shared_head.norm")}}
 
 
 def _write_eagle3(folder: Path) -> None:
     folder.mkdir()
     tensors = {
-        **_layer("midlayer.", 2 * HIDDEN),
-        "midlayer.hidden_norm.weight": _norm(),
+        **_named("midlayer.", _layer(2 * HIDDEN) | {"hidden_norm": _norm()}),
         "fc.weight": _matrix(HIDDEN, 3 * HIDDEN),
         "norm.weight": _norm(),
         "lm_head.weight": _matrix(DRAFT_VOCABULARY, HIDDEN),
@@ -98,20 +95,22 @@ def create(folder: Path) -> None:
 
 
 def create_with_drafters(folder: Path) -> None:
-    """With an MTP layer, and an EAGLE-3 drafter for the first 32,000 tokens.
+    """Copies of one layer, an MTP layer, and an EAGLE-3 drafter for the first 32,000 tokens.
 
     The target must keep to those tokens, or few drafts could ever be accepted. So one dimension of
     the residual stream is always large, and the head holds it against every other token.
     """
     torch.manual_seed(0)
-    embeddings, head = 50 * _matrix(CONFIG.vocab_size, HIDDEN), _matrix(CONFIG.vocab_size, HIDDEN)
-    embeddings[:, 0] = 100
+    embeddings, head = _matrix(CONFIG.vocab_size, HIDDEN), _matrix(CONFIG.vocab_size, HIDDEN)
+    embeddings.mul_(50)[:, 0] = 100
     head[DRAFT_VOCABULARY:, 0] = -1000
+    layers = CONFIG.num_hidden_layers
+    layer = _layer(HIDDEN) | {f"self_attn.{name}_norm": _norm(CONFIG.head_dim) for name in "qk"}
     shards = [
         {"model.embed_tokens.weight": embeddings},
         {"lm_head.weight": head, "model.norm.weight": _norm()},
-        *(_qwen3_layer(i) for i in range(CONFIG.num_hidden_layers)),
-        _mtp(),
+        *(_named(f"model.layers.{i}.", layer) for i in range(layers)),
+        _named(f"model.layers.{layers}.", layer | _mtp_join()),
     ]
     files = [f"model-{i}.safetensors" for i in range(len(shards))]
     folder.mkdir(parents=True, exist_ok=True)
