@@ -29,17 +29,80 @@ using Clock = std::chrono::steady_clock;
 constexpr int32_t kDrafts = 3;
 constexpr int32_t kPromptTokens = 32;
 constexpr int32_t kContext = 1024;
+constexpr int32_t kLearningSteps = 60;
+constexpr int32_t kMeasuredSteps = 80;
 
 struct Setting {
   int32_t drafts = 0;
   bool dynamic = false;
 };
 
-struct Speed {
-  double tokens_per_second = 0;
-  double step_seconds = 0;
-  double first_draft_rate = 0;
+// What the measured parts of some waves of requests add up to.
+struct Tally {
+  double seconds = 0;
+  double tokens = 0;
+  double steps = 0;
+  double first_drafts = 0;
+  double first_drafts_accepted = 0;
+
+  double speed() const { return tokens / seconds; }
+  double step_seconds() const { return seconds / steps; }
+  double acceptance() const { return first_drafts_accepted / first_drafts; }
 };
+
+// A batch of requests, which is measured from when each has about `skipped`
+// tokens until it has about `counted` more. Seeds are fixed, so every setting
+// sees the same tokens.
+struct Wave {
+  int32_t batch = 0;
+  float temperature = 0;
+  int32_t skipped = 0;
+  int32_t counted = 0;
+};
+
+void RunWave(Engine& engine, int32_t vocab_size, const Wave& wave,
+             Tally& tally) {
+  const int64_t earlier = engine.stats().tokens_generated;
+  std::vector<std::unique_ptr<Ticket>> tickets;
+  for (int32_t i = 0; i < wave.batch; ++i) {
+    Request request{.sampling = {.seed = static_cast<uint64_t>(i),
+                                 .temperature = wave.temperature},
+                    .max_tokens = kContext - kPromptTokens};
+    for (int32_t k = 0; k < kPromptTokens; ++k) {
+      request.prompt.push_back(static_cast<int32_t>(
+          kernels::Mix64(i * kPromptTokens + k) % vocab_size));
+    }
+    tickets.push_back(engine.Submit(request, HandOff::kNone).value());
+  }
+  const auto await = [&](int64_t each) {
+    for (;; std::this_thread::sleep_for(std::chrono::microseconds(50))) {
+      const SchedulerStats stats = engine.stats();
+      if (stats.tokens_generated - earlier >= each * wave.batch)
+        return std::pair(stats, Clock::now());
+      if (const absl::Status health =
+              engine.CheckHealth(std::chrono::minutes(1));
+          !health.ok()) {
+        throw absl::BadStatusOrAccess(health);
+      }
+    }
+  };
+  const auto [before, start] = await(wave.skipped);
+  const auto [after, end] = await(wave.skipped + wave.counted);
+  tickets.clear();
+  // Another engine may take over the runner, which must then be idle.
+  while (engine.stats().pages.pinned > 0) std::this_thread::yield();
+
+  const auto between = [](int64_t first, int64_t last) {
+    return static_cast<double>(last - first);
+  };
+  const SpeculationStats& from = before.speculation;
+  const SpeculationStats& to = after.speculation;
+  tally.seconds += std::chrono::duration<double>(end - start).count();
+  tally.tokens += between(before.tokens_generated, after.tokens_generated);
+  tally.steps += between(from.request_steps, to.request_steps) / wave.batch;
+  tally.first_drafts += between(from.proposed[0], to.proposed[0]);
+  tally.first_drafts_accepted += between(from.accepted[0], to.accepted[0]);
+}
 
 class Model {
  public:
@@ -59,55 +122,22 @@ class Model {
 
   const std::string& device_name() const { return device_->info().name; }
 
-  // Counts from when every request has about `skipped` tokens until it has
-  // about `counted` more. Seeds are fixed, so each setting sees the same
-  // tokens.
-  Speed Run(Setting setting, int32_t batch, float temperature, int32_t skipped,
-            int32_t counted) {
+  // A dynamic budget learns for a while first, and is measured for long enough
+  // to pay for its trials.
+  Tally Run(Setting setting, const Wave& wave) {
     SchedulerOptions options = SchedulerOptionsFor(*model_);
     options.draft_tokens = setting.drafts;
     if (!setting.dynamic) options.step_costs.reset();
     Engine engine(*model_, *device_, options);
-    std::vector<std::unique_ptr<Ticket>> tickets;
-    for (int32_t i = 0; i < batch; ++i) {
-      Request request{.sampling = {.seed = static_cast<uint64_t>(i),
-                                   .temperature = temperature},
-                      .max_tokens = kContext - kPromptTokens};
-      for (int32_t k = 0; k < kPromptTokens; ++k) {
-        request.prompt.push_back(
-            static_cast<int32_t>(kernels::Mix64(i * kPromptTokens + k) %
-                                 model_->plan().config.vocab_size));
-      }
-      tickets.push_back(engine.Submit(request, HandOff::kNone).value());
-    }
-    const auto await = [&](int64_t each) {
-      for (;; std::this_thread::sleep_for(std::chrono::microseconds(50))) {
-        const SchedulerStats stats = engine.stats();
-        if (stats.tokens_generated >= each * batch)
-          return std::pair(stats, Clock::now());
-        if (const absl::Status health =
-                engine.CheckHealth(std::chrono::minutes(1));
-            !health.ok()) {
-          throw absl::BadStatusOrAccess(health);
-        }
-      }
+    const auto run = [&](double steps) {
+      Tally tally;
+      while (tally.steps < steps)
+        RunWave(engine, model_->plan().config.vocab_size, wave, tally);
+      return tally;
     };
-    const auto [before, start] = await(skipped);
-    const auto [after, end] = await(skipped + counted);
-    tickets.clear();
-    // The next engine takes over the runner, which must be idle.
-    while (engine.stats().pages.pinned > 0) std::this_thread::yield();
-
-    const double seconds = std::chrono::duration<double>(end - start).count();
-    const SpeculationStats& drafts = after.speculation;
-    return {
-        static_cast<double>(after.tokens_generated - before.tokens_generated) /
-            seconds,
-        seconds * batch /
-            static_cast<double>(drafts.request_steps -
-                                before.speculation.request_steps),
-        static_cast<double>(drafts.accepted[0]) /
-            static_cast<double>(std::max<int64_t>(drafts.proposed[0], 1))};
+    if (!setting.dynamic) return run(1);
+    run(wave.batch == 1 ? 3 * kLearningSteps : kLearningSteps);
+    return run(kMeasuredSteps);
   }
 
  private:
@@ -121,7 +151,7 @@ float TemperatureFor(Model& model, double rate) {
   float high = 50;
   for (int i = 0; rate > 0 && i < 7; ++i) {
     const float middle = std::sqrt(low * high);
-    (model.Run({1}, 64, middle, 1, 12).first_draft_rate < rate ? low : high) =
+    (model.Run({1}, {64, middle, 1, 12}).acceptance() < rate ? low : high) =
         middle;
   }
   return rate > 0 ? std::sqrt(low * high) : low;
@@ -138,20 +168,16 @@ double Sweep(Model& plain, Model& drafting,
   for (const double rate : {0.0, 0.3, 0.6, 0.9}) {
     const float temperature = TemperatureFor(drafting, rate);
     for (const int32_t batch : batches) {
-      const auto run = [&](Model& model, Setting setting) {
-        const bool few = batch < 16;
-        return model.Run(setting, batch, temperature, few ? 24 : 8,
-                         few ? 128 : 32);
-      };
-      if (rate == 0) off[batch] = run(plain, {}).tokens_per_second;
+      const Wave wave{batch, temperature, 8, batch < 16 ? 128 : 40};
+      if (rate == 0) off[batch] = plain.Run({}, wave).speed();
       std::vector<double> speeds = {off[batch]};
       double seen = 0;
       for (int32_t drafts = 1; drafts <= kDrafts; ++drafts) {
-        const Speed speed = run(drafting, {drafts});
-        speeds.push_back(speed.tokens_per_second);
-        seen += speed.first_draft_rate / kDrafts;
+        const Tally tally = drafting.Run({drafts}, wave);
+        speeds.push_back(tally.speed());
+        seen += tally.acceptance() / kDrafts;
       }
-      const double dynamic = run(drafting, {kDrafts, true}).tokens_per_second;
+      const double dynamic = drafting.Run({kDrafts, true}, wave).speed();
       const double share = dynamic / std::ranges::max(speeds);
       least = std::min(least, share);
       fmt::print("| {:.2f} | {} | {:.0f} | {:.0f} | {:.1f}% |\n", seen, batch,
@@ -165,12 +191,13 @@ double Sweep(Model& plain, Model& drafting,
 void Measure(const std::string& dir, const std::vector<int32_t>& batches,
              std::span<char*> drafters) {
   Model plain(dir, "none");
-  const double plain_step = plain.Run({}, 1, 0, 16, 100).step_seconds;
+  const Wave alone{.batch = 1, .skipped = 16, .counted = 100};
+  const double plain_step = plain.Run({}, alone).step_seconds();
   fmt::print("{}: a plain step at batch 1 takes {:.3f} ms\n",
              plain.device_name(), 1000 * plain_step);
   for (const char* name : drafters) {
     Model drafting(dir, name);
-    const double step = drafting.Run({kDrafts}, 1, 0, 16, 100).step_seconds;
+    const double step = drafting.Run({kDrafts}, alone).step_seconds();
     fmt::print(
         "\n--draft {}: a step with {} drafts takes {:.3f} ms, or {:.3f} plain "
         "steps\n\n",

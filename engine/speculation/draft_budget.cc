@@ -6,7 +6,7 @@
 namespace baton {
 namespace {
 
-constexpr double kShareForTrials = 0.005;
+constexpr double kShareForTrials = 0.003;
 
 // The choice with the least `cost`; at a tie, the one that drafts least. Every
 // budget fills a batch size, or verifies all that is drafted.

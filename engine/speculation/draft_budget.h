@@ -22,7 +22,7 @@ struct SpeculationStats {
 
 // A dynamic budget gives the least time for each committed token. So that it
 // notices when drafts get better or dearer, it also tries one draft more or one
-// less, as often as half a percent of the time pays for. Not thread-safe.
+// less, as often as 0.3% of the time pays for. Not thread-safe.
 class DraftBudget {
  public:
   // Without `costs` it is fixed: every draft is made and verified.

@@ -60,6 +60,8 @@ StepCosts::Estimate StepCosts::EstimateFor(const StepLoad& load) const {
       0.3 * step,
       0.3 * verify,
       0.5 * draft + 0.01 * step * depth,
+      step * (load.requests + budget) /
+          1024,  // The curves are of greedy sampling.
       step * std::max(0, load.rows() - curves_.measured_rows) / 16,
       3 * reading,                       // Attention reads each context,
       0.1 * reading * depth,             // again for each round of drafts,

@@ -55,7 +55,7 @@ class StepCosts {
   void Observe(const StepLoad& load, double seconds);
 
  private:
-  static constexpr int kTerms = 8;
+  static constexpr int kTerms = 9;
   using Vector = std::array<double, kTerms>;
 
   struct Estimate {
