@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <limits>
 #include <numeric>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kernels/expert_ops.h"
@@ -68,8 +68,8 @@ Tensor Row(const std::vector<float>& values) {
 Ints Descending(const std::vector<double>& values) {
   Ints order(values.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](int32_t i) { return values[i]; });
+  std::ranges::sort(order, {},
+                    [&](int32_t i) { return std::pair(-values[i], i); });
   return order;
 }
 
