@@ -1,16 +1,15 @@
 // Paged MQA logits. A block keeps the queries of several rows in shared memory.
-// Each warp streams keys through a ring of its own, 16 at a time so that they
-// never straddle a page, and multiplies them with all those rows. Warps meet
-// only when the rows change.
+// Each warp streams keys through a ring of its own and multiplies them with all
+// those rows. Warps meet only when the rows change.
 //
 // A logit is one thread group's sum in a fixed order, so its bits do not depend
 // on how the work was divided.
 #include <algorithm>
 
 #include "kernels/cuda/indexer/kernels.h"
+#include "kernels/cuda/indexer/key_ring.cuh"
 #include "kernels/cuda/indexer/logits_plan.cuh"
 #include "kernels/cuda/indexer/logits_tile.cuh"
-#include "kernels/indexer_rules.h"
 
 namespace baton::kernels::cuda {
 namespace {
@@ -18,100 +17,6 @@ namespace {
 constexpr int kMaxWarps = 16;
 constexpr int kWarpgroup = 4;  // Warps.
 constexpr int kPanelAlignment = 1024;
-
-struct LogitsArgs {
-  Batch batch;
-  IndexerShape shape;
-  IndexCache cache;
-  IndexSlice slice;
-  int products;  // How many tiles of queries shared memory has room for.
-};
-
-// One warp's keys on their way from the cache.
-template <bool kFp8>
-class KeyRing {
- public:
-  using Tile = LogitsTile<kFp8>;
-  static constexpr int kStages = kFp8 ? 4 : 2;
-  static constexpr int kScaleBytes = kFp8 ? Tile::kKeys * sizeof(float) : 0;
-  static constexpr int kBytes = kStages * (Tile::kKeyBytes + kScaleBytes);
-
-  __device__ KeyRing(const LogitsArgs& args, const LogitsItem& item,
-                     std::byte* memory)
-      : args_(args),
-        pages_(args.batch.table.pages +
-               item.seat * args.batch.table.pages_stride),
-        keys_(SharedAddress(memory)),
-        scales_(reinterpret_cast<float*>(memory + kStages * Tile::kKeyBytes)),
-        first_((item.first_tile * (blockDim.x / kWarpSize) +
-                threadIdx.x / kWarpSize) *
-               Tile::kKeys),
-        end_(min(item.length, (item.first_tile + item.tiles) * Stride())) {}
-
-  // Of the warp's first key in the item's tile `index`.
-  __device__ int Position(int index) const { return first_ + index * Stride(); }
-
-  // Starts one group of copies. Tiles are fetched in order.
-  __device__ void Fetch(unsigned index) {
-    const unsigned lane = threadIdx.x % kWarpSize;
-    if (index % kWarpSize == 0) {
-      const int position = Position(index + lane);
-      if (position < end_) page_ = pages_[position / args_.cache.page_size];
-      slot_ = position % args_.cache.page_size;
-    }
-    if (Position(index) < end_) {
-      const int key_bytes = args_.shape.dim * (kFp8 ? 1 : 2);
-      const IndexSlot from = IndexSlotIn(args_.cache, key_bytes,
-                                         __shfl_sync(kWholeWarp, page_, index),
-                                         __shfl_sync(kWholeWarp, slot_, index));
-      const unsigned stage = index % kStages;
-      const unsigned chunk = lane % Tile::kChunks;
-      const bool inside = chunk * kChunkBytes < key_bytes;
-#pragma unroll
-      for (int i = 0; i < Tile::kKeys; i += kWarpSize / Tile::kChunks) {
-        const unsigned key = i + lane / Tile::kChunks;
-        CopyAsync(
-            keys_ + stage * Tile::kKeyBytes +
-                Tile::template Offset<Tile::kKeys>(key, chunk),
-            from.key + (key * key_bytes + (inside ? chunk * kChunkBytes : 0)),
-            inside);
-      }
-      if (kFp8 && lane < Tile::kKeys / 4) {
-        CopyAsync(SharedAddress(scales_ + stage * Tile::kKeys + lane * 4),
-                  from.scale + lane * 4, true);
-      }
-    }
-    CommitCopies();
-  }
-
-  // Waits for tile `index` and reuses its stage. Returns the scale of `key`.
-  // Keys past the item's end are garbage, which reaches only their own logits.
-  __device__ float Take(unsigned index, int key, typename Tile::Keys& keys) {
-    const unsigned stage = index % kStages;
-    AwaitCopies<kStages - 1>();
-    __syncwarp();
-    Tile::LoadKeys(keys, keys_ + stage * Tile::kKeyBytes);
-    const float scale = kFp8 ? scales_[stage * Tile::kKeys + key] : 1;
-    __syncwarp();
-    Fetch(index + kStages);
-    return scale;
-  }
-
- private:
-  __device__ static int Stride() {
-    return blockDim.x / kWarpSize * Tile::kKeys;
-  }
-
-  const LogitsArgs& args_;
-  const int32_t* pages_;
-  uint32_t keys_;
-  float* scales_;
-  int first_;
-  int end_;
-  // Lane i holds the place of tile i, modulo 32, to save a dependent load.
-  int page_ = 0;
-  int slot_ = 0;
-};
 
 // kHeads is the model's number, padded. Query q of a product is head
 // q % kHeads of its row q / kHeads.
@@ -127,6 +32,11 @@ struct Logits {
     return kPanelAlignment + products * kProductBytes + warps * Ring::kBytes;
   }
 
+  // The queries of whole products.
+  __device__ static int Padded(const LogitsItem& item) {
+    return CeilDiv(item.rows, kRows) * Tile::kQueries;
+  }
+
   // Of query q in the slice's arrays, or -1 for padding.
   __device__ static int Source(const LogitsArgs& args, const LogitsItem& item,
                                int q) {
@@ -137,11 +47,10 @@ struct Logits {
 
   // Starts one group of copies.
   __device__ static void FetchQueries(const LogitsArgs& args,
-                                      const LogitsItem& item, int count,
-                                      uint32_t to) {
+                                      const LogitsItem& item, uint32_t to) {
     const int bytes = args.shape.dim * (kFp8 ? 1 : 2);
     const unsigned chunk = threadIdx.x % Tile::kChunks;
-    for (unsigned q = threadIdx.x / Tile::kChunks; q < count;
+    for (unsigned q = threadIdx.x / Tile::kChunks; q < Padded(item);
          q += blockDim.x / Tile::kChunks) {
       const int source = Source(args, item, q);
       const bool inside = source >= 0 && chunk * kChunkBytes < bytes;
@@ -155,15 +64,17 @@ struct Logits {
     CommitCopies();
   }
 
-  // Of every 16 weights, the four that a thread needs become neighbours.
-  __device__ static void CopyWeights(const LogitsArgs& args,
-                                     const LogitsItem& item, int count,
-                                     float* to) {
-    for (unsigned q = threadIdx.x; q < count; q += blockDim.x) {
+  // Copies the weights and waits for this thread's copies. Of every 16 weights,
+  // the four that a thread needs become neighbours.
+  __device__ static void FinishQueries(const LogitsArgs& args,
+                                       const LogitsItem& item, float* to) {
+    for (unsigned q = threadIdx.x; q < Padded(item); q += blockDim.x) {
       const int source = Source(args, item, q);
       to[q / 16 * 16 + q % 8 / 2 * 4 + q / 8 % 2 * 2 + q % 2] =
           source < 0 ? 0 : args.slice.weights[source];
     }
+    AwaitCopies<0>();
+    Tile::PublishQueries();
   }
 
   // The logit, before scaling, of key lane / 4 + lane % 2 * 8.
@@ -189,36 +100,21 @@ struct Logits {
     return half + __shfl_xor_sync(kWholeWarp, half, 2);
   }
 
-  __device__ static void Run(const LogitsArgs& args, const LogitsItem& item,
-                             std::byte* shared) {
-    // The shuffle keeps the compiler from working this out for every product.
-    const uint32_t queries = __shfl_sync(kWholeWarp, SharedAddress(shared), 0);
-    auto* weights =
-        reinterpret_cast<float*>(shared + args.products * Tile::kQueryBytes);
-    Ring ring(args, item,
-              shared + args.products * kProductBytes +
-                  threadIdx.x / kWarpSize * Ring::kBytes);
-    const int products = CeilDiv(item.rows, kRows);
-
-    __syncthreads();  // The last item's queries are no longer in use.
-    FetchQueries(args, item, products * Tile::kQueries, queries);
-#pragma unroll 1
-    for (int tile = 0; tile < Ring::kStages; ++tile) ring.Fetch(tile);
-    CopyWeights(args, item, products * Tile::kQueries, weights);
-    AwaitCopies<Ring::kStages>();
-    Tile::PublishQueries();
-    __syncthreads();
-
+  __device__ static void Score(const LogitsArgs& args, const LogitsItem& item,
+                               uint32_t queries, const float* weights,
+                               Ring& ring) {
     const int lane = threadIdx.x % kWarpSize;
     const int key = lane / 4 + lane % 2 * 8;
+    const int products = CeilDiv(item.rows, kRows);
+    float* logits = args.slice.logits + item.row * args.slice.logits_stride;
+    int position = Ring::Position(item.first_tile) + key;
     typename Tile::Dots dots = {};
-    for (int tile = 0; tile < item.tiles; ++tile) {
+    for (int left = item.tiles; left > 0;
+         --left, position += Ring::BlockKeys()) {
       typename Tile::Keys keys;
-      const float scale = ring.Take(tile, key, keys);
-      const int position = ring.Position(tile) + key;
+      const float scale = ring.Take(key, keys);
       const bool stores = lane % 4 < 2 && position < item.length;
-      float* to =
-          args.slice.logits + item.row * args.slice.logits_stride + position;
+      float* to = logits + position;
 #pragma unroll 1
       for (int product = 0; product < products; ++product) {
         Tile::Multiply(dots, keys, queries + product * Tile::kQueryBytes);
@@ -233,6 +129,30 @@ struct Logits {
       }
     }
   }
+
+  __device__ static void Run(const LogitsArgs& args, LogitsShare share,
+                             std::byte* shared) {
+    LogitsItem item;
+    if (!share.Next(item)) return;
+    const uint32_t queries = SharedAddress(shared);
+    auto* weights =
+        reinterpret_cast<float*>(shared + args.products * Tile::kQueryBytes);
+    FetchQueries(args, item, queries);
+    Ring ring(args, item, share,
+              shared + args.products * kProductBytes +
+                  threadIdx.x / kWarpSize * Ring::kBytes);
+    FinishQueries(args, item, weights);
+    ring.Fill();  // No sooner, or the queries would wait for all those keys.
+    while (true) {
+      __syncthreads();
+      // The shuffle lets the products keep the address in a uniform register.
+      Score(args, item, __shfl_sync(kWholeWarp, queries, 0), weights, ring);
+      if (!share.Next(item)) return;
+      __syncthreads();
+      FetchQueries(args, item, queries);
+      FinishQueries(args, item, weights);
+    }
+  }
 };
 
 template <bool kFp8, int kHeads>
@@ -244,13 +164,8 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, 1)
   std::byte* shared =
       dynamic_shared + -SharedAddress(dynamic_shared) % kPanelAlignment;
   EnterKernel();
-  const LogitsGrain grain = {.group_rows = args.products * Kernel::kRows,
-                             .product_rows = Kernel::kRows,
-                             .tile_keys = static_cast<int>(blockDim.x) /
-                                          kWarpSize * Kernel::Tile::kKeys};
-  plan.ForEachItem(
-      args.batch, args.slice, args.shape.top_k, grain,
-      [&](const LogitsItem& item) { Kernel::Run(args, item, shared); });
+  plan.Make(args, Kernel::kRows, Kernel::Ring::BlockKeys());
+  Kernel::Run(args, LogitsShare(plan, args.slice.rows), shared);
 }
 
 template <bool kFp8, int kHeads>

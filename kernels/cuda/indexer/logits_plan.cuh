@@ -12,6 +12,14 @@
 
 namespace baton::kernels::cuda {
 
+struct LogitsArgs {
+  Batch batch;
+  IndexerShape shape;
+  IndexCache cache;
+  IndexSlice slice;
+  int products;  // How many tiles of queries shared memory has room for.
+};
+
 // Rows of one sequence that share a read of some tiles of its keys.
 struct LogitsItem {
   int seat;
@@ -22,103 +30,113 @@ struct LogitsItem {
   int tiles;
 };
 
-struct LogitsGrain {
-  int group_rows;    // The most in an item.
-  int product_rows;  // That one tensor-core product serves.
-  int tile_keys;
-};
-
-// Lives in shared memory. The whole block makes each call.
-class LogitsPlan {
- public:
-  // Calls visit(item) for each item of this block.
-  template <typename Visit>
-  __device__ void ForEachItem(const Batch& batch, const IndexSlice& slice,
-                              int top_k, const LogitsGrain& grain,
-                              const Visit& visit) {
-    List(batch, slice, top_k, grain);
-    const int64_t total = ends_[slice.rows - 1];
-    const int64_t stop = total * (blockIdx.x + 1) / gridDim.x;
-    for (int64_t at = total * blockIdx.x / gridDim.x; at < stop;) {
-      const int row =
-          FirstRow(slice.rows, [&](int i) { return ends_[i] > at; });
-      const int64_t start = row == 0 ? 0 : ends_[row - 1];
-      LogitsItem item = GroupAt(row, slice.rows, grain);
-      // A tile goes to the block in whose share it starts.
-      const int cost = TileCost(item.rows, grain);
-      item.first_tile = CeilDiv(static_cast<int>(at - start), cost);
-      at = min(stop, ends_[row]);
-      item.tiles =
-          CeilDiv(static_cast<int>(at - start), cost) - item.first_tile;
-      if (item.tiles > 0) visit(item);
+// The first index below `size` from which on `holds` does, or the last.
+template <typename Predicate>
+__device__ int FirstWhere(int size, const Predicate& holds) {
+  unsigned low = 0;
+  for (unsigned high = size - 1; low < high;) {
+    const unsigned middle = (low + high) / 2;
+    if (holds(middle)) {
+      high = middle;
+    } else {
+      low = middle + 1;
     }
   }
+  return low;
+}
 
- private:
+// The groups of rows that need logits, laid end to end by cost. It lives in
+// shared memory.
+struct LogitsPlan {
   // Fetching a tile takes about as long as this many products with it.
   static constexpr int kFetchCost = 3;
 
-  __device__ static int TileCost(int rows, const LogitsGrain& grain) {
-    const int products = CeilDiv(rows, grain.product_rows);
-    return products > kFetchCost ? products : kFetchCost;
-  }
+  // By its first row.
+  struct Group {
+    uint8_t rows;
+    uint8_t tile_cost;
+  };
 
-  // The first row below `rows` from which on `holds` does.
-  template <typename Predicate>
-  __device__ static int FirstRow(int rows, const Predicate& holds) {
-    int low = 0;
-    for (int high = rows - 1; low < high;) {
-      const int middle = (low + high) / 2;
-      if (holds(middle)) {
-        high = middle;
-      } else {
-        low = middle + 1;
-      }
-    }
-    return low;
-  }
-
-  __device__ LogitsItem GroupAt(int row, int slice_rows,
-                                const LogitsGrain& grain) const {
-    const int most = min(grain.group_rows, slice_rows - row);
-    int rows = 1;
-    while (rows < most && seats_[row + rows] == seats_[row]) ++rows;
-    return {seats_[row], row, rows, positions_[row] + rows};
-  }
-
-  __device__ void List(const Batch& batch, const IndexSlice& slice, int top_k,
-                       const LogitsGrain& grain) {
+  // The whole block calls it. A product serves `product_rows` rows.
+  __device__ void Make(const LogitsArgs& args, int product_rows,
+                       unsigned tile_keys) {
+    const IndexSlice& slice = args.slice;
     for (int row = threadIdx.x; row < slice.rows; row += blockDim.x) {
-      seats_[row] = batch.row_seats[slice.first_row + row];
-      positions_[row] = batch.row_positions[slice.first_row + row];
+      seats[row] = args.batch.row_seats[slice.first_row + row];
+      positions[row] = args.batch.row_positions[slice.first_row + row];
     }
     __syncthreads();
-    int64_t before = 0;
+    const unsigned group_rows = args.products * product_rows;
+    unsigned before = 0;
     for (int base = 0; base < slice.rows; base += blockDim.x) {
       const int row = base + threadIdx.x;
-      int64_t cost = 0;
-      if (row < slice.rows && seats_[row] >= 0) {
-        const int first =
-            FirstRow(row + 1, [&](int i) { return seats_[i] == seats_[row]; });
-        const LogitsItem group = GroupAt(row, slice.rows, grain);
-        if ((row - first) % grain.group_rows == 0 &&
-            group.length - batch.first_key > top_k) {
-          cost = CeilDiv(group.length, grain.tile_keys) *
-                 TileCost(group.rows, grain);
+      const int seat = row < slice.rows ? seats[row] : -1;
+      unsigned cost = 0;
+      if (seat >= 0 &&
+          (row == 0 || seats[row - 1] != seat ||
+           (row - FirstWhere(row, [&](int i) { return seats[i] == seat; })) %
+                   group_rows ==
+               0)) {
+        const int most = min(group_rows, slice.rows - row);
+        int rows = 1;
+        while (rows < most && seats[row + rows] == seat) ++rows;
+        const int tile_cost = max(CeilDiv(rows, product_rows), int{kFetchCost});
+        groups[row] = {static_cast<uint8_t>(rows),
+                       static_cast<uint8_t>(tile_cost)};
+        const int length = positions[row] + rows;
+        if (length - args.batch.first_key > args.shape.top_k) {
+          cost = CeilDiv<unsigned>(length, tile_keys) * tile_cost;
         }
       }
-      const Scanned<int64_t> sums = ScanBlock(cost, warp_costs_);
-      if (row < slice.rows) ends_[row] = before + sums.before + cost;
+      const Scanned<unsigned> sums = ScanBlock(cost, of_warp);
+      if (row < slice.rows) ends[row] = before + sums.before + cost;
       before += sums.total;
       __syncthreads();
     }
   }
 
-  int seats_[IndexSlice::kMaxRows];
-  int positions_[IndexSlice::kMaxRows];
-  // The cost of all groups that start at or before each row.
-  int64_t ends_[IndexSlice::kMaxRows];
-  int64_t warp_costs_[kWarpSize];
+  int seats[IndexSlice::kMaxRows];
+  int positions[IndexSlice::kMaxRows];
+  Group groups[IndexSlice::kMaxRows];
+  // The cost of all groups that start at or before each row. It cannot overflow
+  // while the slice's logits take less than 256 GiB.
+  unsigned ends[IndexSlice::kMaxRows];
+  unsigned of_warp[kWarpSize];
+};
+
+// Walks through this block's part of a plan.
+class LogitsShare {
+ public:
+  __device__ LogitsShare(const LogitsPlan& plan, int rows)
+      : plan_(plan), rows_(rows) {
+    const unsigned each = plan.ends[rows - 1] / gridDim.x;
+    const unsigned more = plan.ends[rows - 1] % gridDim.x;
+    at_ = each * blockIdx.x + min(blockIdx.x, more);
+    stop_ = at_ + each + (blockIdx.x < more ? 1 : 0);
+  }
+
+  // False at the end, with no tiles in `item`.
+  __device__ bool Next(LogitsItem& item) {
+    for (item.tiles = 0; item.tiles == 0 && at_ < stop_;) {
+      const int row =
+          FirstWhere(rows_, [&](int i) { return plan_.ends[i] > at_; });
+      const unsigned start = row == 0 ? 0 : plan_.ends[row - 1];
+      const auto [rows, tile_cost] = plan_.groups[row];
+      // A tile goes to the block in whose share it starts.
+      const int first = CeilDiv<unsigned>(at_ - start, tile_cost);
+      at_ = min(stop_, plan_.ends[row]);
+      const int end = CeilDiv<unsigned>(at_ - start, tile_cost);
+      item = {plan_.seats[row], row, rows, plan_.positions[row] + rows, first,
+              end - first};
+    }
+    return item.tiles > 0;
+  }
+
+ private:
+  const LogitsPlan& plan_;
+  int rows_;
+  unsigned at_;
+  unsigned stop_;
 };
 
 }  // namespace baton::kernels::cuda

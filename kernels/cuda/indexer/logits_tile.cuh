@@ -34,12 +34,24 @@ struct LogitsTile {
            kChunkBytes;
   }
 
+  // From a chunk's address to that of one so many vectors and chunks on.
+  // Neither addition may carry, and the panels are aligned to 128 bytes.
+  template <int kVectors>
+  __device__ static uint32_t Moved(uint32_t address, unsigned vectors,
+                                   unsigned chunks) {
+    const uint32_t offset = Offset<kVectors>(vectors, chunks);
+    return (address ^ offset % 128) + offset / 128 * 128;
+  }
+
+  // What this lane adds to the address of the keys for LoadKeys.
+  __device__ static uint32_t LaneKeys() {
+    return Offset<kKeys>(threadIdx.x % 16, threadIdx.x / 16 % 2);
+  }
+
   __device__ static void LoadKeys(Keys& keys, uint32_t address) {
-    const unsigned lane = threadIdx.x % kWarpSize;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      LoadMatrices(keys[step],
-                   address + Offset<kKeys>(lane % 16, 2 * step + lane / 16));
+      LoadMatrices(keys[step], Moved<kKeys>(address, 0, 2 * step));
     }
   }
 

@@ -37,7 +37,8 @@ struct Shared {
   uint32_t bins[kBins];  // Zero between searches.
   uint32_t of_warp[kWarpSize];
   uint32_t digit;
-  int wanted;
+  int wanted;  // Of the values with that digit.
+  bool wants_all;
 };
 
 // The indices [begin, end) of an array, in global or shared memory.
@@ -105,6 +106,7 @@ __device__ Cut FindCut(Values values, int wanted, Shared& shared) {
       if (left > 0 && left <= counts[i]) {
         shared.digit = top - i;
         shared.wanted = left;
+        shared.wants_all = left == counts[i];
       }
       left -= counts[i];
     }
@@ -112,8 +114,9 @@ __device__ Cut FindCut(Values values, int wanted, Shared& shared) {
     prefix |= shared.digit << low;
     known = ~0U << low;
     wanted = shared.wanted;
+    if (shared.wants_all) break;  // The least with this prefix is a cut, then.
   }
-  return {FromKey(prefix), wanted};
+  return {Ranked(FromKey(prefix)), wanted};
 }
 
 // Bit i of each is about one of a thread's consecutive values.
@@ -146,6 +149,7 @@ __device__ Verdicts Judge(Values values, int first, float least) {
   for (int i = 0; i < kLoads; ++i) {
     quads[i] = values.From(first + ((i - lane) * kLoads + lane) * kQuad);
   }
+  __syncwarp();  // Or the compiler waits for each load before the next.
   Verdicts verdicts;
 #pragma unroll
   for (int i = 0; i < kLoads * kQuad; ++i) {
