@@ -64,7 +64,8 @@ TEST_F(Manifests, ARegionThatPrefillLacksOrHasNotRegisteredIsNamed) {
   EXPECT_EQ(
       MessageOf(CompareManifests(Make({}).value(), with_draft)),
       "the workers differ in region draft.kv.0: prefill has absent, decode "
-      "has bfloat16[2,8,128] in 64 bytes at 64");
+      "has bfloat16[2,8,128] in 64 bytes at 64; prefill's pool lacks "
+      "draft.kv.0");
   v1::PoolAccess access;
   access.set_pages(3);
   access.set_bytes(512);
