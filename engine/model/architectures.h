@@ -48,8 +48,8 @@ inline constexpr int32_t kMaxExperts = 1 << 12;
 
 // The heads and RoPE of grouped-query attention. A default head size of 0 means
 // the hidden size divided among the heads.
-void ReadGroupedHeads(const ConfigReader& reader, RopeDefaults defaults,
-                      ModelConfig& config);
+void ReadGroupedHeads(const ConfigReader& reader, int32_t default_kv_heads,
+                      RopeDefaults defaults, ModelConfig& config);
 int32_t ReadRotatedSize(const ConfigReader& reader, std::string_view key,
                         int32_t fallback);
 int32_t ReadExpertsPerToken(const ConfigReader& reader, int32_t candidates,

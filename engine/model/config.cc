@@ -79,14 +79,15 @@ std::string Marks(const std::vector<LayerKind>& kinds, const Mark& mark) {
 
 }  // namespace
 
-void ReadGroupedHeads(const ConfigReader& reader, RopeDefaults defaults,
-                      ModelConfig& config) {
+void ReadGroupedHeads(const ConfigReader& reader, int32_t default_kv_heads,
+                      RopeDefaults defaults, ModelConfig& config) {
+  const char* const key = "num_key_value_heads";
   config.kv_heads =
-      reader.Int("num_key_value_heads", 1, kMaxHeads, config.q_heads);
+      reader.Int(key, 1, kMaxHeads,
+                 reader.IsNull(key) ? config.q_heads : default_kv_heads);
   if (config.q_heads % config.kv_heads != 0) {
-    reader.Reject(
-        "num_key_value_heads",
-        fmt::format("it must divide num_attention_heads, {}", config.q_heads));
+    reader.Reject(key, fmt::format("it must divide num_attention_heads, {}",
+                                   config.q_heads));
   }
   if (defaults.head_dim == 0)
     defaults.head_dim = config.hidden_size / config.q_heads;

@@ -25,7 +25,7 @@ constexpr Defaults kDeepseekDefaults{1536, 128, 128, 8, 4, 64, false};
 constexpr Defaults kGlmDefaults{2048, 192, 256, 1, 1, 32, true};
 
 void ReadLatentAttention(const ConfigReader& reader, const Defaults& defaults,
-                         ModelConfig& config) {
+                         bool interleaved, ModelConfig& config) {
   config.latent = {
       .q_rank = reader.IsNull("q_lora_rank")
                     ? 0
@@ -34,8 +34,7 @@ void ReadLatentAttention(const ConfigReader& reader, const Defaults& defaults,
       .nope_dim =
           reader.Int("qk_nope_head_dim", 1, kMaxHeadDim, defaults.nope_dim),
       .value_dim = reader.Int("v_head_dim", 1, kMaxHeadDim, defaults.value_dim),
-      .interleaved =
-          reader.Bool("rope_interleave", !reader.IsNull("rope_interleave"))};
+      .interleaved = reader.Bool("rope_interleave", interleaved)};
   config.rope = ReadRopeConfig(
       reader, config.max_positions,
       {.head_dim = ReadRotatedSize(reader, "qk_rope_head_dim", 64)});
@@ -80,9 +79,11 @@ void ReadExperts(const ConfigReader& reader, const Defaults& defaults,
   }
 
   ExpertConfig& experts = config.experts;
-  experts.count =
-      reader.Int("num_experts", 1, kMaxExperts,
-                 reader.Int("n_routed_experts", 1, kMaxExperts, 256));
+  experts.count = 256;
+  for (const char* key :
+       {"n_routed_experts", "num_local_experts", "num_experts"}) {
+    experts.count = reader.Int(key, 1, kMaxExperts, experts.count);
+  }
   experts.width = reader.Int("moe_intermediate_size", 1, kMaxWidth, 2048);
   if (!reader.IsNull("n_shared_experts")) {
     experts.shared_width =
@@ -155,14 +156,18 @@ void ReadIndexers(const ConfigReader& reader, const Defaults& defaults,
 
 void ConfigureDense(const ConfigReader& reader, ModelConfig& config) {
   ExpectSiluAndLayerType(reader, "full_attention");
-  ReadLatentAttention(reader, kDeepseekDefaults, config);
+  // Only this model of the three takes a null for false, and has a default MTP
+  // layer.
+  ReadLatentAttention(reader, kDeepseekDefaults,
+                      !reader.IsNull("rope_interleave"), config);
+  config.mtp_layers = reader.Int("num_nextn_predict_layers", 0, kMaxLayers, 1);
   ReadExperts(reader, kDeepseekDefaults, config);
 }
 
 template <const Defaults& kDefaults>
 void ConfigureSparse(const ConfigReader& reader, ModelConfig& config) {
   ExpectSiluAndLayerType(reader, "deepseek_sparse_attention");
-  ReadLatentAttention(reader, kDefaults, config);
+  ReadLatentAttention(reader, kDefaults, /*interleaved=*/true, config);
   ReadExperts(reader, kDefaults, config);
   ReadIndexers(reader, kDefaults, config);
 }

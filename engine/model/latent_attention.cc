@@ -1,4 +1,5 @@
 // Multi-head latent attention, over every token or over an indexer's choice.
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <vector>
@@ -138,7 +139,8 @@ class LatentAttention final : public AttentionBlock {
     if (kind.selection == Selection::kAll) return;
     // Every layer gets the same memory, so one without an indexer finds there
     // the selection of the last that has one.
-    const int32_t top_k = config.index.top_k;
+    const int32_t top_k =
+        std::min(config.index.top_k, loader.limits().positions);
     attend_.selection = selection_ = static_cast<int32_t*>(
         loader.Workspace("selection", sizeof(int32_t) * rows * top_k));
     attend_.selection_stride = attend_.top_k = top_k;

@@ -5,7 +5,7 @@ namespace baton {
 namespace {
 
 void Configure(const ConfigReader& reader, ModelConfig& config) {
-  ReadGroupedHeads(reader, {}, config);
+  ReadGroupedHeads(reader, config.q_heads, {}, config);
   ExpectSiluAndLayerType(reader, "full_attention");
   config.qkv_bias = config.output_bias = reader.Bool("attention_bias", false);
   config.mlp_bias = reader.Bool("mlp_bias", false);

@@ -142,9 +142,18 @@ void Configure(const ConfigReader& reader, ModelConfig& config) {
   reader.ExpectBool("attention_output_gate", false);
   config.norm_offset = 1;
   config.qk_norm = true;
-  // rotary_dim is not read: transformers saves 64 there whatever it rotates.
-  ReadGroupedHeads(
-      reader, {.head_dim = 128, .theta = 5e6, .may_be_partial = true}, config);
+  config.mtp_layers = 0;  // Its MTP modules are of another design.
+  ReadGroupedHeads(reader, 4,
+                   {.head_dim = 128, .theta = 5e6, .may_be_partial = true},
+                   config);
+  // In its own spelling, transformers saves 64 there whatever it rotates.
+  if (reader.Has("sparse_attention_config") &&
+      reader.Int("rotary_dim", 0, kMaxHeadDim, config.rope.dim) !=
+          config.rope.dim) {
+    reader.Reject("rotary_dim",
+                  fmt::format("partial_rotary_factor rotates {} values",
+                              config.rope.dim));
+  }
   ReadIndexers(reader, config);
   ReadFeedForward(reader, config);
 }

@@ -25,27 +25,28 @@ void RejectSlidingWindow(const ConfigReader& reader,
 }
 
 void ConfigureQwen2(const ConfigReader& reader, ModelConfig& config) {
-  ReadGroupedHeads(reader, {}, config);
+  ReadGroupedHeads(reader, config.q_heads, {}, config);
   ExpectSiluAndLayerType(reader, "full_attention");
   config.qkv_bias = true;
   RejectSlidingWindow(reader, config);
 }
 
-void ReadQwen3Attention(const ConfigReader& reader, int32_t default_head_dim,
-                        ModelConfig& config) {
-  ReadGroupedHeads(reader, {.head_dim = default_head_dim}, config);
+void ReadQwen3Attention(const ConfigReader& reader, int32_t default_kv_heads,
+                        int32_t default_head_dim, ModelConfig& config) {
+  ReadGroupedHeads(reader, default_kv_heads, {.head_dim = default_head_dim},
+                   config);
   ExpectSiluAndLayerType(reader, "full_attention");
   config.qkv_bias = config.output_bias = reader.Bool("attention_bias", false);
   config.qk_norm = true;
 }
 
 void ConfigureQwen3(const ConfigReader& reader, ModelConfig& config) {
-  ReadQwen3Attention(reader, 128, config);
+  ReadQwen3Attention(reader, config.q_heads, 128, config);
   RejectSlidingWindow(reader, config);
 }
 
 void ConfigureQwen3Moe(const ConfigReader& reader, ModelConfig& config) {
-  ReadQwen3Attention(reader, 0, config);
+  ReadQwen3Attention(reader, 4, 0, config);
   // Here the switch applies to every layer.
   if (!reader.IsNull("sliding_window"))
     reader.ExpectBool("use_sliding_window", false);

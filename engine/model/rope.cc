@@ -149,14 +149,14 @@ RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions,
   rope.scaling = ReadScaling(section);
   rope.theta =
       holder("rope_theta").Number("rope_theta", 2, kHuge, defaults.theta);
-  if (!old_section.empty() &&
-      new_section.Number("rope_theta", 2, kHuge, rope.theta) != rope.theta) {
-    // Adding rope_scaling to a newer file would otherwise lose its theta.
+  // Adding rope_scaling to a newer file would otherwise lose these.
+  for (const auto& [key, used] :
+       {std::pair{"rope_theta", rope.theta}, {share_key, share}}) {
+    if (new_section.Number(key, 0, kHuge, used) == used) continue;
     new_section.Reject(
-        "rope_theta",
-        fmt::format("rope_scaling overrides it with {}: move the scaling into "
-                    "rope_parameters",
-                    rope.theta));
+        key, fmt::format("rope_scaling overrides it with {}: move the scaling "
+                         "into rope_parameters",
+                         used));
   }
   if (rope.scaling == Scaling::kLlama3 || rope.scaling == Scaling::kYarn) {
     const char* key = "original_max_position_embeddings";

@@ -1,5 +1,7 @@
 #include "engine/model/token_indexer.h"
 
+#include <algorithm>
+
 #include "engine/model/workload.h"
 
 namespace baton {
@@ -29,6 +31,7 @@ TokenIndexer::TokenIndexer(const ModelConfig& config, const std::string& prefix,
                               int64_t{shape_.heads} * shape_.dim,
                               config.latent.value_or(LatentConfig{}).q_rank)),
       queries_(loader.Activations("index queries", shape_.heads * shape_.dim)) {
+  shape_.top_k = std::min(shape_.top_k, loader.limits().positions);
   // Sized for unquantised queries, which are the larger.
   workspace_.bytes = IndexWorkspaceBytes(shape_, loader.limits().rows,
                                          loader.limits().positions);

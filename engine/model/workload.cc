@@ -29,7 +29,8 @@ std::string UnsupportedRegion(const ModelConfig& config,
 
 void AddToWorkload(const ModelConfig& config, kernels::Workload& workload) {
   if (config.latent) return;
-  workload.heads.push_back({config.q_heads, config.kv_heads, config.head_dim});
+  workload.heads.push_back(
+      {config.q_heads, config.kv_heads, config.head_dim, config.rope.dim});
 }
 
 std::string UnsupportedLayers(const ModelConfig& config,

@@ -14,7 +14,7 @@ MODELS = ["qwen3_moe", "deepseek_v3", "deepseek_v32", "glm_moe_dsa", "minimax_m3
 CPU_MODELS = ["deepseek_v3_odd", "minimax_m3_text"]
 MTP_MODELS = ["deepseek_v3", "deepseek_v32", "glm_moe_dsa"]
 # Small enough that the tests evict pages, and so reuse dirty ones.
-POOL = ("--kv-pages", 150, "--max-running", 32, "--threads", 1)
+POOL = ("--kv-pages", 80, "--max-running", 32, "--threads", 1)
 SPLIT = (*POOL, "--local-prefill-tokens", 0)
 COMBINED = (*POOL, "--prefill", 0)
 

@@ -37,7 +37,9 @@ def ask_counting(cluster, prompt, **fields):
 
 
 def dirty_the_pools(cluster):
-    ask_at_once(cluster, [{"prompt": random_prompt(400, seed)} for seed in range(6)])
+    ask_at_once(
+        cluster, [{"prompt": random_prompt(250, seed), "max_tokens": 6} for seed in range(5)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,7 +67,8 @@ def test_prompts_near_a_page_boundary(name, flags):
 
 
 @pytest.mark.parametrize(
-    ("name", "kv_dtype"), [("deepseek_v3", "auto"), ("deepseek_v32", "auto"), ("glm_moe_dsa", "fp8")]
+    ("name", "kv_dtype"),
+    [("deepseek_v3", "auto"), ("deepseek_v32", "auto"), ("glm_moe_dsa", "fp8")],
 )
 def test_a_split_server_accepts_the_drafts_that_a_combined_one_does(name, kv_dtype):
     model, cache = FIXTURES / name, ("--kv-dtype", kv_dtype)
@@ -87,6 +90,16 @@ def test_a_split_server_accepts_the_drafts_that_a_combined_one_does(name, kv_dty
         traffic.assert_handed_off(2 * pages(512))
         assert [ask_counting(cluster, **body) for body in bodies] == expected  # From the cache.
         assert ask_at_once(cluster, 3 * bodies) == 3 * reference
+
+
+def test_preempted_equals_not():
+    # Each fits the pool; no three at full length do.
+    bodies = [{"prompt": random_prompt(20, seed), "max_tokens": 450} for seed in range(4)]
+    with Cluster(*SPLIT, *MTP, model=FIXTURES / "glm_moe_dsa") as cluster:
+        alone = [ask(cluster, **body, cache_salt="alone") for body in bodies]
+        with measure(cluster) as traffic:
+            assert ask_at_once(cluster, bodies) == alone
+    assert traffic.decode["preemptions"] > 0
 
 
 def accepted_with_one_draft(case):
@@ -155,4 +168,6 @@ def test_minimax_with_sparse_attention_off_has_no_index_keys(tmp_path):
     traffic.assert_handed_off(pages(300))
     assert traffic.page_bytes == 16 * 5 * 4 * 64 * 2
     with Cluster(*COMBINED, *flags, model=every) as combined:
-        assert answer.logprobs == pytest.approx(ask(combined, prompt, max_tokens=1).logprobs, abs=0.05)
+        assert answer.logprobs == pytest.approx(
+            ask(combined, prompt, max_tokens=1).logprobs, abs=0.05
+        )

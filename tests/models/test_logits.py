@@ -7,7 +7,7 @@ import pytest
 from e2e.test_reference import TOLERANCE, check, on_cpu, read_cases
 from harness import FIXTURES
 from harness.checkpoints import read_tensors, write_tensors
-from models.support import CPU_MODELS, MODELS, patched
+from models.support import CPU_MODELS, MODELS, config_of, patched, write_config
 
 pytestmark = on_cpu
 
@@ -23,6 +23,19 @@ def test_the_expected_answers_depend_on_selection(name):
     """Attending to every token would fail the float32 and the bfloat16 comparisons."""
     errors = json.loads((FIXTURES / name / "errors.json").read_text())
     assert errors["without_selection"] > max(100 * TOLERANCE, 4 * errors["auto"])
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("deepseek_v3", {"num_nextn_predict_layers": None}),
+        ("deepseek_v32", {"rope_interleave": None}),
+    ],
+)
+def test_null_settings(tmp_path, name, config):
+    cases = read_cases(FIXTURES / name / "expected.jsonl")
+    model = write_config(patched(tmp_path / "model", name, {}), config_of(name) | config)
+    assert check(model, "float32", cases[:2], TOLERANCE) > 0.9
 
 
 def test_minimax_in_the_other_spellings(tmp_path):

@@ -88,6 +88,27 @@ def test_weights_are_those_of_the_checkpoint(name):
     assert plan(FIXTURES / name)["weight_bytes"] == 2 * count
 
 
+@pytest.mark.parametrize(
+    ("name", "patch"),
+    [
+        ("qwen3_moe", {"num_key_value_heads": None}),
+        ("minimax_m3_vl", {"text_config": {"num_key_value_heads": None}}),
+        ("deepseek_v3", {"n_routed_experts": 64, "num_local_experts": 256}),
+    ],
+)
+def test_defaults_and_aliases_are_those_of_transformers(tmp_path, name, patch):
+    expected = plan(write_config(tmp_path, CONFIGS[name]))
+    assert plan(write_config(tmp_path, merged(CONFIGS[name], patch))) == expected
+
+
+def test_a_top_k_beyond_the_context_takes_no_memory(tmp_path):
+    def working_bytes(top_k):
+        model = write_config(tmp_path, CONFIGS["deepseek_v32"] | {"index_topk": top_k})
+        return plan(model, "--max-context", 4096)["working_bytes"]
+
+    assert working_bytes(1 << 20) == working_bytes(1 << 16)
+
+
 def test_weights_include_the_mtp_layer():
     model = FIXTURES / "glm_moe_dsa"
     count = sum(math.prod(tensor.shape) for tensor in read_tensors(model).values())

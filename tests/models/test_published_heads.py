@@ -8,7 +8,7 @@ import statistics
 import pytest
 
 from harness import DEVICE, Cluster
-from harness.answers import ask_at_once, measure, pages, random_prompt
+from harness.answers import ask, ask_at_once, measure, pages, random_prompt
 from models.full_size import CONFIGS
 from models.support import merged, sparse_settings
 
@@ -39,13 +39,17 @@ BODIES = [
 
 
 def serve(model, kv_dtype):
-    flags = ("--kv-dtype", kv_dtype, "--kv-pages", 600, "--max-running", 4, "--chunk-tokens", 1000)
+    pool = ("--kv-dtype", kv_dtype, "--kv-pages", 600, "--max-running", 4)
     with (
-        Cluster(*flags, "--local-prefill-tokens", 0, model=model) as cluster,
+        Cluster(*pool, "--chunk-tokens", 1000, "--local-prefill-tokens", 0, model=model) as cluster,
         measure(cluster) as traffic,
     ):
         answers = ask_at_once(cluster, BODIES)
     traffic.assert_handed_off(sum(pages(len(body["prompt"])) for body in BODIES))
+    # The tiny models' equality tests do not reach these kernels.
+    drafts = ("--draft", "ngram", "--draft-budget", "fixed")
+    with Cluster(*pool, *drafts, "--prefill", 0, "--chunk-tokens", 333, model=model) as cluster:
+        assert [ask(cluster, **body) for body in BODIES] == answers
     return answers
 
 

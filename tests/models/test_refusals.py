@@ -12,6 +12,10 @@ from models.support import COMBINED, baton, patched, sparse_settings
 M3, V3, V32, GLM = "minimax_m3_vl", "deepseek_v3", "deepseek_v32", "glm_moe_dsa"
 SPARSE = "text_config.sparse_attention_config."
 FP8_WEIGHTS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+LOST_SHARE = {
+    "rope_parameters": {"partial_rotary_factor": 0.25},
+    "rope_scaling": {"rope_type": "linear", "factor": 2},
+}
 
 
 def text(**settings):
@@ -44,6 +48,8 @@ BAD_CONFIGS = [
     (M3, text(use_gemma_norm=False), "use_gemma_norm is false"),
     (M3, text(hidden_act="gelu"), 'hidden_act is "gelu"'),
     (M3, text(partial_rotary_factor=0.3), "partial_rotary_factor is 0.3"),
+    (M3, text(partial_rotary_factor=None), "rotary_dim is 32; partial_rotary_factor rotates 64"),
+    (M3, text(**LOST_SHARE), "rope_parameters.partial_rotary_factor is 0.25; rope_scaling"),
     (M3, FP8_WEIGHTS, "quantization_config is"),
     (M3, text(**FP8_WEIGHTS), "text_config.quantization_config is"),
     (V3, FP8_WEIGHTS, "quantised weights are not implemented"),
@@ -72,6 +78,11 @@ BAD_CONFIGS = [
 @pytest.mark.parametrize(("name", "patch", "message"), BAD_CONFIGS, ids=[c[2] for c in BAD_CONFIGS])
 def test_bad_config(tmp_path, name, patch, message):
     assert message in refusal(patched(tmp_path / "model", name, patch))
+
+
+def test_minimax_has_no_mtp_drafter(tmp_path):
+    model = patched(tmp_path / "model", M3, text(num_nextn_predict_layers=1))
+    assert "MiniMax's modules" in baton("plan", "--model", model, "--draft", "mtp").stderr
 
 
 def test_nvfp4_needs_block_sparse_layers(tmp_path):

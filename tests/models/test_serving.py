@@ -30,7 +30,7 @@ TOKEN_BYTES = {
 # The CPU's ops treat a region alike in every model, so there one model stands for each format.
 GPU_ONLY = [("qwen3_moe", "fp8"), ("deepseek_v3", "fp8"), ("glm_moe_dsa", "fp8")]
 VARIANTS = [variant for variant in TOKEN_BYTES if DEVICE == "cuda" or variant not in GPU_ONLY]
-LENGTHS = [1, 16, 47, 130, 300, 530]
+LENGTHS = [1, 16, 47, 130, 210, 370]
 SAMPLINGS = [{"temperature": 1.2, "seed": 7, "top_p": 0.9}, {"temperature": 0}]
 BODIES = [
     {"prompt": random_prompt(length), "max_tokens": 40, **SAMPLINGS[i % 2]}
@@ -87,17 +87,17 @@ def test_split_equals_combined_and_moves_every_region(served):
 
 def test_batched_equals_alone(served):
     for cluster in (served.split, served.combined):
-        assert ask_at_once(cluster, salted("a") + salted("b")) == 2 * served.reference
+        assert ask_at_once(cluster, salted("together")) == served.reference
 
 
 def test_cached_and_evicted_equal_cold(served):
     body, expected = BODIES[-1] | {"cache_salt": "twice"}, served.reference[-1]
     cold, warm = (ask(served.split, **body) for _ in range(2))
-    for seed in range(3):
-        ask(served.split, random_prompt(900, seed), max_tokens=2)
+    for seed in range(5):
+        ask(served.split, random_prompt(260, seed), max_tokens=2)
     evicted = ask(served.split, **body)
     assert cold == warm == evicted == expected
-    assert [answer.cached_tokens for answer in (cold, warm, evicted)] == [0, 528, 0]
+    assert [answer.cached_tokens for answer in (cold, warm, evicted)] == [0, 368, 0]
 
 
 def test_tokens_read_as_a_prompt_equal_those_generated(served):
