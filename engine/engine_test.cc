@@ -28,6 +28,7 @@ class RunningEngine {
     EngineOptions options = {.kv_pages = 64, .max_running = 7};
     std::function<void(kernels::Device&)> before_start = [](kernels::Device&) {
     };
+    std::optional<StepCosts> step_costs;  // In place of the measured ones.
   };
 
   explicit RunningEngine(
@@ -41,7 +42,9 @@ class RunningEngine {
                                  {.capture_graphs = settings.graphs}, *device_)
                    .value()) {
     settings.before_start(*device_);
-    engine_.emplace(*model_, *device_, SchedulerOptionsFor(*model_));
+    SchedulerOptions options = SchedulerOptionsFor(*model_);
+    if (settings.step_costs) options.step_costs = settings.step_costs;
+    engine_.emplace(*model_, *device_, std::move(options));
   }
 
   Engine* operator->() { return &*engine_; }
@@ -52,7 +55,7 @@ class RunningEngine {
   std::optional<Engine> engine_;
 };
 
-Output Collect(Ticket& ticket) {
+Output Collect(Ticket& ticket, const std::function<void()>& on_update = [] {}) {
   Output output;
   for (Finish finish = Finish::kNotYet; finish == Finish::kNotYet;) {
     const Update update = ticket.Wait(std::chrono::minutes(1)).value();
@@ -61,6 +64,7 @@ Output Collect(Ticket& ticket) {
       output.emplace_back(token.id, token.logprob);
     }
     finish = update.finish;
+    on_update();
   }
   return output;
 }
@@ -131,6 +135,43 @@ TEST(Engine, DraftsInPaddedGraphsChangeNoBit) {
     options.draft_budget = budget;
     EXPECT_EQ(serve(options, /*graphs=*/true), expected) << draft;
   }
+}
+
+// Under these costs a step may have 16 rows and no more, so the requests share
+// fewer rows than they have drafts.
+TEST(Engine, ARaggedBudgetChangesNoBit) {
+  constexpr int32_t kRequests = 7;
+  RunningEngine::Settings settings = {
+      .model = "tests/fixtures/drafts/target",
+      .graphs = true,
+      .options = {.kv_pages = 200, .max_running = kRequests}};
+  int ragged_steps = 0;
+  const auto serve = [&] {
+    std::string error;
+    std::unique_ptr<kernels::Device> gpu = kernels::OpenCudaDevice(0, error);
+    RunningEngine engine(settings,
+                         gpu ? std::move(gpu) : kernels::OpenCpuDevice(1));
+    std::vector<std::unique_ptr<Ticket>> tickets(kRequests);
+    for (int32_t i = 0; i < kRequests; ++i) {
+      Request request = RequestNumber(i);
+      request.max_tokens = 300;
+      tickets[i] = engine->Submit(request, HandOff::kNone).value();
+    }
+    std::vector<Output> outputs(kRequests);
+    outputs[0] = Collect(*tickets[0], [&] {
+      const StepLoad load = engine->stats().speculation.latest;
+      ragged_steps +=
+          load.drafts.budget % std::max(load.requests, 1) != 0 ? 1 : 0;
+    });
+    for (int32_t i = 1; i < kRequests; ++i) outputs[i] = Collect(*tickets[i]);
+    return outputs;
+  };
+  const std::vector<Output> expected = serve();
+  settings.options.draft = "mtp";
+  settings.step_costs = StepCosts(
+      {.verify = {{1, 1e-3}, {16, 1e-3}, {32, 1e3}}, .draft = {{1, 0}}});
+  EXPECT_EQ(serve(), expected);
+  EXPECT_GT(ragged_steps, 0);
 }
 
 TEST(Engine, RefusesWhatItCannotRunByName) {

@@ -38,8 +38,10 @@ void AddEngineFlags(Flags& flags, EngineOptions& options) {
                   "float32 on the CPU");
   flags.AddChoice("--kv-dtype", options.kv_dtype, {"auto", "fp8", "nvfp4"},
                   "How the cache holds its values; auto is --dtype");
-  flags.Add("--draft", options.draft,
-            "Speculative decoding: none, mtp, ngram, or an EAGLE-3 checkpoint");
+  flags.Add(
+      "--draft", options.draft,
+      "Speculative decoding: none, mtp, ngram, or an EAGLE-3 checkpoint's "
+      "folder (for baton up, also its Hugging Face id)");
   flags.Add("--draft-tokens", options.draft_tokens, 0, kernels::kMaxDrafts,
             "Most drafts for a request in a step [3]");
   flags.AddChoice(

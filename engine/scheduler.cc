@@ -4,11 +4,15 @@
 #include <numeric>
 #include <utility>
 
+#include "common/log.h"
 #include "common/status.h"
 #include "engine/cache/bound.h"
 
 namespace baton {
 namespace {
+
+// A sound drafter has a draft accepted within so many attempts.
+constexpr int64_t kFairTrial = 64;
 
 using State = Sequence::State;
 
@@ -314,8 +318,17 @@ void Scheduler::Complete(const StepResult& result) {
     Commit(sequence, *outcome);
   }
   BATON_CHECK(next == result.outcomes.size());
-  if (flight.load.requests > 0)
-    budget_.Observe(flight.load, verdicts, result.seconds);
+  if (flight.load.requests == 0) return;
+  const bool was_untried = budget_.stats().attempts < kFairTrial;
+  budget_.Observe(flight.load, verdicts, result.seconds);
+  if (const SpeculationStats& drafts = budget_.stats();
+      options_.drafter_keeps_state && was_untried &&
+      drafts.attempts >= kFairTrial && drafts.accepted[0] == 0) {
+    LogWarning(
+        "no draft was accepted in {} attempts: the drafter's weights may be "
+        "damaged, or trained for another model",
+        drafts.attempts);
+  }
 }
 
 // Takes the tokens one by one, so that those after a stop token are never seen

@@ -146,6 +146,17 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
             NameOf(plan.draft.kind), plan.draft.tokens,
             plan.draft.dynamic ? "dynamic" : "fixed");
   }
+  if (plan.draft.kind == DraftKind::kEagle3) {
+    const Eagle3Config& eagle3 = plan.draft.eagle3;
+    LogInfo("the drafter reads the inputs of layers {}, {} and {}",
+            eagle3.taps[0], eagle3.taps[1], eagle3.taps[2]);
+    if (eagle3.window > 0 && eagle3.window < plan.max_context) {
+      LogWarning(
+          "the drafter's sliding_window is not applied: past {} tokens, fewer "
+          "of its drafts may be accepted",
+          eagle3.window);
+    }
+  }
   if (plan.max_context_set_by_pool) {
     LogWarning("the pool limits a request to {} of the model's {} tokens",
                plan.max_context, plan.config.max_positions);

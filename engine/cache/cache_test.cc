@@ -135,8 +135,12 @@ TEST(SlotReserve, GrowsByOneAndTwiceTheDraftsAndKeepsWhatIsAccepted) {
 }
 
 TEST(SlotReserve, FollowsTheWidthReallyGranted) {
-  const SlotReserve reverted(100);
+  // A step that keeps neither its row nor its drafts.
+  SlotReserve reverted(100);
   EXPECT_EQ(reverted.Needed(2), 105);
+  reverted.Grant(0, 2);
+  EXPECT_EQ(reverted.in_use(), 102);
+  reverted.Settle(0, 2);
   EXPECT_EQ(reverted.in_use(), 100);
 
   SlotReserve padded(100);

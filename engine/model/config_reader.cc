@@ -1,5 +1,6 @@
 #include "engine/model/config_reader.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -40,8 +41,15 @@ ConfigReader::ConfigReader(std::shared_ptr<File> file, const Json* object,
                            std::string prefix)
     : file_(std::move(file)), object_(object), prefix_(std::move(prefix)) {}
 
+ConfigReader ConfigReader::Without(std::string_view key) const {
+  ConfigReader reader = *this;
+  reader.hidden_.push_back(key);
+  return reader;
+}
+
 const Json* ConfigReader::Find(std::string_view key) const {
-  if (object_ == nullptr) return nullptr;
+  if (object_ == nullptr || std::ranges::count(hidden_, key) > 0)
+    return nullptr;
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }

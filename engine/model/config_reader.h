@@ -26,6 +26,8 @@ class ConfigReader {
   bool IsNull(std::string_view key) const;
   // The object under `key`, empty if absent. It shares this reader's status.
   ConfigReader Section(std::string_view key) const;
+  // A reader to which `key`, a literal, is absent.
+  ConfigReader Without(std::string_view key) const;
   bool empty() const;
   bool IsList(std::string_view key) const;
 
@@ -72,6 +74,7 @@ class ConfigReader {
   std::shared_ptr<File> file_;
   const Json* object_;  // Null for an absent section.
   std::string prefix_;
+  std::vector<std::string_view> hidden_;
 };
 
 }  // namespace baton

@@ -89,6 +89,8 @@ void DraftBudget::Observe(const StepLoad& load,
   if (costs_) acceptance_.Observe(load.drafts.depth, verdicts);
   stats_.latest = load;
   stats_.request_steps += std::ssize(verdicts);
+  stats_.attempts +=
+      std::min<int64_t>(std::ssize(verdicts), load.drafts.budget);
   for (const kernels::Verdict& verdict : verdicts) {
     for (int i = 0; i < verdict.verified; ++i) ++stats_.proposed[i];
     for (int i = 0; i < verdict.accepted; ++i) ++stats_.accepted[i];

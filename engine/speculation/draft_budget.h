@@ -17,6 +17,7 @@ struct SpeculationStats {
   std::array<int64_t, kernels::kMaxDrafts> proposed = {};
   std::array<int64_t, kernels::kMaxDrafts> accepted = {};
   int64_t request_steps = 0;
+  int64_t attempts = 0;  // Those of them with room to verify a draft.
   StepLoad latest;
 };
 

@@ -96,6 +96,20 @@ bool HasLlamaLayer(const ConfigReader& reader) {
                              });
 }
 
+int32_t ReadWindow(const ConfigReader& reader) {
+  const bool slides = reader.Has("layer_types")
+                          ? reader.Strings("layer_types") ==
+                                std::vector<std::string>{"sliding_attention"}
+                          : reader.Bool("use_sliding_window", false);
+  return slides ? reader.Int("sliding_window", 0, INT32_MAX, 0) : 0;
+}
+
+ModelConfig ReadLayer(ConfigReader reader, bool llama) {
+  if (ReadWindow(reader) > 0)
+    reader = reader.Without("layer_types").Without("use_sliding_window");
+  return ReadDraftLayerConfig(llama ? reader.Without("model_type") : reader);
+}
+
 void CheckFit(const ConfigReader& reader, const ConfigReader& layer_reader,
               const ModelConfig& layer, const ModelConfig& target) {
   const auto expect = [](const ConfigReader& holder, std::string_view key,
@@ -103,11 +117,15 @@ void CheckFit(const ConfigReader& reader, const ConfigReader& layer_reader,
     if (value == wanted) return;
     holder.Reject(key, fmt::format("the target's {} is {}", what, wanted));
   };
-  expect(layer_reader, "hidden_size", layer.hidden_size, "hidden size",
-         target.hidden_size);
-  expect(reader, "target_hidden_size",
-         reader.Int("target_hidden_size", 1, INT32_MAX, target.hidden_size),
-         "hidden size", target.hidden_size);
+  // A head may have a width of its own, if it states the target's.
+  if (reader.Has("target_hidden_size")) {
+    expect(reader, "target_hidden_size",
+           reader.Int("target_hidden_size", 1, INT32_MAX), "hidden size",
+           target.hidden_size);
+  } else {
+    expect(layer_reader, "hidden_size", layer.hidden_size, "hidden size",
+           target.hidden_size);
+  }
   expect(layer_reader, "vocab_size", layer.vocab_size, "vocabulary",
          target.vocab_size);
   if (layer.layers != 1) {
@@ -132,16 +150,12 @@ absl::StatusOr<Eagle3Config> ReadEagle3Config(const std::string& dir,
       speculators ? reader.Section("transformer_layer_config") : reader;
   Eagle3Config config{
       .dir = dir,
-      .layer = ReadDraftLayerConfig(layer_reader),
+      .layer = ReadLayer(layer_reader, HasLlamaLayer(reader)),
+      .window = ReadWindow(layer_reader),
       .norm_before_residual = Flag(reader, "norm_before_residual", speculators),
       .norm_before_fc = Flag(reader, "norm_before_fc", false),
       .fc_norm = Flag(reader, "fc_norm", Flag(reader, "use_aux_norm", false)),
       .norm_output = Flag(reader, "norm_output", false)};
-  if (HasLlamaLayer(reader)) {
-    config.layer.qk_norm = false;
-    config.layer.qkv_bias = config.layer.output_bias =
-        layer_reader.Bool("attention_bias", false);
-  }
   BATON_RETURN_IF_ERROR(reader.status());
   CheckFit(reader, layer_reader, config.layer, target);
   config.vocab_size =
@@ -214,8 +228,9 @@ absl::StatusOr<DraftConfig> ReadDraftConfig(const EngineOptions& options,
   } else {
     return InvalidArgument(
         "--draft mtp: this checkpoint has no MTP layer "
-        "(num_nextn_predict_layers in config.json is 0 or absent); --draft "
-        "ngram works with any model");
+        "(num_nextn_predict_layers in config.json is 0 or absent, or counts "
+        "MiniMax's modules, which are not implemented); --draft ngram works "
+        "with any model");
   }
   return config;
 }

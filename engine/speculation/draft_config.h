@@ -20,7 +20,10 @@ std::string_view NameOf(DraftKind kind);
 
 struct Eagle3Config {
   std::string dir;
-  ModelConfig layer;                 // Of its one decoder layer.
+  ModelConfig layer;  // Of its one decoder layer.
+  // The sliding window that it was trained with, or 0. It is not applied, which
+  // can only lower acceptance, and only in longer contexts.
+  int32_t window = 0;
   int32_t vocab_size = 0;            // The tokens that its head scores.
   std::array<int32_t, 3> taps = {};  // The target layers whose inputs it reads.
   bool norm_before_residual = false;

@@ -161,8 +161,6 @@ TEST(Drafter, LogitsMatchPyTorchOnTheCpu) {
 TEST(Drafter, LogitsMatchPyTorchOnTheGpu) {
   if (kernels::CountCudaDevices() == 0) GTEST_SKIP() << "no GPU";
   for (const Json& expected : Cases()) {
-    // The others have a head size that only the CPU runs.
-    if (expected["draft"] != "mtp" && expected["draft"] != "eagle3") continue;
     std::string failure;
     for (const double error :
          Errors(expected, "bfloat16", *kernels::OpenCudaDevice(0, failure))) {

@@ -54,10 +54,11 @@ kernels::Shortlist LoadShortlist(int32_t listed, int32_t vocab_size,
 class Eagle3Drafter final : public LayerDrafter {
  public:
   Eagle3Drafter(const Eagle3Config& config, const std::string& prefix,
-                int32_t number, const Decoder& target, ModelLoader& loader)
+                const ModelConfig& target_config, const Decoder& target,
+                ModelLoader& loader)
       : LayerDrafter(config.layer,
                      {.prefix = prefix,
-                      .number = number,
+                      .number = target_config.layers,
                       .attention_inputs = 2 * config.layer.hidden_size},
                      loader),
         config_(config),
@@ -65,20 +66,22 @@ class Eagle3Drafter final : public LayerDrafter {
         output_norm_(config.layer, "norm", loader) {
     const int32_t width = config.layer.hidden_size;
     const int32_t vocab_size = config.layer.vocab_size;
-    ModelConfig wide = config.layer;
+    ModelConfig tap = config.layer;
+    tap.hidden_size = target_config.hidden_size;
+    ModelConfig wide = tap;
     wide.hidden_size *= static_cast<int32_t>(config.taps.size());
     taps_ = loader.Activations("draft_taps", wide.hidden_size);
     if (config.norm_before_fc) taps_norm_.emplace(wide, "input_norm", loader);
     for (size_t i = 0; config.fc_norm && i < config.taps.size(); ++i) {
-      tap_norms_.emplace_back(config.layer, fmt::format("fc_norm.{}", i),
-                              loader);
+      tap_norms_.emplace_back(tap, fmt::format("fc_norm.{}", i), loader);
     }
     mix_ = loader.Matrix("fc.weight", width, wide.hidden_size);
 
-    embeddings_ = loader.Has(kEmbeddings)
+    const bool may_share = width == target_config.hidden_size;
+    embeddings_ = loader.Has(kEmbeddings) || !may_share
                       ? loader.Matrix(kEmbeddings, vocab_size, width)
                       : target.embeddings();
-    head_ = loader.Has(kHead) || config.vocab_size != vocab_size
+    head_ = loader.Has(kHead) || !may_share || config.vocab_size != vocab_size
                 ? loader.Matrix(kHead, config.vocab_size, width)
                 : target.head();
     shortlist_ = LoadShortlist(config.vocab_size, vocab_size, loader);
@@ -140,9 +143,8 @@ std::unique_ptr<Drafter> LoadEagle3(const Eagle3Config& eagle3,
                                     const Decoder& target,
                                     ModelLoader& loader) {
   const bool numbered = loader.Has("layers.0.hidden_norm.weight");
-  return std::make_unique<Eagle3Drafter>(eagle3,
-                                         numbered ? "layers.0." : "midlayer.",
-                                         config.layers, target, loader);
+  return std::make_unique<Eagle3Drafter>(
+      eagle3, numbered ? "layers.0." : "midlayer.", config, target, loader);
 }
 
 }  // namespace baton

@@ -266,7 +266,7 @@ class CudaDevice final : public Device {
   void AddRmsNorm(Rows delta, Rows residual, const float* weight, float eps,
                   Rows out) override {
     if (residual.cols > kMaxNormWidth) {
-      failure_.Set("the CUDA back end needs a hidden size of at most " +
+      failure_.Set("the CUDA back end norms a hidden size of at most " +
                    std::to_string(kMaxNormWidth) + ", not " +
                    std::to_string(residual.cols));
     }

@@ -23,7 +23,8 @@ cudaError_t LaunchEmbed(const Queue& queue, const Batch& batch, Rows embeddings,
 cudaError_t LaunchGatherRows(const Queue& queue, Rows from,
                              const int32_t* indices, Rows out);
 
-inline constexpr int32_t kMaxNormWidth = 16384;
+// An EAGLE-3 drafter may norm three of the target's states as one row.
+inline constexpr int32_t kMaxNormWidth = 3 * 8192;
 cudaError_t LaunchAddRmsNorm(const Queue& queue, Rows delta, Rows residual,
                              const float* weight, float eps, Rows out);
 

@@ -8,9 +8,9 @@
 namespace baton::kernels::cuda {
 namespace {
 
-constexpr int kChunksPerThread = 2;
-constexpr int kMaxThreads = kMaxNormWidth / (kChunksPerThread * kChunk);
+constexpr int kMaxThreads = 1024;
 
+template <int kChunksPerThread>
 __global__ void __launch_bounds__(kMaxThreads)
     AddRmsNormKernel(Rows delta, Rows residual, const float* weight, float eps,
                      Rows out) {
@@ -60,14 +60,23 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 }
 
+template <int kChunksPerThread>
+cudaError_t LaunchWith(const Queue& queue, Rows delta, Rows residual,
+                       const float* weight, float eps, Rows out) {
+  const int threads =
+      RoundUp(CeilDiv(residual.cols, kChunksPerThread * kChunk), kWarpSize);
+  return Launch<AddRmsNormKernel<kChunksPerThread>>(
+      queue, {residual.rows, threads}, delta, residual, weight, eps, out);
+}
+
 }  // namespace
 
 cudaError_t LaunchAddRmsNorm(const Queue& queue, Rows delta, Rows residual,
                              const float* weight, float eps, Rows out) {
-  const int threads =
-      RoundUp(CeilDiv(residual.cols, kChunksPerThread * kChunk), kWarpSize);
-  return Launch<AddRmsNormKernel>(queue, {residual.rows, threads}, delta,
-                                  residual, weight, eps, out);
+  static_assert(kMaxNormWidth == 3 * kChunk * kMaxThreads);
+  const bool wide = residual.cols > 2 * kChunk * kMaxThreads;
+  return (wide ? LaunchWith<3> : LaunchWith<2>)(queue, delta, residual, weight,
+                                                eps, out);
 }
 
 }  // namespace baton::kernels::cuda

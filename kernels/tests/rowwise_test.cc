@@ -105,7 +105,7 @@ TEST_P(RowwiseTest, GatherRowsCopiesTheChosenRows) {
 TEST_P(RowwiseTest, AddRmsNormMatchesReference) {
   Rig rig(GetParam());
   rig.Prepare();
-  for (const int cols : {1, 8, 37, 72, 576, 4104, 16384}) {
+  for (const int cols : {1, 8, 37, 72, 576, 4104, 16384, 21504}) {
     if (!rig.SupportsSize(cols)) continue;
     for (const std::string mode : {"add", "no delta", "out is delta"}) {
       SCOPED_TRACE(mode + ", width " + std::to_string(cols));

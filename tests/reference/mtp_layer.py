@@ -33,7 +33,9 @@ class MtpLayer:
         randomise(self.layer)
         for name in ("self_attn", "input_layernorm"):
             getattr(self.layer, name).load_state_dict(getattr(first, name).state_dict())
-        self.layer.eh_proj.weight.mul_(0.05)[:, :hidden].add_((0.8 / self.layer.enorm.weight).diag())
+        self.layer.eh_proj.weight.mul_(0.05)[:, :hidden].add_(
+            (0.8 / self.layer.enorm.weight).diag()
+        )
         self.layer.shared_head.norm.weight.lerp_(target.model.norm.weight, 0.9)
 
     def logits(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,7 +47,7 @@ class MtpLayer:
         positions = torch.arange(x.shape[1])[None]
         output = layer(
             x,
-            attention_mask=(positions.T >= positions).expand(len(x), 1, -1, -1),
+            attention_mask=(positions <= positions.T).expand(len(x), 1, -1, -1),
             position_ids=positions,
             position_embeddings=model.rotary_emb(x, position_ids=positions),
         )

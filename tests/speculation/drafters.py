@@ -24,6 +24,7 @@ class Drafter(ABC):
     target: Any
     weights: Weights = field(default_factory=dict)
     prefix: str  # Of the layer's tensors.
+    hidden: int
     heads: int
     kv_heads: int
     head_dim: int
@@ -93,7 +94,7 @@ class Drafter(ABC):
         return x * scale * self.weights[name + ".weight"]
 
     def layer_shapes(self, attention_inputs: int) -> Shapes:
-        hidden = self.target.config.hidden_size
+        hidden = self.hidden
         queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
         attention = {
             "q": (queries, attention_inputs),
@@ -144,7 +145,7 @@ class Mtp(Drafter):
     """DeepSeek's, with both states taken after their norms, as transformers takes them."""
 
     def shapes(self) -> Shapes:
-        hidden = self.target.config.hidden_size
+        hidden = self.hidden
         shapes = self.layer_shapes(hidden) | {self.prefix + "eh_proj.weight": (hidden, 2 * hidden)}
         for name in ("enorm", "hnorm", "shared_head.norm"):
             shapes[f"{self.prefix}{name}.weight"] = (hidden,)
@@ -178,19 +179,19 @@ class Eagle3(Drafter):
         return super().vocabulary() if self.tokens is None else torch.tensor(self.tokens)
 
     def shapes(self) -> Shapes:
-        hidden = self.target.config.hidden_size
+        hidden, tap = self.hidden, self.target.config.hidden_size
         shapes = self.layer_shapes(2 * hidden) | {
             self.prefix + "hidden_norm.weight": (hidden,),
-            "fc.weight": (hidden, 3 * hidden),
+            "fc.weight": (hidden, 3 * tap),
             "norm.weight": (hidden,),
             "lm_head.weight": (len(self.vocabulary()), hidden),
         }
         if self.own_embedding:
             shapes["embed_tokens.weight"] = (self.target.config.vocab_size, hidden)
         if self.norm_before_fc:
-            shapes["input_norm.weight"] = (3 * hidden,)
+            shapes["input_norm.weight"] = (3 * tap,)
         if self.fc_norm:
-            shapes |= {f"fc_norm.{index}.weight": (hidden,) for index in range(3)}
+            shapes |= {f"fc_norm.{index}.weight": (tap,) for index in range(3)}
         return shapes
 
     def first_state(self, states: Sequence[Tensor]) -> Tensor:

@@ -25,6 +25,7 @@ FOLDER = FIXTURES / "drafts"
 HIDDEN, LAYERS = 48, 6
 TAPS_KEY = "eagle_aux_hidden_state_layer_ids"
 LAYER: Json = {
+    "hidden": HIDDEN,
     "heads": 2,
     "kv_heads": 1,
     "head_dim": 64,
@@ -32,7 +33,8 @@ LAYER: Json = {
     "theta": 1e6,
     "eps": 1e-6,
 }
-SMALL_LAYER: Json = {"heads": 1, "kv_heads": 1, "intermediate": 21, "theta": 500.0}
+WINDOW = {"layer_types": ["sliding_attention"], "use_sliding_window": True, "sliding_window": 2048}
+SMALL_LAYER: Json = {"heads": 1, "kv_heads": 1, "intermediate": 24, "theta": 500.0}
 
 
 def randomise(name: str, weight: torch.Tensor) -> torch.Tensor:
@@ -51,7 +53,7 @@ def layer_config(model_type: str, layer: Json) -> Json:
     return {
         "model_type": model_type,
         "vocab_size": VOCABULARY,
-        "hidden_size": HIDDEN,
+        "hidden_size": layer["hidden"],
         "intermediate_size": layer["intermediate"],
         "num_hidden_layers": 1,
         "num_attention_heads": layer["heads"],
@@ -93,6 +95,7 @@ def make_drafters(target: Any) -> dict[str, Drafter]:
         "eagle3-speculators": Eagle3(
             target=target,
             prefix="layers.0.",
+            hidden=32,
             head_dim=64,
             eps=1e-5,
             taps=(0, 2, 5),
@@ -106,6 +109,7 @@ def make_drafters(target: Any) -> dict[str, Drafter]:
         "eagle3.1": Eagle3(
             target=target,
             prefix="midlayer.",
+            hidden=HIDDEN,
             head_dim=128,
             eps=1e-3,
             taps=(1, 3, 4),
@@ -131,8 +135,8 @@ def head_config(name: str, head: Eagle3) -> Json:
         "eagle3-speculators": {
             "architectures": ["Eagle3Speculator"],
             "speculators_model_type": "eagle3",
-            "transformer_layer_config": layer,
-            "target_hidden_size": None,
+            "transformer_layer_config": layer | WINDOW,
+            "target_hidden_size": HIDDEN,
             "norm_before_fc": True,
             TAPS_KEY: head.taps,
             **size,
@@ -140,6 +144,7 @@ def head_config(name: str, head: Eagle3) -> Json:
         # Here the ids name the layers whose outputs are read.
         "eagle3.1": {
             **flat,
+            "model_type": "phi3",  # The class decides.
             "fc_norm": True,
             "norm_output": True,
             "eagle_config": {TAPS_KEY: [tap - 1 for tap in head.taps]},

@@ -11,7 +11,16 @@ from harness import FIXTURES
 from harness.answers import ask, measure
 from harness.checkpoints import copy_model, read_tensors, write_tensors
 from speculation.language import text
-from speculation.support import DRAFTERS, DRAFTS, EAGLE3, LAYERED, TARGET, counts
+from speculation.support import (
+    COMBINED,
+    DRAFTERS,
+    DRAFTS,
+    EAGLE3,
+    LAYERED,
+    TARGET,
+    counts,
+    speculating,
+)
 
 TAPS = "eagle_aux_hidden_state_layer_ids"
 
@@ -38,6 +47,7 @@ def first_offset(offset):
     [
         ({"hidden_size": 64}, "hidden_size is 64; the target's hidden size is 48"),
         ({"target_hidden_size": 72}, "target_hidden_size is 72; the target's hidden size is 48"),
+        ({"hidden_size": 64, "target_hidden_size": 48}, "has shape"),
         ({"vocab_size": 300}, "vocab_size is 300; the target's vocabulary is 267"),
         ({"draft_vocab_size": 268}, "draft_vocab_size is 268"),
         ({"draft_vocab_size": 50}, "lm_head.weight"),
@@ -81,6 +91,30 @@ def test_mtp_without_its_layer(tmp_path):
     assert "no MTP layer" in refusal("--draft", "mtp", model=FIXTURES / "qwen3")
     promised = copy_model(tmp_path / "model", num_nextn_predict_layers=1)
     assert "model.layers.2." in refusal("--draft", "mtp", model=promised)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("norm.weight", lambda norm: norm._replace(data=b"\xc0\x7f" + norm.data[2:])),
+        ("d2t", lambda d2t: d2t._replace(data=bytes(len(d2t.data)))),
+    ],
+    ids=["nan", "blank_d2t"],
+)
+def test_a_useless_drafter_is_reported(plain, servers, tmp_path, name, edit):
+    warning = "no draft was accepted in 64 attempts"
+    expected = ask(plain, text(40), max_tokens=100)
+    with speculating(edited(tmp_path / "head", EAGLE3, name, edit), *COMBINED) as cluster:
+        assert ask(cluster, text(40), max_tokens=100) == expected
+    assert cluster.log().count(warning) == 1
+    assert ask(servers("eagle3"), text(40), max_tokens=400).token_ids[:100] == expected.token_ids
+    assert warning not in servers("eagle3").log()
+
+
+def test_a_drafters_taps_and_window_are_logged():
+    with speculating(DRAFTS / "eagle3-speculators", *COMBINED) as cluster:
+        assert "reads the inputs of layers 0, 2 and 5" in cluster.log()
+        assert "sliding_window is not applied: past 2048 tokens" in cluster.log()
 
 
 @pytest.mark.parametrize(
