@@ -19,6 +19,24 @@ __device__ inline void CopyAsync(uint32_t to, const void* from, bool valid) {
       : "memory");
 }
 
+// For data that is read `once`, and so should push nothing else out of L2.
+__device__ inline uint64_t CachePolicy(bool once) {
+  uint64_t first;
+  uint64_t normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return once ? first : normal;
+}
+
+__device__ inline void CopyAsync(uint32_t to, const void* from, bool valid,
+                                 uint64_t policy) {
+  asm volatile(
+      "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, "
+      "%3;" ::"r"(to),
+      "l"(from), "r"(valid ? 16 : 0), "l"(policy)
+      : "memory");
+}
+
 // The same for 4 bytes.
 __device__ inline void CopyWordAsync(uint32_t to, const void* from,
                                      bool valid) {
@@ -52,6 +70,19 @@ __device__ inline void AwaitCopies() {
 template <int kThreads>
 __device__ inline void MeetAcrossRoles() {
   asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
+__device__ inline uint4 LoadShared(uint32_t from) {
+  uint4 chunk;
+  asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+               : "r"(from));
+  return chunk;
+}
+
+__device__ inline void StoreShared(uint32_t to, uint4 chunk) {
+  asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(chunk.x),
+               "r"(chunk.y), "r"(chunk.z), "r"(chunk.w));
 }
 
 // Loads four 8x8 matrices. Lane i gives row i % 8 of matrix i / 8.

@@ -23,7 +23,8 @@ template <bool kFp8>
 class KeyRing {
  public:
   using Tile = LogitsTile<kFp8>;
-  static constexpr int kStages = kFp8 ? 4 : 2;
+  // Two keep memory busy. With more, blocks finish further apart.
+  static constexpr int kStages = 2;
   static constexpr int kScaleBytes = kFp8 ? Tile::kKeys * sizeof(float) : 0;
   static constexpr int kBytes =
       RoundUp(kStages * (Tile::kKeyBytes + kScaleBytes), 128);
@@ -123,14 +124,15 @@ class KeyRing {
     const unsigned lane = threadIdx.x % kWarpSize;
     const std::byte* from = slot.key + from_;
     const uint32_t to = to_ + stage * Tile::kKeyBytes;
+    const uint64_t policy = CachePolicy(args_.reads_keys_once);
 #pragma unroll
     for (int key = 0; key < Tile::kKeys; key += kWarpSize / Tile::kChunks) {
       CopyAsync(Tile::template Moved<Tile::kKeys>(to, key, 0),
-                from + key * KeyBytes(), inside_);
+                from + key * KeyBytes(), inside_, policy);
     }
     if (kFp8 && lane < Tile::kKeys / 4) {
       CopyAsync(SharedAddress(scales_ + stage * Tile::kKeys + lane * 4),
-                slot.scale + lane * 4, true);
+                slot.scale + lane * 4, true, policy);
     }
   }
 

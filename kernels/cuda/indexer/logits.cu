@@ -174,6 +174,8 @@ cudaError_t LaunchWith(const Queue& queue, LogitsArgs args) {
   // Up to 64 KiB of queries, and as many warps as then fit.
   const int room = queue.max_shared_bytes - int{sizeof(LogitsPlan)};
   args.products = std::min(64 << 10, room / 2) / Kernel::Tile::kQueryBytes;
+  args.reads_keys_once =
+      args.batch.max_seq_rows <= args.products * Kernel::kRows;
   int warps = kMaxWarps;
   while (warps > kWarpgroup &&
          Kernel::SharedBytes(args.products, warps) > room) {

@@ -18,6 +18,7 @@ struct LogitsArgs {
   IndexCache cache;
   IndexSlice slice;
   int products;  // How many tiles of queries shared memory has room for.
+  bool reads_keys_once;  // Then the logits can stay in L2 for the top-k.
 };
 
 // Rows of one sequence that share a read of some tiles of its keys.
