@@ -1,10 +1,6 @@
-"""Times three full-width layers of each sparse model, with random weights, up to 128k tokens.
-
-Run `PYTHONPATH=tests python -m bench.long_context [MODEL_TYPE ...]` on a GPU with 40 GB free.
-"""
+"""Times three full-width layers of each sparse model, with random weights, up to 128k tokens."""
 
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -26,15 +22,10 @@ RUNS: dict[str, tuple[dict[str, Any], str]] = {
 }
 
 
-def run(name: str) -> int:
+def run(name: str) -> None:
     patch, kv_dtypes = RUNS[name]
     with tempfile.TemporaryDirectory() as folder:
         write_config(Path(folder), merged(CONFIGS[name], patch))
         program = str(BIN.parent / "testbin" / "long_context_bench")
         flags = ["--model", folder, "--device", "cuda", "--kv-dtypes", kv_dtypes]
-        return subprocess.run([program, *flags], check=False).returncode
-
-
-if __name__ == "__main__":
-    statuses = [run(name) for name in sys.argv[1:] or RUNS]
-    sys.exit(any(statuses))
+        subprocess.run([program, *flags], check=True)

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import torch
 
-from bench import ceilings, checkpoint, serving
+from bench import ceilings, checkpoint, long_context, serving
 from harness import BIN, Cluster
 from harness.answers import Answer, ask, ask_at_once, measure, pages, random_prompt
 from harness.cluster import Json
@@ -172,6 +172,13 @@ def run_speculation(folder: Path) -> None:
     subprocess.run([program, folder, "1,8,32,64,128,256", *drafters], check=True)
 
 
+def run_sparse() -> None:
+    for kernel in ("expert", "indexer", "latent", "attention"):
+        subprocess.run([BIN / f"baton-{kernel}-bench"], check=True)
+    for name in long_context.RUNS:
+        long_context.run(name)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument(
@@ -183,9 +190,15 @@ def main() -> None:
     parser.add_argument(
         "--speculation", action="store_true", help="measure the drafters instead of serving"
     )
+    parser.add_argument(
+        "--sparse", action="store_true", help="measure the sparse models' kernels and long contexts"
+    )
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("bench/run needs an NVIDIA GPU with about 60 GB of memory, and found none")
+    if arguments.sparse:
+        run_sparse()
+        return
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.checkpoint or Path(scratch)
         if arguments.speculation:

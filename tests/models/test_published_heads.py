@@ -32,6 +32,7 @@ SETTINGS = {
     "glm_moe_dsa": merged(CONFIGS["glm_moe_dsa"], LATENT | {"index_topk_pattern": "FS"}),
     "minimax_m3_vl": merged(CONFIGS["minimax_m3_vl"]["text_config"], MINIMAX),
 }
+ERROR_RATIO = 1.5
 BODIES = [
     {"prompt": random_prompt(length), "max_tokens": 96, "temperature": 1, "seed": length}
     for length in (3001, 4500)
@@ -59,7 +60,7 @@ def mean_distance(first, second):
 
 @pytest.mark.parametrize("kv_dtype", ["auto", "quantised"])
 @pytest.mark.parametrize("name", SETTINGS)
-def test_error_is_within_twice_that_of_transformers(tmp_path, name, kv_dtype):
+def test_error_is_near_that_of_transformers(tmp_path, name, kv_dtype):
     torch = pytest.importorskip("torch")
     from reference import continuations, make_fixtures, sparse_models, yardsticks
 
@@ -91,5 +92,5 @@ def test_error_is_within_twice_that_of_transformers(tmp_path, name, kv_dtype):
     theirs = mean_distance(logprobs(torch.bfloat16, quantise), exact)
     dense = mean_distance(logprobs(torch.float32, yardsticks.select_everything), exact)
     print(f"{name} {kv_dtype}: mean error {ours:.4f}; transformers {theirs:.4f}; dense {dense:.4f}")
-    assert ours <= 2 * theirs
-    assert name == "deepseek_v3" or dense > 2 * theirs, "selection must matter"
+    assert ours <= ERROR_RATIO * theirs
+    assert name == "deepseek_v3" or dense > ERROR_RATIO * theirs, "selection must matter"

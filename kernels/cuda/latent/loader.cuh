@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/latent/chunks.cuh"
 #include "kernels/cuda/latent/pipeline.cuh"
+#include "kernels/cuda/mbarrier.cuh"
 #include "kernels/latent_format.h"
 
 namespace baton::kernels::cuda::latent {
@@ -37,18 +38,10 @@ class TokenFinder {
   // In bytes from the cache's start, or negative if the key does not count.
   __device__ int64_t offset() const { return offset_; }
 
-  // Moves to the next tile, and starts to bring its token into L2.
   __device__ void Advance() {
     offset_ = OffsetOf(page_, slot_);
     LookUp(position_);
     position_ = NextPosition();
-#ifndef NO_PREFETCH
-    if (offset_ >= 0 && threadIdx.x % kWarpSize < 16) {
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
-                       static_cast<const char*>(problem_.cache.data) + offset_),
-                   "n"(kTokenBytes));
-    }
-#endif
   }
 
  private:
@@ -106,98 +99,104 @@ __device__ void CopyPanels(const char* cache, int64_t offset, int start,
   }
 }
 
-class BFloat16Tile {
- public:
+// Each format's Fill starts to put the warp's keys into a stage. What is left
+// to do is CopyAsync's. Bit i of `seen` says whether key i counts.
+struct BFloat16Keys {
   static constexpr int kTokenBytes = kWidth * sizeof(BFloat16);
 
-  __device__ BFloat16Tile(const char* cache, int64_t offset)
-      : cache_(cache), offset_(offset) {}
-
-  __device__ void Deliver(uint32_t stage) const {
-    CopyPanels<kPanels>(cache_, offset_, 0, stage);
+  __device__ static void Fill(const char* cache, int64_t offset,
+                              unsigned /*seen*/, Shared& shared, int stage) {
+    CopyPanels<kPanels>(cache, offset, 0, SharedAddress(shared.keys[stage]));
   }
-
- private:
-  const char* cache_;
-  int64_t offset_;
 };
 
-// Waits in registers for its stage. Four lanes share a token, and each lane has
-// a part of two tokens.
-class Fp8Tile {
+// Shared memory leaves too little of L1 for threads to have a tile under way,
+// so the copy engine brings the codes. Each eight keys land in the rows that
+// they will fill, a key to a panel, and the warp widens them there.
+class Fp8Keys {
  public:
   static constexpr int kTokenBytes = LatentBytesPerToken(
       kTunedRank, kTunedRopeDim, DType::kBFloat16, Quantization::kFp8);
 
-  __device__ Fp8Tile(const char* cache, int64_t offset)
-      : cache_(cache), offset_(offset) {
-    const int lane = threadIdx.x % kWarpSize;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int64_t token = __shfl_sync(kWholeWarp, offset, 8 * i + lane / 4);
-      const char* from = cache + max(token, int64_t{0});
-      const auto* scales =
-          reinterpret_cast<const float*>(from + LatentScalesOffset(kTunedRank));
-      scales_[i] = token < 0 ? 0 : scales[lane % 4];
-#pragma unroll
-      for (int panel = 0; panel < kPanels - 1; ++panel) {
-        bytes_[i][panel] =
-            reinterpret_cast<const uint4*>(from)[4 * panel + lane % 4];
-      }
+  __device__ static void Fill(const char* cache, int64_t offset, unsigned seen,
+                              Shared& shared, int stage) {
+    constexpr int kLatentBytes = LatentRopeOffset(kTunedRank);
+    const unsigned lane = threadIdx.x % kWarpSize;
+    const unsigned first_eight = threadIdx.x % kGroupThreads / kWarpSize * 2;
+    const uint32_t panels = SharedAddress(shared.keys[stage]);
+    const auto rows = [&](unsigned half) {
+      return panels + (first_eight + half) * 8 * 128;
+    };
+    const auto copied = [&](unsigned half) {
+      return SharedAddress(&shared.copied[first_eight + half]);
+    };
+    if (lane < 16) {
+      ArriveExpecting(copied(lane / 8), kLatentBytes);
+      CopyBulk(Landing(rows(lane / 8), lane % 8),
+               cache + max(offset, int64_t{0}), kLatentBytes, copied(lane / 8));
     }
-  }
-
-  __device__ void Deliver(uint32_t stage) const {
-    CopyPanels<1>(cache_, offset_, LatentRopeOffset(kTunedRank),
-                  stage + kLastPanel);
-    const int lane = threadIdx.x % kWarpSize;
-    const int row = threadIdx.x % kGroupThreads / kWarpSize * 16 + lane / 4;
-    const uint32_t even = stage + TileOffset<64>(row, lane % 4 * 2);
-    const uint32_t odd = even ^ kChunkBytes;
+    CopyPanels<1>(cache, offset, kLatentBytes, panels + kLastPanel);
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-#pragma unroll
-      for (int panel = 0; panel < kPanels - 1; ++panel) {
-        const Fp8Widener widen(
-            __shfl_sync(kWholeWarp, scales_[i], panel / 2, /*width=*/4));
-        const uint4& bytes = bytes_[i][panel];
-        const int place = panel * kPanelBytes + i * 8 * 128;
-        StoreShared(even + place, widen(bytes.x, bytes.y));
-        StoreShared(odd + place, widen(bytes.z, bytes.w));
-      }
+    for (int half = 0; half < 2; ++half) {
+      AwaitPhase(copied(half), /*parity=*/stage);  // Stages alternate.
+      Widen(rows(half), seen >> 8 * half);
     }
   }
 
  private:
-  __device__ static void StoreShared(uint32_t to, uint4 chunk) {
-    asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(to),
-                 "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w));
+  // `rows` is where eight keys' rows start in the first panel. Neighbours are
+  // read together, so they take different banks.
+  __device__ static uint32_t Landing(uint32_t rows, unsigned key) {
+    return rows + key * kPanelBytes + key % 2 * 64;
   }
 
-  const char* cache_;
-  int64_t offset_;
-  uint4 bytes_[2][kPanels - 1];
-  float scales_[2];  // The lane % 4-th of each token.
+  // Four lanes share a key.
+  __device__ static void Widen(uint32_t rows, unsigned seen) {
+    const unsigned lane = threadIdx.x % kWarpSize;
+    const unsigned key = lane / 4;
+    const uint32_t from = Landing(rows, key);
+    const uint4 bits = LoadShared(from + LatentScalesOffset(kTunedRank));
+    const uint32_t scales[] = {bits.x, bits.y, bits.z, bits.w};
+    uint4 codes[kPanels - 1];
+#pragma unroll
+    for (int panel = 0; panel < kPanels - 1; ++panel) {
+      codes[panel] = LoadShared(from + (4 * panel + lane % 4) * kChunkBytes);
+    }
+    __syncwarp();
+    const uint32_t even = rows + TileOffset<64>(key, lane % 4 * 2);
+    const uint32_t odd = even ^ kChunkBytes;
+#pragma unroll
+    for (int panel = 0; panel < kPanels - 1; ++panel) {
+      const Fp8Widener widen(
+          (seen >> key & 1) == 0 ? 0 : __uint_as_float(scales[panel / 2]));
+      const uint4& own = codes[panel];
+      StoreShared(even + panel * kPanelBytes, widen(own.x, own.y));
+      StoreShared(odd + panel * kPanelBytes, widen(own.z, own.w));
+    }
+  }
 };
 
-template <typename Tile>
+template <typename Keys>
 __device__ void RunLoader(const Problem& problem, Shared& shared) {
   const unsigned thread = threadIdx.x % kGroupThreads;
   const auto* cache = static_cast<const char*>(problem.cache.data);
+  if (thread < kTileKeys / 8)
+    InitBarrier(SharedAddress(&shared.copied[thread]), 8);
+  AmongLoaders::Await();
   int stage = 0;
   for (unsigned index = blockIdx.x; index < CountWork(problem);) {
     const Work work(problem, index);
-    TokenFinder<Tile::kTokenBytes> finder(problem, work);
+    TokenFinder<Keys::kTokenBytes> finder(problem, work);
     for (int left = work.end_key - work.first_key; left > 0;
          left -= kTileKeys, stage ^= 1) {
-      const unsigned seen = __ballot_sync(kWholeWarp, finder.offset() >= 0);
-      const Tile tile(cache, finder.offset());
+      const int64_t offset = finder.offset();
+      const unsigned seen = __ballot_sync(kWholeWarp, offset >= 0);
       finder.Advance();
       const bool claims = left <= kTileKeys && thread == 0;
       if (claims) index = atomicAdd(&problem.counts->claimed, 1);
 
       StageFree::Await(stage);
-      tile.Deliver(SharedAddress(shared.keys[stage]));
+      Keys::Fill(cache, offset, seen, shared, stage);
       Notes& notes = shared.notes[stage];
       if (thread % kWarpSize == 0) notes.seen[thread / kWarpSize] = seen;
       if (claims) notes.next_work = gridDim.x + index;

@@ -35,6 +35,8 @@ struct Shared {
   char queries[kPanels * kPanelBytes];
   char keys[2][kPanels * kPanelBytes];
   Notes notes[2];
+  // For each eight FP8 keys of a tile: their codes have arrived.
+  uint64_t copied[kTileKeys / 8];
 };
 
 // A hardware barrier among kGroups warpgroups. Those that only arrive go on.

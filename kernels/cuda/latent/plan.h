@@ -21,7 +21,7 @@ inline constexpr int kTreeWidth = 4;
 inline constexpr int kTreeDepth = 3;
 inline constexpr int kMaxSegments = 64;
 // Longer segments cost less folding, and shorter ones spread a lone row wider.
-inline constexpr int kMinSegmentKeys = 512;
+inline constexpr int kMinSegmentKeys = 1024;
 
 constexpr int SegmentKeys(int keys) {
   return std::max(int{kMinSegmentKeys},

@@ -26,17 +26,17 @@ __global__ void __launch_bounds__(kThreads, 1)
   // registers come to what the block started with.
   const int group = __shfl_sync(kWholeWarp, threadIdx.x / kGroupThreads, 0);
   if (group < 2) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 168;");
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 184;");
     RunSummer(problem, shared, group);
   } else if (group == 2) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
     RunScorer(problem, shared);
   } else {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 104;");
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
     if (problem.cache.quantization == Quantization::kFp8) {
-      RunLoader<Fp8Tile>(problem, shared);
+      RunLoader<Fp8Keys>(problem, shared);
     } else {
-      RunLoader<BFloat16Tile>(problem, shared);
+      RunLoader<BFloat16Keys>(problem, shared);
     }
   }
 }

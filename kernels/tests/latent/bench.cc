@@ -2,7 +2,6 @@
 // needs about 14 GB there. An argument keeps only the cases whose names contain
 // it.
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <exception>
 #include <functional>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "kernels/tests/latent/reference.h"
+#include "kernels/timing.h"
 
 namespace baton::kernels::test::latent {
 namespace {
@@ -214,26 +214,14 @@ class Bench {
     return row;
   }
 
-  // Seconds for one call: the median of five runs of about 10 ms, in a graph.
+  // Seconds for one call, in a graph.
   double Time(int calls, const std::function<void(int)>& call) {
     const auto graph = rig_.device().Capture([&] {
       for (int i = 0; i < calls; ++i) call(i);
     });
     rig_.Sync();
-    const auto run = [&](int launches) {
-      const auto start = std::chrono::steady_clock::now();
-      for (int i = 0; i < launches; ++i) graph->Launch();
-      rig_.Sync();
-      const std::chrono::duration<double> taken =
-          std::chrono::steady_clock::now() - start;
-      return taken.count() / launches;
-    };
-    run(1);
-    const int launches = static_cast<int>(0.01 / run(1)) + 1;
-    std::vector<double> times(5);
-    for (double& time : times) time = run(launches);
-    std::ranges::sort(times);
-    return times[2] / calls;
+    return MedianSeconds([&] { graph->Launch(); }, [&] { rig_.Sync(); }) /
+           calls;
   }
 
   static void Check(const std::string& name, const Tensor& actual,
