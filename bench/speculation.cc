@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 #include <memory>
 #include <string>
@@ -19,6 +20,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "common/log.h"
 #include "engine/engine.h"
 
 namespace baton {
@@ -42,6 +44,7 @@ struct Tally {
   double seconds = 0;
   double tokens = 0;
   double steps = 0;
+  double drafts = 0;
   double first_drafts = 0;
   double first_drafts_accepted = 0;
 
@@ -100,6 +103,8 @@ void RunWave(Engine& engine, int32_t vocab_size, const Wave& wave,
   tally.seconds += std::chrono::duration<double>(end - start).count();
   tally.tokens += between(before.tokens_generated, after.tokens_generated);
   tally.steps += between(from.request_steps, to.request_steps) / wave.batch;
+  for (int32_t i = 0; i < kDrafts; ++i)
+    tally.drafts += between(from.proposed[i], to.proposed[i]);
   tally.first_drafts += between(from.proposed[0], to.proposed[0]);
   tally.first_drafts_accepted += between(from.accepted[0], to.accepted[0]);
 }
@@ -161,8 +166,9 @@ float TemperatureFor(Model& model, double rate) {
 double Sweep(Model& plain, Model& drafting,
              const std::vector<int32_t>& batches) {
   fmt::print(
-      "| Acceptance | Batch | Off | 1 draft | 2 | 3 | Dynamic | Of the best |\n"
-      "|---|---|---|---|---|---|---|---|\n");
+      "| Acceptance | Batch | Off | 1 draft | 2 | 3 | Dynamic | Of the best | "
+      "Drafts each |\n"
+      "|---|---|---|---|---|---|---|---|---|\n");
   std::map<int32_t, double> off;
   double least = 1;
   for (const double rate : {0.0, 0.3, 0.6, 0.9}) {
@@ -177,11 +183,12 @@ double Sweep(Model& plain, Model& drafting,
         speeds.push_back(tally.speed());
         seen += tally.acceptance() / kDrafts;
       }
-      const double dynamic = drafting.Run({kDrafts, true}, wave).speed();
-      const double share = dynamic / std::ranges::max(speeds);
+      const Tally dynamic = drafting.Run({kDrafts, true}, wave);
+      const double share = dynamic.speed() / std::ranges::max(speeds);
       least = std::min(least, share);
-      fmt::print("| {:.2f} | {} | {:.0f} | {:.0f} | {:.1f}% |\n", seen, batch,
-                 fmt::join(speeds, " | "), dynamic, 100 * share);
+      fmt::print("| {:.2f} | {} | {:.0f} | {:.0f} | {:.1f}% | {:.2f} |\n", seen,
+                 batch, fmt::join(speeds, " | "), dynamic.speed(), 100 * share,
+                 dynamic.drafts / dynamic.steps / batch);
       std::fflush(stdout);
     }
   }
@@ -227,6 +234,9 @@ int main(int argc, char** argv) try {
                "Usage: speculation_bench MODEL BATCH[,BATCH...] DRAFTER...\n");
     return 2;
   }
+  // It would warn of the drafters that are meant to fail.
+  setenv("BATON_LOG_LEVEL", "error", /*overwrite=*/0);
+  baton::InitLogging("speculation_bench");
   baton::Measure(argv[1], batches, std::span(argv, argc).subspan(3));
   return 0;
 } catch (const std::exception& error) {

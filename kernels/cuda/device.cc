@@ -67,8 +67,6 @@ class CudaEvent final : public Event {
   Failure& failure_;
 };
 
-using OwnedExecutable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
-
 class CudaGraph final : public Graph {
  public:
   CudaGraph(cudaGraphExec_t graph, std::function<void(cudaGraphExec_t)> launch)
@@ -198,37 +196,26 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Graph> Capture(const std::function<void()>& body) override {
-    // Thread-local, so that other threads may go on using the device.
-    if (!backend_.Ready() ||
-        !Check(cudaStreamBeginCapture(queue_.stream,
-                                      cudaStreamCaptureModeThreadLocal),
-               "starting a graph")) {
+    if (!backend_.Ready()) return nullptr;
+    OwnedExecutable executable = CaptureStream(queue_.stream, failure_, [&] {
+      ++backend_.batches;
+      capturing_ = true;
+      body();
+      capturing_ = false;
+      ++backend_.batches;
+    });
+    // Or the first launch would pay for the upload.
+    if (executable == nullptr ||
+        !Check(cudaGraphUpload(executable.get(), queue_.stream),
+               "uploading a graph")) {
       return nullptr;
     }
-    ++backend_.batches;
-    capturing_ = true;
-    body();
-    capturing_ = false;
-    ++backend_.batches;
-    cudaGraph_t captured = nullptr;
-    Check(cudaStreamEndCapture(queue_.stream, &captured), "capturing a graph");
-    const Owned<cudaGraph_t, cudaGraphDestroy> owner(captured);
-    cudaGraphExec_t executable = nullptr;
-    if (!failure_.ok() || !Check(cudaGraphInstantiate(&executable, captured),
-                                 "building a graph")) {
-      return nullptr;
-    }
-    auto graph =
-        std::make_unique<CudaGraph>(executable, [this](cudaGraphExec_t ready) {
+    return std::make_unique<CudaGraph>(
+        executable.release(), [this](cudaGraphExec_t ready) {
           if (!backend_.Ready()) return;
           ++backend_.batches;
           Check(cudaGraphLaunch(ready, queue_.stream), "launching a graph");
         });
-    // Or the first launch would pay for it.
-    return Check(cudaGraphUpload(executable, queue_.stream),
-                 "uploading a graph")
-               ? std::move(graph)
-               : nullptr;
   }
 
   bool ChecksumPages(const PageSlices& slices,

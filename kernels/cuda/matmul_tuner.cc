@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <limits>
 #include <ranges>
 #include <string>
@@ -21,8 +22,9 @@ constexpr int32_t kMaxContestedRows = 128;
 constexpr int64_t kMaxContestedResults = 1 << 18;
 // Another process may take the card during one, so the best counts.
 constexpr int kTrials = 3;
+constexpr int kRepeats = 4;
 // A later candidate must win by more than the noise.
-constexpr float kMargin = 0.97f;
+constexpr float kMargin = 0.99f;
 
 bool IsSmall(const Product& product) {
   return product.x.rows <= kMaxContestedRows ||
@@ -126,20 +128,31 @@ class Tuner {
       }
     };
     // Among the library's large products a wrong choice costs little.
-    const bool small = IsSmall(product);
-    const int repeats = small ? 2 : 1;
+    if (!IsSmall(product)) return Milliseconds(run);
+
+    // Small ones are over before the host has queued the next, and serve in
+    // graphs anyway.
+    const OwnedExecutable graph = CaptureStream(queue_.stream, failure_, [&] {
+      for (int i = 0; i < kRepeats; ++i) run();
+    });
     float best = std::numeric_limits<float>::infinity();
-    for (int trial = 0; trial < (small ? kTrials : 1); ++trial) {
-      run();  // Keeps the card busy while the rest are queued.
-      Check(cudaEventRecord(start_.get(), queue_.stream));
-      for (int i = 0; i < repeats; ++i) run();
-      Check(cudaEventRecord(stop_.get(), queue_.stream));
-      Check(cudaEventSynchronize(stop_.get()));
-      float time = 0;
-      Check(cudaEventElapsedTime(&time, start_.get(), stop_.get()));
-      best = std::min(best, time / static_cast<float>(repeats));
+    for (int trial = 0; graph != nullptr && trial < kTrials; ++trial) {
+      best = std::min(best, Milliseconds([&] {
+                        Check(cudaGraphLaunch(graph.get(), queue_.stream));
+                      }));
     }
-    return best;
+    return best / kRepeats;
+  }
+
+  float Milliseconds(const std::function<void()>& run) {
+    run();  // Keeps the card busy while the rest is queued.
+    Check(cudaEventRecord(start_.get(), queue_.stream));
+    run();
+    Check(cudaEventRecord(stop_.get(), queue_.stream));
+    Check(cudaEventSynchronize(stop_.get()));
+    float time = 0;
+    Check(cudaEventElapsedTime(&time, start_.get(), stop_.get()));
+    return time;
   }
 
   const Queue& queue_;

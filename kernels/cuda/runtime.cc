@@ -57,6 +57,26 @@ OwnedStream CreateStream(bool urgent, Failure& failure) {
   return OwnedStream(stream);
 }
 
+OwnedExecutable CaptureStream(cudaStream_t stream, Failure& failure,
+                              const std::function<void()>& body) {
+  // Thread-local, so that other threads may go on using the device.
+  if (!failure.Check(
+          cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
+          "starting a graph")) {
+    return nullptr;
+  }
+  body();
+  cudaGraph_t captured = nullptr;
+  failure.Check(cudaStreamEndCapture(stream, &captured), "capturing a graph");
+  const Owned<cudaGraph_t, cudaGraphDestroy> owner(captured);
+  cudaGraphExec_t executable = nullptr;
+  if (failure.ok()) {
+    failure.Check(cudaGraphInstantiate(&executable, captured),
+                  "building a graph");
+  }
+  return OwnedExecutable(executable);
+}
+
 OwnedEvent CreateEvent(unsigned flags, Failure& failure) {
   cudaEvent_t event = nullptr;
   failure.Check(cudaEventCreateWithFlags(&event, flags), "creating an event");

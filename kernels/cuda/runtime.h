@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -27,6 +28,7 @@ using Owned =
 
 using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
 using OwnedEvent = Owned<cudaEvent_t, cudaEventDestroy>;
+using OwnedExecutable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 // Remembers the first failure. Any thread may use it.
 class Failure {
@@ -66,6 +68,9 @@ Buffer AllocateOnDevice(size_t bytes);
 Buffer AllocatePinned(size_t bytes);
 OwnedStream CreateStream(bool urgent, Failure& failure);
 OwnedEvent CreateEvent(unsigned flags, Failure& failure);
+// A graph of what `body` queues on `stream`.
+OwnedExecutable CaptureStream(cudaStream_t stream, Failure& failure,
+                              const std::function<void()>& body);
 
 template <typename T>
 constexpr T CeilDiv(T value, std::type_identity_t<T> divisor) {

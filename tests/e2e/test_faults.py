@@ -119,6 +119,7 @@ def test_logits_that_are_not_finite_give_an_error(tmp_path):
     with Cluster("--kv-pages", 8, model=tmp_path / "model") as cluster:
         expected = ask(cluster, "the river", cache_salt="before")
         for salt in "abcdef":  # Token 0 fills both pools with NaN.
+            cluster.wait_clean()  # Or pages still in use could cost the first its place.
             reply = cluster.post("/v1/completions", {"prompt": [0] * 100, "cache_salt": salt})
             assert reply.status_code == 500
             assert "not finite" in reply.text
