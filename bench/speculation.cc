@@ -111,21 +111,19 @@ void RunWave(Engine& engine, int32_t vocab_size, const Wave& wave,
 
 class Model {
  public:
-  Model(const std::string& dir, const std::string& draft) {
-    std::string error;
-    device_ = kernels::OpenCudaDevice(0, error);
-    const bool on_gpu = device_ != nullptr;
-    if (!on_gpu) device_ = kernels::OpenCpuDevice(0);
+  Model(const std::string& dir, const std::string& draft,
+        kernels::Device& device)
+      : device_(device) {
+    const kernels::DeviceKind kind = device.info().kind;
     const Plan plan =
         MakePlan(dir,
                  {.kv_pages = 8192, .max_context = kContext, .draft = draft},
-                 device_->info().kind)
+                 kind)
             .value();
-    model_ = LoadedModel::Load(dir, plan, {.capture_graphs = on_gpu}, *device_)
+    const bool on_gpu = kind == kernels::DeviceKind::kCuda;
+    model_ = LoadedModel::Load(dir, plan, {.capture_graphs = on_gpu}, device)
                  .value();
   }
-
-  const std::string& device_name() const { return device_->info().name; }
 
   // A dynamic budget learns for a while first, and is measured for long enough
   // to pay for its trials.
@@ -133,7 +131,7 @@ class Model {
     SchedulerOptions options = SchedulerOptionsFor(*model_);
     options.draft_tokens = setting.drafts;
     if (!setting.dynamic) options.step_costs.reset();
-    Engine engine(*model_, *device_, options);
+    Engine engine(*model_, device_, options);
     const auto run = [&](double steps) {
       Tally tally;
       while (tally.steps < steps)
@@ -146,13 +144,19 @@ class Model {
   }
 
  private:
-  std::unique_ptr<kernels::Device> device_;
+  kernels::Device& device_;
   std::unique_ptr<LoadedModel> model_;
 };
 
-// Even the coldest runs the same sampling code as the others.
+// It runs the same sampling code as the other temperatures.
+constexpr float kColdest = 0.05f;
+
+Wave WaveOf(int32_t batch, float temperature) {
+  return {batch, temperature, 8, batch < 16 ? 128 : 40};
+}
+
 float TemperatureFor(Model& model, double rate) {
-  float low = 0.05f;
+  float low = kColdest;
   float high = 50;
   for (int i = 0; rate > 0 && i < 7; ++i) {
     const float middle = std::sqrt(low * high);
@@ -162,21 +166,19 @@ float TemperatureFor(Model& model, double rate) {
   return rate > 0 ? std::sqrt(low * high) : low;
 }
 
-// Returns the dynamic budget's least share of the best fixed setting.
-double Sweep(Model& plain, Model& drafting,
-             const std::vector<int32_t>& batches) {
+// Returns the dynamic budget's least share of the best fixed setting. `off` has
+// the speed at each batch size without a drafter.
+double Sweep(Model& drafting, const std::map<int32_t, double>& off) {
   fmt::print(
       "| Acceptance | Batch | Off | 1 draft | 2 | 3 | Dynamic | Of the best | "
       "Drafts each |\n"
       "|---|---|---|---|---|---|---|---|---|\n");
-  std::map<int32_t, double> off;
   double least = 1;
   for (const double rate : {0.0, 0.3, 0.6, 0.9}) {
     const float temperature = TemperatureFor(drafting, rate);
-    for (const int32_t batch : batches) {
-      const Wave wave{batch, temperature, 8, batch < 16 ? 128 : 40};
-      if (rate == 0) off[batch] = plain.Run({}, wave).speed();
-      std::vector<double> speeds = {off[batch]};
+    for (const auto& [batch, plain_speed] : off) {
+      const Wave wave = WaveOf(batch, temperature);
+      std::vector<double> speeds = {plain_speed};
       double seen = 0;
       for (int32_t drafts = 1; drafts <= kDrafts; ++drafts) {
         const Tally tally = drafting.Run({drafts}, wave);
@@ -197,19 +199,30 @@ double Sweep(Model& plain, Model& drafting,
 
 void Measure(const std::string& dir, const std::vector<int32_t>& batches,
              std::span<char*> drafters) {
-  Model plain(dir, "none");
+  // The models take turns on one device, and so share its choice of algorithms.
+  // Another choice can move a step by 2%.
+  std::string error;
+  std::unique_ptr<kernels::Device> device = kernels::OpenCudaDevice(0, error);
+  if (device == nullptr) device = kernels::OpenCpuDevice(0);
   const Wave alone{.batch = 1, .skipped = 16, .counted = 100};
-  const double plain_step = plain.Run({}, alone).step_seconds();
+  double plain_step = 0;
+  std::map<int32_t, double> off;
+  {
+    Model plain(dir, "none", *device);
+    plain_step = plain.Run({}, alone).step_seconds();
+    for (const int32_t batch : batches)
+      off[batch] = plain.Run({}, WaveOf(batch, kColdest)).speed();
+  }
   fmt::print("{}: a plain step at batch 1 takes {:.3f} ms\n",
-             plain.device_name(), 1000 * plain_step);
+             device->info().name, 1000 * plain_step);
   for (const char* name : drafters) {
-    Model drafting(dir, name);
+    Model drafting(dir, name, *device);
     const double step = drafting.Run({kDrafts}, alone).step_seconds();
     fmt::print(
         "\n--draft {}: a step with {} drafts takes {:.3f} ms, or {:.3f} plain "
         "steps\n\n",
         name, kDrafts, 1000 * step, step / plain_step);
-    const double least = Sweep(plain, drafting, batches);
+    const double least = Sweep(drafting, off);
     fmt::print(
         "\nTokens a second. The dynamic budget reached at least {:.1f}% of the "
         "best.\n",

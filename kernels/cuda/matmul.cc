@@ -27,6 +27,7 @@ void Multiplier::Prepare(const Queue& queue, std::span<const Rows> matrices,
   }
   for (const auto& [shape, alike] : by_shape) {
     if (!failure.ok()) return;
+    if (choices_.contains(shape)) continue;
     choices_[shape] = TuneMatMul(queue, *library_, alike,
                                  std::get<DType>(shape), max_rows, failure);
   }

@@ -22,8 +22,8 @@ class Multiplier {
   explicit Multiplier(std::unique_ptr<CublasLt> library)
       : library_(std::move(library)) {}
 
-  // Blocks while it tunes for the shapes of `matrices`; any other shape goes
-  // to LaunchGemm. `scratch` must outlive this.
+  // Blocks while it tunes for the new shapes among `matrices`; any other shape
+  // goes to LaunchGemm. `scratch` must outlive this.
   void Prepare(const Queue& queue, std::span<const Rows> matrices,
                int32_t max_rows, Scratch scratch, Failure& failure);
 
