@@ -4,11 +4,11 @@
 #include <chrono>
 #include <cstdio>
 #include <functional>
-#include <numeric>
 #include <stdexcept>
 #include <vector>
 
 #include "kernels/tests/indexer/layer.h"
+#include "kernels/tests/timing.h"
 
 namespace baton::kernels::test {
 namespace {
@@ -27,20 +27,6 @@ double MedianSeconds(const std::function<void()>& run) {
   }
   std::sort(times.begin() + 1, times.end());
   return times[3].count();
-}
-
-// Bytes per second of a kernel that streams 8 GiB.
-double ReadBandwidth(Device& device) {
-  constexpr size_t kPageBytes = 64 << 20;
-  std::vector<int32_t> pages(128);
-  std::iota(pages.begin(), pages.end(), 0);
-  std::vector<uint64_t> sums(pages.size());
-  const Buffer memory = device.Allocate(pages.size() * kPageBytes);
-  if (memory == nullptr) throw std::runtime_error("out of GPU memory");
-  return static_cast<double>(pages.size() * kPageBytes) / MedianSeconds([&] {
-           device.ChecksumPages({memory.get(), kPageBytes, kPageBytes, pages},
-                                sums);
-         });
 }
 
 struct Case {
@@ -156,7 +142,7 @@ class Bench {
 
 void Run() {
   Rig rig({DeviceKind::kCuda, DType::kBFloat16});
-  const double bandwidth = ReadBandwidth(rig.device());
+  const double bandwidth = ReadBandwidth(rig);
   std::printf("%s reads %.0f GB/s\n", rig.device().info().name.c_str(),
               bandwidth / 1e9);
 
