@@ -48,7 +48,7 @@ def quantise_cache(model: Any, kv_dtype: str) -> None:
             round_outputs(attention.v_proj, attention.head_dim, rounding)
         if indexer:
             round_outputs(indexer.k_norm, indexer.head_dim, through_fp8)
-        if hasattr(indexer, "wq_b"):
+        if indexer and hasattr(indexer, "wq_b"):
             round_outputs(indexer.wq_b, indexer.head_dim, through_fp8)
 
 
