@@ -15,6 +15,8 @@ namespace baton::router {
 // Keys of status payloads, for front ends whose errors have such fields.
 inline constexpr char kFieldPayload[] = "baton/field";
 inline constexpr char kReasonPayload[] = "baton/reason";
+// Whole seconds, on a refusal that is worth a retry.
+inline constexpr char kRetryAfterPayload[] = "baton/retry-after";
 
 inline absl::Status WithPayload(absl::Status status, const char* key,
                                 std::string_view value) {

@@ -76,7 +76,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
 };
 
 inline bool IsLast(const v1::GenerateResponse& response) {
-  return response.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
+  return response.has_usage();
 }
 
 }  // namespace baton::router

@@ -47,7 +47,8 @@ void Router::Start(ServedModel model, RegistryOptions options,
       });
 }
 
-std::shared_ptr<Generation> Router::Generate(v1::GenerateRequest request) {
+std::shared_ptr<Generation> Router::Generate(v1::GenerateRequest request,
+                                             Caller /*caller*/) {
   auto generation = generations_.Add(std::make_unique<Generation>());
   if (absl::Status status = Admit(generation, std::move(request));
       !status.ok()) {
@@ -97,6 +98,11 @@ absl::StatusOr<Registry*> Router::Serving() const {
   if (draining_) return Unavailable("the router is shutting down");
   if (!registry_) return Unavailable("the router is starting");
   return registry_.get();
+}
+
+absl::StatusOr<const ServedModel*> Router::model() const {
+  BATON_RETURN_IF_ERROR(Serving().status());
+  return &model_;
 }
 
 bool Router::has_tokenizer() const {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/synchronization/mutex.h"
+#include "router/caller.h"
 #include "router/generation.h"
 #include "router/live_set.h"
 #include "router/registry.h"
@@ -29,7 +30,8 @@ class Router {
              std::function<void(bool)> on_health);
 
   // Does not block. A refusal, like any failure, comes out of Next.
-  std::shared_ptr<Generation> Generate(v1::GenerateRequest request);
+  std::shared_ptr<Generation> Generate(v1::GenerateRequest request,
+                                       Caller caller = {});
 
   // From now on new requests are refused, and health is false.
   void BeginDrain();
@@ -39,6 +41,8 @@ class Router {
   void CancelAll();
 
   bool healthy() const;
+  // Unavailable while starting or draining.
+  absl::StatusOr<const ServedModel*> model() const;
   // False if responses have token ids but no text.
   bool has_tokenizer() const;
   const std::string& model_name() const { return model_name_; }

@@ -94,6 +94,11 @@ void ServeMetrics(Router& router,
 
 }  // namespace
 
+HttpResponse ErrorResponseFor(std::string_view /*path*/,
+                              const absl::Status& error) {
+  return ErrorResponse(error);
+}
+
 HttpRoutes::HttpRoutes(Router& router)
     : router_(router), started_at_(std::time(nullptr)) {}
 

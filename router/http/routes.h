@@ -28,6 +28,9 @@ class HttpRoutes final : public HttpHandler {
   const int64_t started_at_;
 };
 
+// An error in the shape of the API that `path` belongs to.
+HttpResponse ErrorResponseFor(std::string_view path, const absl::Status& error);
+
 }  // namespace baton::router
 
 #endif  // BATON_ROUTER_HTTP_ROUTES_H_

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "router/caller.h"
 
 namespace baton::router {
 
@@ -19,6 +20,7 @@ struct HttpRequest {
   std::string method;
   std::string path;  // As sent, less the query.
   std::string body;
+  Caller caller;
 };
 
 struct HttpResponse {
