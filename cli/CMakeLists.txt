@@ -13,6 +13,7 @@ baton_library(baton_cli
 # Nothing here is hot, and optimising it would double its build time.
 target_compile_options(baton_cli PRIVATE -O0)
 
+add_subdirectory(bench)
 baton_program(baton SOURCES main.cc DEPS baton_cli)
 
 baton_test(cli_test
