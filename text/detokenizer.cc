@@ -10,15 +10,19 @@ namespace baton::text {
 
 Detokenizer::Detokenizer(const Tokenizer& tokenizer,
                          std::span<const int32_t> prompt,
-                         bool skip_special_tokens)
-    : tokenizer_(&tokenizer), skip_special_tokens_(skip_special_tokens) {
+                         bool skip_special_tokens, std::vector<int32_t> kept)
+    : tokenizer_(&tokenizer),
+      skip_special_tokens_(skip_special_tokens),
+      kept_(std::move(kept)) {
   for (const int32_t id : prompt) Push(id);
   inherited_ = pending_.size();
 }
 
 std::string Detokenizer::Push(int32_t id) {
   const Decoder& decoder = tokenizer_->decoder();
-  if (!decoder.Has(id) || (skip_special_tokens_ && tokenizer_->IsSpecial(id))) {
+  if (!decoder.Has(id)) return {};
+  if (skip_special_tokens_ && tokenizer_->IsSpecial(id) &&
+      std::ranges::find(kept_, id) == kept_.end()) {
     return {};
   }
   std::string_view bytes = std::exchange(at_first_token_, false)

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "text/tokenizer.h"
 
@@ -16,9 +17,10 @@ namespace baton::text {
 // SentencePiece-style continuation keeps its leading space.
 class Detokenizer {
  public:
-  // `tokenizer` must outlive this object; `prompt` need not.
+  // `tokenizer` must outlive this object; `prompt` need not. The special tokens
+  // in `kept` are never skipped.
   Detokenizer(const Tokenizer& tokenizer, std::span<const int32_t> prompt,
-              bool skip_special_tokens);
+              bool skip_special_tokens, std::vector<int32_t> kept = {});
 
   // The text that `id` completes: whole UTF-8 characters, perhaps none. The
   // cost does not depend on the length of the sequence.
@@ -32,6 +34,7 @@ class Detokenizer {
 
   const Tokenizer* tokenizer_;
   bool skip_special_tokens_;
+  std::vector<int32_t> kept_;
   bool at_first_token_ = true;
   bool at_first_byte_ = true;
   std::string pending_;   // The start of a character.
