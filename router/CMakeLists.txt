@@ -6,7 +6,7 @@ pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 baton_library(baton_router
   SOURCES client_json.cc diagnosis.cc fleet.cc generation.cc metrics.cc
           output.cc placement.cc registry.cc request.cc router.cc
-          served_model.cc task_pool.cc grpc/services.cc
+          served_model.cc task_pool.cc tokenize.cc grpc/services.cc
           http/json_fields.cc http/openai_request.cc http/openai_response.cc
           http/routes.cc http/server.cc
   DEPS baton_grpc baton_text baton_proto_admin baton_proto_inference

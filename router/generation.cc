@@ -48,7 +48,7 @@ struct Generation::Job {
   v1::GenerateRequest request;
   std::vector<int32_t> prompt;
   Demand demand;
-  const text::Tokenizer* tokenizer;  // Null if the model has none.
+  const ServedModel* model;
   Registry* registry;
 };
 
@@ -127,13 +127,13 @@ absl::Status Generation::Open(v1::GenerateRequest request,
   return Place(std::make_shared<Job>(Job{.request = std::move(request),
                                          .prompt = std::move(prompt),
                                          .demand = std::move(demand),
-                                         .tokenizer = model.tokenizer.get(),
+                                         .model = &model,
                                          .registry = &registry}));
 }
 
 absl::Status Generation::Place(const std::shared_ptr<Job>& job) {
   const v1::GenerateRequest& request = job->request;
-  const text::Tokenizer* tokenizer = job->tokenizer;
+  const text::Tokenizer* tokenizer = job->model->tokenizer.get();
   BATON_ASSIGN_OR_RETURN(Assignment assignment,
                          job->registry->Assign(job->demand));
   job->demand.tried.push_back(assignment.decode);
@@ -145,7 +145,7 @@ absl::Status Generation::Place(const std::shared_ptr<Job>& job) {
                        tokenizer ? tokenizer->eos_token_id() : std::nullopt,
                        RandomBits()));
   token_request.set_id(id_);
-  OutputBuilder output(request, token_request, tokenizer);
+  OutputBuilder output(request, token_request, *job->model);
   const auto stream = std::make_shared<Stream>(
       shared_from_this(), assignment.decode_id, assignment.channel);
   {

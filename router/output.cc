@@ -9,8 +9,8 @@ namespace baton::router {
 
 OutputBuilder::OutputBuilder(const v1::GenerateRequest& request,
                              const v1::TokenRequest& token_request,
-                             const text::Tokenizer* tokenizer)
-    : tokenizer_(tokenizer),
+                             const ServedModel& model)
+    : tokenizer_(model.tokenizer.get()),
       stop_strings_(std::vector<std::string>(request.stop().begin(),
                                              request.stop().end())),
       stop_tokens_(token_request.stop_token_ids().begin(),
@@ -20,8 +20,8 @@ OutputBuilder::OutputBuilder(const v1::GenerateRequest& request,
   const std::span<const int32_t> prompt(token_request.prompt().data(),
                                         token_request.prompt_size());
   usage_.set_prompt_tokens(token_request.prompt_size());
-  if (tokenizer != nullptr) {
-    detokenizer_.emplace(*tokenizer, prompt, /*skip_special_tokens=*/true);
+  if (tokenizer_ != nullptr) {
+    detokenizer_.emplace(*tokenizer_, prompt, /*skip_special_tokens=*/true);
   }
 }
 

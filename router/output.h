@@ -9,20 +9,21 @@
 
 #include "baton/v1/inference.pb.h"
 #include "baton/v1/worker.pb.h"
+#include "router/served_model.h"
 #include "text/detokenizer.h"
 #include "text/stop_strings.h"
 #include "text/tokenizer.h"
 
 namespace baton::router {
 
-// One per request, used by one thread at a time. It goes token by token, so
+// One per choice, used by one thread at a time. It goes token by token, so
 // what it produces does not depend on how tokens are grouped into events.
 class OutputBuilder {
  public:
-  // `tokenizer` may be null (then there is no text), and must outlive this.
+  // `model` must outlive this. Without a tokenizer there is no text.
   OutputBuilder(const v1::GenerateRequest& request,
                 const v1::TokenRequest& token_request,
-                const text::Tokenizer* tokenizer);
+                const ServedModel& model);
 
   // Adds to `response`. Once that sets its finish_reason, whether the worker or
   // a stop string ended the output, this must not be called again.

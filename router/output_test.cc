@@ -36,13 +36,12 @@ std::unique_ptr<text::Tokenizer> ByteTokenizer() {
 v1::GenerateResponse Build(std::string_view output, const std::string& request,
                            const std::string& token_request = "",
                            v1::FinishReason reason = v1::FINISH_REASON_LENGTH) {
-  static const auto tokenizer = ByteTokenizer();
+  static const ServedModel model{.tokenizer = ByteTokenizer()};
   v1::GenerateResponse first;
   for (size_t group = 1; group <= output.size() + 1; ++group) {
     OutputBuilder builder(
         Proto<v1::GenerateRequest>(request),
-        Proto<v1::TokenRequest>("prompt: [65, 66] " + token_request),
-        tokenizer.get());
+        Proto<v1::TokenRequest>("prompt: [65, 66] " + token_request), model);
     v1::GenerateResponse response;
     for (size_t at = 0; !response.has_usage(); at += group) {
       v1::DecodeEvent event;

@@ -1,6 +1,7 @@
 #include "router/request.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <set>
 #include <string>
@@ -16,6 +17,7 @@ constexpr float kMinRepetitionPenalty = 0.01F;
 constexpr float kMaxRepetitionPenalty = 100;
 // A lower temperature is taken as greedy, for the same reason.
 constexpr float kMinTemperature = 1e-5F;
+constexpr float kMaxBias = 100;
 
 absl::Status CheckRange(std::string_view field, float value, float min,
                         float max) {
@@ -28,19 +30,61 @@ absl::Status CheckAtLeast(std::string_view field, int value, int min) {
   return BadField(field, "must be at least {}, not {}", min, value);
 }
 
-absl::Status ValidatePrompt(const v1::GenerateRequest& request) {
-  if (request.text().empty() && request.token_ids().ids().empty() &&
-      request.chat().messages().empty()) {
-    return BadField(PromptField(request), "must not be empty");
+absl::Status ValidateMessage(const v1::ChatMessage& message, int index) {
+  const auto field = [index](std::string_view name) {
+    return fmt::format("messages[{}].{}", index, name);
+  };
+  const std::string& role = message.role();
+  if (role != "system" && role != "developer" && role != "user" &&
+      role != "assistant" && role != "tool") {
+    return BadField(
+        field("role"),
+        "must be system, developer, user, assistant or tool, not '{}'",
+        Excerpt(role));
   }
-  for (int i = 0; i < request.chat().messages_size(); ++i) {
-    const std::string& role = request.chat().messages(i).role();
-    if (role != "system" && role != "developer" && role != "user" &&
-        role != "assistant") {
-      return BadField(fmt::format("messages[{}].role", i),
-                      "must be system, developer, user or assistant, not '{}'",
-                      Excerpt(role));
+  if (role != "assistant" &&
+      (!message.tool_calls().empty() || !message.reasoning().empty())) {
+    return BadField(
+        field(message.reasoning().empty() ? "tool_calls" : "reasoning"),
+        "is only for the role assistant");
+  }
+  if (message.tool_call_id().empty() == (role == "tool")) {
+    return BadField(field("tool_call_id"), "is {} for the role tool",
+                    role == "tool" ? "required" : "only");
+  }
+  for (int i = 0; i < message.tool_calls_size(); ++i) {
+    if (message.tool_calls(i).name().empty()) {
+      return BadField(field(fmt::format("tool_calls[{}]", i)), "needs a name");
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateTools(const v1::Chat& chat) {
+  if (!v1::Chat::ToolUse_IsValid(chat.tool_use())) {
+    return BadField("tool_use", "has the unknown value {}",
+                    static_cast<int>(chat.tool_use()));
+  }
+  if (chat.tools_json_size() > kMaxTools) {
+    return BadField("tools", "has {} tools; the limit is {}",
+                    chat.tools_json_size(), kMaxTools);
+  }
+  size_t bytes = 0;
+  for (const std::string& tool : chat.tools_json()) bytes += tool.size();
+  if (bytes > kMaxToolBytes) {
+    return BadField("tools", "has {} bytes of JSON; the limit is {}", bytes,
+                    kMaxToolBytes);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateLogitBias(const v1::GenerateRequest& request) {
+  if (request.logit_bias_size() > kMaxBiasedTokens) {
+    return BadField("logit_bias", "has {} tokens; the limit is {}",
+                    request.logit_bias_size(), kMaxBiasedTokens);
+  }
+  for (const auto& [id, bias] : request.logit_bias()) {
+    BATON_RETURN_IF_ERROR(CheckRange("logit_bias", bias, -kMaxBias, kMaxBias));
   }
   return absl::OkStatus();
 }
@@ -65,7 +109,11 @@ absl::Status ValidateSampling(const v1::GenerateRequest& request) {
     return BadField("logprobs", "must be between 0 and {}, not {}",
                     kMaxTopLogprobs, request.logprobs());
   }
-  return absl::OkStatus();
+  if (request.n() < 0 || request.n() > kMaxChoices) {
+    return BadField("n", "must be between 1 and {}, not {}", kMaxChoices,
+                    request.n());
+  }
+  return ValidateLogitBias(request);
 }
 
 absl::Status ValidateStopping(const v1::GenerateRequest& request) {
@@ -77,6 +125,11 @@ absl::Status ValidateStopping(const v1::GenerateRequest& request) {
     }
   }
   BATON_RETURN_IF_ERROR(CheckAtLeast("min_tokens", request.min_tokens(), 0));
+  if (const double seconds = request.timeout_seconds();
+      std::isnan(seconds) || seconds < 0 || seconds > kMaxTimeoutSeconds) {
+    return BadField("timeout_seconds", "must be between 0 and {}, not {}",
+                    kMaxTimeoutSeconds, seconds);
+  }
   if (request.stop_size() > kMaxStopStrings) {
     return BadField("stop", "has {} strings; the limit is {}",
                     request.stop_size(), kMaxStopStrings);
@@ -197,16 +250,36 @@ absl::Status CheckModelName(std::string_view requested,
                      kReasonPayload, "model_not_found");
 }
 
-absl::Status ValidateRequest(const v1::GenerateRequest& request) {
+absl::Status ValidatePrompt(const v1::GenerateRequest& request) {
   if (const size_t bytes = request.ByteSizeLong(); bytes > kMaxRequestBytes) {
     return InvalidArgument("the request has {} bytes; the limit is {}", bytes,
                            kMaxRequestBytes);
+  }
+  const v1::Chat& chat = request.chat();
+  for (int i = 0; i < chat.messages_size(); ++i) {
+    BATON_RETURN_IF_ERROR(ValidateMessage(chat.messages(i), i));
+  }
+  if (request.has_chat() && chat.messages().empty()) {
+    return BadField("messages", "must not be empty");
+  }
+  if (chat.continue_final_message() &&
+      chat.messages().rbegin()->role() != "assistant") {
+    return BadField("continue_final_message",
+                    "needs the last message to be the assistant's");
+  }
+  return ValidateTools(chat);
+}
+
+absl::Status ValidateRequest(const v1::GenerateRequest& request) {
+  BATON_RETURN_IF_ERROR(ValidatePrompt(request));
+  if (request.text().empty() && request.token_ids().ids().empty() &&
+      !request.has_chat()) {
+    return BadField("prompt", "must not be empty");
   }
   if (request.cache_salt().size() > kMaxCacheSaltBytes) {
     return BadField("cache_salt", "has {} bytes; the limit is {}",
                     request.cache_salt().size(), kMaxCacheSaltBytes);
   }
-  BATON_RETURN_IF_ERROR(ValidatePrompt(request));
   BATON_RETURN_IF_ERROR(ValidateSampling(request));
   return ValidateStopping(request);
 }
@@ -220,6 +293,9 @@ absl::StatusOr<v1::TokenRequest> MakeTokenRequest(
                          OutputBudget(request, std::ssize(prompt), model));
   BATON_ASSIGN_OR_RETURN(const std::set<int32_t> stop_tokens,
                          StopTokens(request, model, tokenizer_eos));
+  for (const auto& [id, bias] : request.logit_bias()) {
+    BATON_RETURN_IF_ERROR(CheckTokens("logit_bias", {&id, 1}, model));
+  }
   v1::TokenRequest result;
   result.mutable_prompt()->Add(prompt.begin(), prompt.end());
   *result.mutable_sampling() = FillSampling(request, model, fallback_seed);
@@ -228,6 +304,8 @@ absl::StatusOr<v1::TokenRequest> MakeTokenRequest(
   result.mutable_stop_token_ids()->Add(stop_tokens.begin(), stop_tokens.end());
   result.set_top_logprobs(std::min(request.logprobs(), model.vocab_size()));
   result.set_cache_salt(request.cache_salt());
+  *result.mutable_logit_bias() = request.logit_bias();
+  result.set_priority(request.priority());
   return result;
 }
 

@@ -16,7 +16,12 @@ inline constexpr size_t kMaxRequestBytes = 16 << 20;
 inline constexpr int kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
 inline constexpr size_t kMaxCacheSaltBytes = 1024;
-// These two are the workers' limits, from types.proto.
+inline constexpr int kMaxChoices = 128;
+inline constexpr int kMaxTools = 512;
+inline constexpr size_t kMaxToolBytes = 1 << 20;  // Of all of them together.
+inline constexpr int kMaxTimeoutSeconds = 7 * 24 * 60 * 60;
+// These three are the workers' limits, from types.proto.
+inline constexpr int kMaxBiasedTokens = 300;
 inline constexpr int kMaxStopTokens = 64;
 inline constexpr int kMaxTopLogprobs = 20;
 
@@ -26,6 +31,9 @@ std::string_view PromptField(const v1::GenerateRequest& request);
 // NotFound unless `requested` is empty or the served name.
 absl::Status CheckModelName(std::string_view requested,
                             std::string_view served);
+
+// The part of ValidateRequest that concerns the prompt. An empty text passes.
+absl::Status ValidatePrompt(const v1::GenerateRequest& request);
 
 // The checks that need neither a tokenizer nor a worker.
 absl::Status ValidateRequest(const v1::GenerateRequest& request);

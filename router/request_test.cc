@@ -46,6 +46,30 @@ TEST_F(RequestTest, GivenValuesWinEvenIfZero) {
                             frequency_penalty: 2 })");
 }
 
+TEST_F(RequestTest, PassesOnBiasAndPriority) {
+  const v1::TokenRequest request =
+      Make("logit_bias { key: 99 value: -100 } priority: -3").value();
+  EXPECT_EQ(request.logit_bias().at(99), -100);
+  EXPECT_EQ(request.priority(), -3);
+}
+
+TEST(ValidatePrompt, KeepsEachFieldToItsRole) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"messages { role: 'tool' }", "tool_call_id is required"},
+      {"messages { role: 'user' tool_call_id: 'a' }", "tool_call_id is only"},
+      {"messages { role: 'user' reasoning: 'a' }", "reasoning is only"},
+      {"messages { role: 'user' tool_calls {} }", "tool_calls is only"},
+      {"messages { role: 'assistant' tool_calls {} }", "[0] needs a name"},
+      {"messages { role: 'user' } tool_use: 7", "tool_use has"},
+      {"messages { role: 'user' } continue_final_message: true",
+       "continue_final_message needs"}};
+  for (const auto& [chat, message] : cases) {
+    ExpectInvalid(
+        ValidatePrompt(Proto<v1::GenerateRequest>("chat {" + chat + "}")),
+        message);
+  }
+}
+
 TEST_F(RequestTest, ExtremeSamplingBecomesItsLimit) {
   EXPECT_EQ(Make("temperature: 1e-30")->sampling().temperature(), 0);
   EXPECT_EQ(Make("top_p: 0")->sampling().temperature(), 0);
@@ -65,6 +89,10 @@ TEST_F(RequestTest, MergesStopTokens) {
 TEST_F(RequestTest, NamesTheBadField) {
   std::string many_strings;
   std::string many_ids;
+  std::string many_biases;
+  for (int i = 0; i <= 300; ++i) {
+    many_biases += fmt::format("logit_bias {{ key: {} value: 1 }} ", i);
+  }
   for (int i = 0; i <= 64; ++i) {
     many_strings += "stop: 'a' ";
     many_ids += fmt::format("stop_token_ids: {} ", i);
@@ -82,6 +110,15 @@ TEST_F(RequestTest, NamesTheBadField) {
       {"frequency_penalty: -inf", "frequency_penalty must be"},
       {"logprobs: 21", "logprobs must be"},
       {"logprobs: -1", "logprobs must be"},
+      {"n: -1", "n must be"},
+      {"n: 129", "n must be"},
+      {"logit_bias { key: 1 value: 101 }", "logit_bias must be"},
+      {"logit_bias { key: 1 value: nan }", "logit_bias must be"},
+      {"logit_bias { key: 100 value: 1 }", "logit_bias has the token id 100"},
+      {many_biases, "logit_bias has 301 tokens"},
+      {"timeout_seconds: -1", "timeout_seconds must be"},
+      {"timeout_seconds: nan", "timeout_seconds must be"},
+      {"timeout_seconds: inf", "timeout_seconds must be"},
       {"max_tokens: 0", "max_tokens must be"},
       {"min_tokens: -1", "min_tokens must be"},
       {"min_tokens: 5 max_tokens: 4", "min_tokens is 5"},

@@ -82,6 +82,13 @@ absl::StatusOr<std::vector<int32_t>> ServedModel::EncodePrompt(
                     "cannot be used: the model has no tokenizer.json. Send "
                     "stop_token_ids instead");
   }
+  BATON_ASSIGN_OR_RETURN(std::vector<int32_t> ids, Tokenize(request));
+  if (ids.empty()) return BadField(PromptField(request), "gave no tokens");
+  return ids;
+}
+
+absl::StatusOr<std::vector<int32_t>> ServedModel::Tokenize(
+    const v1::GenerateRequest& request) const {
   const std::string_view field = PromptField(request);
   std::vector<int32_t> ids;
   if (request.has_token_ids()) {
@@ -107,7 +114,6 @@ absl::StatusOr<std::vector<int32_t>> ServedModel::EncodePrompt(
     }
     ids = *std::move(encoded);
   }
-  if (ids.empty()) return BadField(field, "gave no tokens");
   return ids;
 }
 

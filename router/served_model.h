@@ -24,6 +24,9 @@ struct ServedModel {
   // InvalidArgument.
   absl::StatusOr<std::vector<int32_t>> EncodePrompt(
       const v1::GenerateRequest& request) const;
+  // The same without regard to generating, so there may be none.
+  absl::StatusOr<std::vector<int32_t>> Tokenize(
+      const v1::GenerateRequest& request) const;
 
   std::unique_ptr<text::Tokenizer> tokenizer;         // May be null.
   std::unique_ptr<text::ChatTemplate> chat_template;  // May be null.
