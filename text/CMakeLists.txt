@@ -2,13 +2,17 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 baton_library(baton_text
-  SOURCES chat_template.cc detokenizer.cc error.cc settings.cc stop_strings.cc
+  SOURCES chat_prompt.cc chat_template.cc detokenizer.cc error.cc
+          reply_format.cc reply_parser.cc settings.cc stop_strings.cc
           tokenizer.cc unicode.cc
+          chat/control_tokens.cc chat/deepseek.cc chat/probe.cc
+          chat/variables.cc
           jinja/access.cc jinja/budget.cc jinja/collection_filters.cc
           jinja/expression_parser.cc jinja/globals.cc jinja/interpreter.cc
           jinja/lexer.cc jinja/methods.cc jinja/objects.cc jinja/operators.cc
           jinja/parser.cc jinja/predicates.cc jinja/printing.cc
           jinja/strings.cc jinja/text_filters.cc jinja/value.cc
+          reply/arguments.cc reply/json_calls.cc reply/tagged_calls.cc
           tokenizer/added_tokens.cc tokenizer/added_vocabulary.cc
           tokenizer/bpe.cc tokenizer/byte_level.cc tokenizer/decoder.cc
           tokenizer/definition.cc tokenizer/normalizer.cc tokenizer/pattern.cc

@@ -69,27 +69,52 @@ std::optional<jinja::Block> Compile(const std::optional<Source>& source) {
   }
 }
 
-Value ToText(const std::string& text) {
-  if (FindInvalidUtf8(text) != text.npos) Fail("a string is not valid UTF-8");
+using Marker = absl::FunctionRef<std::string(std::string_view)>;
+
+void MarkLiterals(jinja::Expression& expression, Marker mark) {
+  Value& value = expression.value;
+  if (expression.kind == jinja::Expression::Kind::kLiteral &&
+      value.is_string()) {
+    value = Value::String(mark(value.text()));
+  }
+  for (auto& operand : expression.operands) MarkLiterals(operand, mark);
+}
+
+void MarkLiterals(jinja::Block& block, Marker mark) {
+  for (jinja::Statement& statement : block) {
+    for (auto& part : statement.expressions) MarkLiterals(part, mark);
+    for (auto& part : statement.blocks) MarkLiterals(part, mark);
+  }
+}
+
+Value ToText(const std::string& text, bool checked) {
+  if (!checked && FindInvalidUtf8(text) != text.npos) {
+    Fail("a string is not valid UTF-8");
+  }
   return Value::String(text);
 }
 
-Value ToValue(const OrderedJson& json, int depth = 0) {
+Value ToValue(const OrderedJson& json, bool checked, int depth = 0) {
   if (depth > kMaxJsonDepth) Fail("nested more than {} deep", kMaxJsonDepth);
-  if (json.is_string()) return ToText(json.get_ref<const std::string&>());
+  if (json.is_string()) {
+    return ToText(json.get_ref<const std::string&>(), checked);
+  }
   if (json.is_boolean()) return Value::Bool(json.get<bool>());
   if (json.is_number_unsigned()) return Value::Integer(json.get<uint64_t>());
   if (json.is_number_integer()) return Value::Integer(json.get<int64_t>());
   if (json.is_number_float()) return Value::Float(json.get<double>());
   if (json.is_array()) {
     jinja::List items;
-    for (const auto& item : json) items.push_back(ToValue(item, depth + 1));
+    for (const auto& item : json) {
+      items.push_back(ToValue(item, checked, depth + 1));
+    }
     return Value::Sequence(std::move(items));
   }
   if (!json.is_object()) return Value::None();
   jinja::Dict entries;
   for (const auto& [key, member] : json.items()) {
-    entries.emplace_back(ToText(key), ToValue(member, depth + 1));
+    entries.emplace_back(ToText(key, checked),
+                         ToValue(member, checked, depth + 1));
   }
   return Value::Mapping(std::move(entries));
 }
@@ -100,6 +125,8 @@ struct ChatTemplate::Parts {
   std::optional<jinja::Block> standard;
   std::optional<jinja::Block> tool_use;
   std::vector<std::pair<std::string, AddedToken>> named_tokens;
+  std::string source;
+  bool marked = false;
 };
 
 absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
@@ -110,7 +137,9 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
                                 ? FindSources(model_dir, settings)
                                 : Sources{ReadSource(override_file)};
     return Parts{Compile(sources.standard), Compile(sources.tool_use),
-                 std::move(settings.named_tokens)};
+                 std::move(settings.named_tokens),
+                 sources.standard.value_or(Source()).text +
+                     sources.tool_use.value_or(Source()).text};
   });
   if (!parts.ok()) return InvalidArgument("{}", MessageOf(parts.status()));
   if (!parts->standard && !parts->tool_use) {
@@ -120,10 +149,36 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
       new ChatTemplate(std::make_unique<Parts>(*std::move(parts))));
 }
 
+absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::FromSource(
+    std::string source) {
+  return Catch([&] {
+    auto parts = std::make_unique<Parts>();
+    parts->standard = jinja::Parse(source);
+    parts->source = std::move(source);
+    return std::unique_ptr<ChatTemplate>(new ChatTemplate(std::move(parts)));
+  });
+}
+
+absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::WithMarks(
+    Marker mark) const {
+  return Catch([&] {
+    auto parts = std::make_unique<Parts>(*parts_);
+    parts->marked = true;
+    if (parts->standard) MarkLiterals(*parts->standard, mark);
+    if (parts->tool_use) MarkLiterals(*parts->tool_use, mark);
+    for (auto& [name, token] : parts->named_tokens) {
+      token.content = mark(token.content);
+    }
+    return std::unique_ptr<ChatTemplate>(new ChatTemplate(std::move(parts)));
+  });
+}
+
 ChatTemplate::ChatTemplate(std::unique_ptr<const Parts> parts)
     : parts_(std::move(parts)) {}
 
 ChatTemplate::~ChatTemplate() = default;
+
+const std::string& ChatTemplate::source() const { return parts_->source; }
 
 absl::StatusOr<std::string> ChatTemplate::Render(
     const OrderedJson& messages, bool add_generation_prompt,
@@ -147,9 +202,9 @@ absl::StatusOr<std::string> ChatTemplate::Render(
       variables.emplace_back(name, Value::String(token.content));
     }
     for (auto entry = kwargs.begin(); entry != kwargs.end(); ++entry) {
-      variables.emplace_back(entry.key(), ToValue(*entry));
+      variables.emplace_back(entry.key(), ToValue(*entry, parts_->marked));
     }
-    variables.emplace_back("messages", ToValue(messages));
+    variables.emplace_back("messages", ToValue(messages, parts_->marked));
     variables.emplace_back("add_generation_prompt",
                            Value::Bool(add_generation_prompt));
     return jinja::Render(*program, std::move(variables));

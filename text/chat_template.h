@@ -4,7 +4,9 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/json.h"
 
@@ -18,7 +20,18 @@ class ChatTemplate {
   // or a syntax error is InvalidArgument, with the file and the line.
   static absl::StatusOr<std::unique_ptr<ChatTemplate>> Load(
       const std::string& model_dir, const std::string& override_file);
+  static absl::StatusOr<std::unique_ptr<ChatTemplate>> FromSource(
+      std::string source);
   ~ChatTemplate();
+
+  // The template's text; if the model has one for tool use, that of both.
+  const std::string& source() const;
+
+  // A copy whose own strings, bos_token and the like included, have been
+  // through `mark`. Its input may hold marks (marks.h), and it does not check
+  // that the rest is valid UTF-8: the caller must.
+  absl::StatusOr<std::unique_ptr<ChatTemplate>> WithMarks(
+      absl::FunctionRef<std::string(std::string_view)> mark) const;
 
   // `messages` is an array. `kwargs` is null or an object of further variables
   // for the template, such as `tools` or `enable_thinking`. Every failure is

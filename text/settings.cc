@@ -220,7 +220,7 @@ Settings ReadSettings(const std::string& model_dir) {
     }
   };
   Settings settings;
-  std::string model_type;
+  std::string& model_type = settings.model_type;
   std::string class_name;
   read("config.json", [&](const Json& config) {
     model_type = StringField(config, "model_type", "");

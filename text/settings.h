@@ -26,6 +26,7 @@ enum class TokenizerClass {
 };
 
 struct Settings {
+  std::string model_type;  // Of config.json.
   TokenizerClass tokenizer_class = TokenizerClass::kAsWritten;
   // Names a setting that would change tokenizing and is not implemented.
   std::optional<std::string> unsupported;

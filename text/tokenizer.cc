@@ -1,5 +1,6 @@
 #include "text/tokenizer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "text/detokenizer.h"
@@ -22,6 +23,7 @@ struct Tokenizer::Pipeline : Definition {
 
   AddedTokenMatcher raw_tokens;
   AddedTokenMatcher normalized_tokens;
+  std::vector<std::pair<int32_t, AddedToken>> spelled_tokens;
   std::vector<bool> special;  // By id.
   std::optional<int32_t> eos_token_id;
 };
@@ -34,6 +36,7 @@ Tokenizer::Pipeline::Pipeline(Definition definition, const Settings& settings)
   const AddedToken* eos = settings.FindNamed("eos_token");
   for (auto& [id, token] : ResolveAddedTokens(*this, settings)) {
     if (eos != nullptr && eos->content == token.content) eos_token_id = id;
+    spelled_tokens.emplace_back(id, token);
     if (token.normalized) {
       token.content = RunNormalizer(normalizer, {token.content}).text;
     }
@@ -64,6 +67,19 @@ Tokenizer::~Tokenizer() = default;
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(
     std::string_view text, bool add_special_tokens) const {
+  BATON_ASSIGN_OR_RETURN(std::vector<int32_t> ids,
+                         EncodeWithout({}, text, /*at_start=*/true));
+  if (add_special_tokens) {
+    const Pipeline& steps = *pipeline_;
+    ids.insert(ids.begin(), steps.prefix_ids.begin(), steps.prefix_ids.end());
+    ids.insert(ids.end(), steps.suffix_ids.begin(), steps.suffix_ids.end());
+  }
+  return ids;
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodeWithout(
+    const std::vector<bool>& excluded, std::string_view text,
+    bool at_start) const {
   if (text.size() > kMaxTextBytes) {
     return InvalidArgument("the text is longer than {} bytes", kMaxTextBytes);
   }
@@ -76,7 +92,23 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(
     Bpe::Scratch scratch;
     const auto on_token = [&](int32_t id) { ids.push_back(id); };
     const auto on_word = [&](Piece word) {
+      const size_t before = ids.size();
       steps.model.Encode(word.text, scratch, ids);
+      if (excluded.empty()) return;
+      // An added token that is also in the vocabulary can come from merging.
+      const auto is_spelled = [&](int32_t id) {
+        return id < std::ssize(excluded) && excluded[id] &&
+               Find(word.text, TokenBytes(id)) != word.text.npos;
+      };
+      if (std::ranges::none_of(std::span(ids).subspan(before), is_spelled)) {
+        return;
+      }
+      ids.resize(before);
+      for (size_t end = 0; end < word.text.size();) {
+        const size_t begin = end;
+        NextChar(word.text, end);
+        steps.model.Encode(word.text.substr(begin, end - begin), scratch, ids);
+      }
     };
     const auto on_normalized_text = [&](Piece piece) {
       RunPreTokenizer(steps.pre_tokenizer, piece, on_word);
@@ -85,13 +117,9 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(
       const NormalizedText normalized = RunNormalizer(
           steps.normalizer, {std::string(piece.text), piece.at_start});
       steps.normalized_tokens.Split({normalized.text, normalized.at_start},
-                                    on_normalized_text, on_token);
+                                    on_normalized_text, on_token, excluded);
     };
-    if (add_special_tokens) ids = steps.prefix_ids;
-    steps.raw_tokens.Split({text, true}, on_raw_text, on_token);
-    if (add_special_tokens) {
-      ids.insert(ids.end(), steps.suffix_ids.begin(), steps.suffix_ids.end());
-    }
+    steps.raw_tokens.Split({text, at_start}, on_raw_text, on_token, excluded);
     return ids;
   });
 }
@@ -112,6 +140,11 @@ std::string_view Tokenizer::TokenBytes(int32_t id) const {
 bool Tokenizer::IsSpecial(int32_t id) const {
   return id >= 0 && id < std::ssize(pipeline_->special) &&
          pipeline_->special[id];
+}
+
+const std::vector<std::pair<int32_t, AddedToken>>& Tokenizer::added_tokens()
+    const {
+  return pipeline_->spelled_tokens;
 }
 
 int32_t Tokenizer::vocab_size() const { return decoder().size(); }

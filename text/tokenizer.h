@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,6 +16,7 @@
 namespace baton::text {
 
 class Decoder;
+struct AddedToken;
 
 // Immutable; any thread may call it.
 class Tokenizer {
@@ -31,6 +33,12 @@ class Tokenizer {
   absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text,
                                               bool add_special_tokens) const;
 
+  // Encodes a part of a text, in which the added tokens whose ids are set in
+  // `excluded` are plain text. Nothing is put round it.
+  absl::StatusOr<std::vector<int32_t>> EncodeWithout(
+      const std::vector<bool>& excluded, std::string_view text,
+      bool at_start) const;
+
   // Always valid UTF-8: broken bytes become U+FFFD. Ids outside the vocabulary
   // (models pad theirs) decode to nothing.
   std::string Decode(std::span<const int32_t> ids,
@@ -41,6 +49,9 @@ class Tokenizer {
   std::string_view TokenBytes(int32_t id) const;
 
   bool IsSpecial(int32_t id) const;
+
+  // With their ids, and spelled as in the file.
+  const std::vector<std::pair<int32_t, AddedToken>>& added_tokens() const;
 
   // One more than the largest id, added tokens included.
   int32_t vocab_size() const;

@@ -10,6 +10,7 @@
 #include "text/jinja/budget.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/strings.h"
+#include "text/marks.h"
 #include "text/unicode.h"
 
 namespace baton::text::jinja {
@@ -39,7 +40,7 @@ bool AppendCommonEscape(char32_t c, char quote, std::string& text) {
 
 bool IsPrintable(char32_t c) {
   const utf8proc_category_t category = utf8proc_category(c);
-  return c == ' ' ||
+  return c == ' ' || IsMark(c) ||
          (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
@@ -134,7 +135,7 @@ class JsonWriter {
       if (AppendCommonEscape(c, '"', text_)) continue;
       if (c == '\b' || c == '\f') {
         text_ += c == '\b' ? "\\b" : "\\f";
-      } else if (c >= 0x20 && (c < 0x7F || !style_.ensure_ascii)) {
+      } else if (c >= 0x20 && (c < 0x7F || !style_.ensure_ascii || IsMark(c))) {
         AppendChar(c, text_);
       } else if (c < 0x10000) {
         Append(fmt::format("\\u{:04x}", c), text_);

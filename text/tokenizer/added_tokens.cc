@@ -29,7 +29,7 @@ void AddedTokenMatcher::Add(const AddedToken& token, int32_t id) {
 }
 
 const AddedTokenMatcher::Entry* AddedTokenMatcher::LongestPrefix(
-    std::string_view text) const {
+    std::string_view text, const std::vector<bool>& ignored) const {
   if (!first_bytes_[static_cast<uint8_t>(text[0])]) return nullptr;
   const Entry* longest = nullptr;
   size_t node = 0;
@@ -37,20 +37,22 @@ const AddedTokenMatcher::Entry* AddedTokenMatcher::LongestPrefix(
     const auto edge = edges_.find(node * 256 + byte);
     if (edge == edges_.end()) break;
     node = edge->second;
-    if (entry_of_node_[node] >= 0) longest = &entries_[entry_of_node_[node]];
+    if (entry_of_node_[node] < 0) continue;
+    const Entry& entry = entries_[entry_of_node_[node]];
+    if (entry.id >= std::ssize(ignored) || !ignored[entry.id]) longest = &entry;
   }
   return longest;
 }
 
-void AddedTokenMatcher::Split(
-    Piece piece, PieceSink on_text,
-    absl::FunctionRef<void(int32_t id)> on_token) const {
+void AddedTokenMatcher::Split(Piece piece, PieceSink on_text,
+                              absl::FunctionRef<void(int32_t id)> on_token,
+                              const std::vector<bool>& ignored) const {
   const std::string_view text = piece.text;
   size_t done = 0;
   // Remembered, so that tokens made of white space scan their run only once.
   size_t space_end = 0;
   for (size_t cursor = 0; cursor < text.size();) {
-    const Entry* entry = LongestPrefix(text.substr(cursor));
+    const Entry* entry = LongestPrefix(text.substr(cursor), ignored);
     if (entry == nullptr) {
       ++cursor;
       continue;

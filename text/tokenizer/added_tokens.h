@@ -31,8 +31,10 @@ class AddedTokenMatcher {
   void Add(const AddedToken& token, int32_t id);
 
   // Passes on, in order, the leftmost longest tokens and the text between.
+  // The ids that are set in `ignored` are not sought.
   void Split(Piece piece, PieceSink on_text,
-             absl::FunctionRef<void(int32_t id)> on_token) const;
+             absl::FunctionRef<void(int32_t id)> on_token,
+             const std::vector<bool>& ignored = {}) const;
 
  private:
   struct Entry {
@@ -40,7 +42,8 @@ class AddedTokenMatcher {
     int32_t id;
   };
 
-  const Entry* LongestPrefix(std::string_view text) const;
+  const Entry* LongestPrefix(std::string_view text,
+                             const std::vector<bool>& ignored) const;
 
   std::vector<Entry> entries_;
   std::bitset<256> first_bytes_;
