@@ -1,6 +1,7 @@
 // The `baton` command.
 #include <string>
 
+#include "cli/bench/command.h"
 #include "cli/chat.h"
 #include "cli/doctor.h"
 #include "cli/plan.h"
@@ -18,6 +19,7 @@ int Main(int argc, char** argv) {
   ServerOptions server;
   ChatOptions chat_options;
   PlanOptions plan_options;
+  bench::BenchOptions bench_options;
   std::string router = kDefaultRouter;
   bool json = false;
 
@@ -28,6 +30,8 @@ int Main(int argc, char** argv) {
       flags.Subcommand("doctor", "Check a router's hosts, and time its links");
   Flags chat = flags.Subcommand("chat", "Talk to the served model");
   Flags plan = flags.Subcommand("plan", "Show the cache that `up` would use");
+  Flags bench =
+      flags.Subcommand("bench", "Time an OpenAI-compatible server under load");
   for (Flags* command : {&up, &plan}) AddServerFlags(*command, server);
   for (Flags* command : {&status, &doctor, &chat}) {
     command->Add("--router", router, "The router's gRPC address");
@@ -37,11 +41,13 @@ int Main(int argc, char** argv) {
   }
   AddChatFlags(chat, chat_options);
   AddPlanFlags(plan, plan_options);
+  AddBenchFlags(bench, bench_options);
   if (const std::optional<int> code = flags.Parse(argc, argv)) return *code;
 
   const absl::Status result = up.chosen()       ? RunUp(server)
                               : status.chosen() ? RunStatus(router, json)
                               : doctor.chosen() ? RunDoctor(router, json)
+                              : bench.chosen()  ? RunBench(bench_options)
                               : chat.chosen()
                                   ? RunChat(router, chat_options)
                                   : RunPlan(server, plan_options, json);
