@@ -6,7 +6,6 @@
 #include "common/status.h"
 
 namespace baton::router {
-namespace {
 
 bool HasWideObject(std::string_view text) {
   std::vector<int> keys;  // Of each open object.
@@ -23,7 +22,7 @@ bool HasWideObject(std::string_view text) {
   return false;
 }
 
-}  // namespace
+bool IsJson(std::string_view text) { return OrderedJson::accept(text); }
 
 absl::StatusOr<OrderedJson> ParseClientObject(std::string_view text) {
   if (HasWideObject(text)) {

@@ -9,6 +9,11 @@ namespace baton::router {
 
 inline constexpr int kMaxJsonKeys = 1024;
 
+// Whether an object in `text` has more than kMaxJsonKeys keys.
+bool HasWideObject(std::string_view text);
+
+bool IsJson(std::string_view text);
+
 // Parses a JSON object from a client. It keeps the order of keys, which shows
 // in rendered prompts. That makes parsing quadratic in an object's size, so one
 // of more than kMaxJsonKeys keys is refused.

@@ -46,7 +46,7 @@ absl::Status WorkerFailure(const std::string& worker,
 // What it takes to place a request. One attempt at a time uses it.
 struct Generation::Job {
   v1::GenerateRequest request;
-  std::vector<int32_t> prompt;
+  text::ChatPrompt prompt;
   Demand demand;
   const ServedModel* model;
   Registry* registry;
@@ -119,9 +119,8 @@ void Generation::Start(v1::GenerateRequest request, const ServedModel& model,
 absl::Status Generation::Open(v1::GenerateRequest request,
                               const ServedModel& model, Registry& registry) {
   BATON_RETURN_IF_ERROR(ValidateRequest(request));
-  BATON_ASSIGN_OR_RETURN(std::vector<int32_t> prompt,
-                         model.EncodePrompt(request));
-  Demand demand{.prompt_tokens = std::ssize(prompt),
+  BATON_ASSIGN_OR_RETURN(text::ChatPrompt prompt, model.EncodePrompt(request));
+  Demand demand{.prompt_tokens = std::ssize(prompt.ids),
                 .output_tokens =
                     std::max({1, request.max_tokens(), request.min_tokens()})};
   return Place(std::make_shared<Job>(Job{.request = std::move(request),
@@ -141,11 +140,11 @@ absl::Status Generation::Place(const std::shared_ptr<Job>& job) {
   v1::TokenRequest& token_request = *assignment.call.mutable_request();
   BATON_ASSIGN_OR_RETURN(
       token_request,
-      MakeTokenRequest(request, job->prompt, assignment.model,
+      MakeTokenRequest(request, job->prompt.ids, assignment.model,
                        tokenizer ? tokenizer->eos_token_id() : std::nullopt,
                        RandomBits()));
   token_request.set_id(id_);
-  OutputBuilder output(request, token_request, *job->model);
+  OutputBuilder output(request, token_request, *job->model, job->prompt.reply);
   const auto stream = std::make_shared<Stream>(
       shared_from_this(), assignment.decode_id, assignment.channel);
   {

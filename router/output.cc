@@ -1,18 +1,23 @@
 #include "router/output.h"
 
 #include <algorithm>
+#include <functional>
 #include <span>
 
+#include "common/status.h"
 #include "text/unicode.h"
 
 namespace baton::router {
 
 OutputBuilder::OutputBuilder(const v1::GenerateRequest& request,
                              const v1::TokenRequest& token_request,
-                             const ServedModel& model)
+                             const ServedModel& model,
+                             const text::ReplyOptions& reply)
     : tokenizer_(model.tokenizer.get()),
-      stop_strings_(std::vector<std::string>(request.stop().begin(),
-                                             request.stop().end())),
+      stop_texts_(request.stop().begin(), request.stop().end()),
+      stop_strings_(stop_texts_),
+      parser_(reply),
+      id_hash_(std::hash<std::string>()(token_request.id())),
       stop_tokens_(token_request.stop_token_ids().begin(),
                    token_request.stop_token_ids().end()),
       min_tokens_(token_request.min_tokens()),
@@ -21,7 +26,8 @@ OutputBuilder::OutputBuilder(const v1::GenerateRequest& request,
                                         token_request.prompt_size());
   usage_.set_prompt_tokens(token_request.prompt_size());
   if (tokenizer_ != nullptr) {
-    detokenizer_.emplace(*tokenizer_, prompt, /*skip_special_tokens=*/true);
+    detokenizer_.emplace(*tokenizer_, prompt, /*skip_special_tokens=*/true,
+                         reply.marker_tokens);
   }
 }
 
@@ -30,15 +36,26 @@ void OutputBuilder::Append(const v1::DecodeEvent& event,
   usage_.set_cached_tokens(event.cached_tokens());
   for (const v1::SampledToken& token : event.tokens()) {
     AppendToken(token, response);
-    if (stop_strings_.match()) break;
+    if (ended()) return Finish(v1::FINISH_REASON_STOP, response);
   }
-  if (!stop_strings_.match()) {
-    if (event.finish_reason() == v1::FINISH_REASON_UNSPECIFIED) return;
-    if (detokenizer_) AppendText(detokenizer_->Finish(), response);
-    response.mutable_text()->append(stop_strings_.Finish());
+  if (event.finish_reason() == v1::FINISH_REASON_UNSPECIFIED) return;
+  if (detokenizer_) AppendText(detokenizer_->Finish(), response);
+  if (!ended()) AppendParsed(parser_.Push(stop_strings_.Finish()), response);
+  Finish(ended() ? v1::FINISH_REASON_STOP : event.finish_reason(), response);
+}
+
+void OutputBuilder::Finish(v1::FinishReason reason,
+                           v1::GenerateResponse& response) {
+  AppendParsed(parser_.Finish(), response);
+  if (const auto match = stop_strings_.match()) {
+    response.set_stop_string(stop_texts_[*match]);
   }
-  response.set_finish_reason(stop_strings_.match() ? v1::FINISH_REASON_STOP
-                                                   : event.finish_reason());
+  // Clients run the calls on this signal, so each must be whole.
+  if (reason == v1::FINISH_REASON_STOP && calls_begun_ > 0 &&
+      calls_begun_ == parser_.whole_calls()) {
+    reason = v1::FINISH_REASON_TOOL_CALLS;
+  }
+  response.set_finish_reason(reason);
   *response.mutable_usage() = usage_;
 }
 
@@ -66,7 +83,29 @@ void OutputBuilder::AppendText(const std::string& piece,
                                v1::GenerateResponse& response) {
   characters_ += static_cast<int32_t>(text::CountChars(piece));
   const bool searched = usage_.completion_tokens() > min_tokens_;
-  response.mutable_text()->append(searched ? stop_strings_.Push(piece) : piece);
+  AppendParsed(parser_.Push(searched ? stop_strings_.Push(piece) : piece),
+               response);
+}
+
+void OutputBuilder::AppendParsed(const text::ReplyDelta& delta,
+                                 v1::GenerateResponse& response) {
+  if (!delta.reasoning.empty()) {
+    response.mutable_reasoning()->append(delta.reasoning);
+  }
+  response.mutable_text()->append(delta.content);
+  auto& parts = *response.mutable_tool_calls();
+  for (const text::ToolCallDelta& call : delta.calls) {
+    if (parts.empty() || parts.rbegin()->index() != call.index) {
+      parts.Add()->set_index(call.index);
+    }
+    v1::ToolCallPart& part = *parts.rbegin();
+    if (call.index == calls_begun_) {
+      ++calls_begun_;
+      part.set_id(fmt::format("call_{:016x}_{}", id_hash_, call.index));
+      part.set_name(call.name);
+    }
+    part.mutable_arguments_json()->append(call.arguments);
+  }
 }
 
 void OutputBuilder::Describe(int32_t id, float logprob,

@@ -11,6 +11,7 @@
 #include "baton/v1/worker.pb.h"
 #include "router/served_model.h"
 #include "text/detokenizer.h"
+#include "text/reply_parser.h"
 #include "text/stop_strings.h"
 #include "text/tokenizer.h"
 
@@ -20,28 +21,39 @@ namespace baton::router {
 // what it produces does not depend on how tokens are grouped into events.
 class OutputBuilder {
  public:
-  // `model` must outlive this. Without a tokenizer there is no text.
+  // `model` must outlive this. Without a tokenizer there is no text. `reply`
+  // comes from its EncodePrompt.
   OutputBuilder(const v1::GenerateRequest& request,
-                const v1::TokenRequest& token_request,
-                const ServedModel& model);
+                const v1::TokenRequest& token_request, const ServedModel& model,
+                const text::ReplyOptions& reply);
 
-  // Adds to `response`. Once that sets its finish_reason, whether the worker or
-  // a stop string ended the output, this must not be called again.
+  // Adds to `response`. Once that sets its finish_reason, this must not be
+  // called again. A stop string or a tool call can set it before the worker
+  // does.
   void Append(const v1::DecodeEvent& event, v1::GenerateResponse& response);
 
  private:
   void AppendToken(const v1::SampledToken& token,
                    v1::GenerateResponse& response);
   void AppendText(const std::string& piece, v1::GenerateResponse& response);
+  void AppendParsed(const text::ReplyDelta& delta,
+                    v1::GenerateResponse& response);
+  void Finish(v1::FinishReason reason, v1::GenerateResponse& response);
+  bool ended() const { return stop_strings_.match() || parser_.done(); }
   void Describe(int32_t id, float logprob, v1::TokenLogprob& entry) const;
 
   const text::Tokenizer* tokenizer_;
   std::optional<text::Detokenizer> detokenizer_;
+  // Stop strings are sought in the whole output, before it is parsed.
+  std::vector<std::string> stop_texts_;
   text::StopMatcher stop_strings_;
+  text::ReplyParser parser_;
+  size_t id_hash_;
   std::vector<int32_t> stop_tokens_;
   int32_t min_tokens_;
   bool with_logprobs_;
   int32_t characters_ = 0;
+  int calls_begun_ = 0;
   v1::Usage usage_;
 };
 

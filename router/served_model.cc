@@ -1,8 +1,8 @@
 #include "router/served_model.h"
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <utility>
+#include <vector>
 
 #include "common/files.h"
 #include "common/log.h"
@@ -16,35 +16,69 @@ namespace {
 // A template's own message can quote the whole conversation.
 constexpr size_t kMaxTemplateErrorBytes = 500;
 
-absl::StatusOr<std::string> Render(const text::ChatTemplate* chat_template,
-                                   const v1::Chat& chat) {
-  if (chat_template == nullptr) {
+absl::Status CheckKeys(std::string_view field, std::string_view json) {
+  if (!HasWideObject(json)) return absl::OkStatus();
+  return BadField(field, "has an object of more than {} keys", kMaxJsonKeys);
+}
+
+absl::StatusOr<text::Conversation> ToConversation(const v1::Chat& chat) {
+  BATON_RETURN_IF_ERROR(
+      CheckKeys("template_kwargs_json", chat.template_kwargs_json()));
+  text::Conversation result{
+      .kwargs_json = chat.template_kwargs_json(),
+      .continue_final_message = chat.continue_final_message(),
+      .allow_control_tokens = chat.allow_control_tokens(),
+      .separate_reasoning = chat.separate_reasoning(),
+      .at_most_one_call = chat.tool_use() == v1::Chat::TOOL_USE_AT_MOST_ONE};
+  if (chat.tool_use() != v1::Chat::TOOL_USE_NONE) {
+    for (const std::string& tool : chat.tools_json()) {
+      BATON_RETURN_IF_ERROR(CheckKeys("tools", tool));
+      result.tools_json.push_back(tool);
+    }
+  }
+  for (const v1::ChatMessage& message : chat.messages()) {
+    result.messages.push_back({.role = message.role(),
+                               .content = message.content(),
+                               .name = message.name(),
+                               .reasoning = message.reasoning(),
+                               .tool_call_id = message.tool_call_id()});
+    for (const v1::ToolCall& call : message.tool_calls()) {
+      BATON_RETURN_IF_ERROR(CheckKeys("messages", call.arguments_json()));
+      result.messages.back().tool_calls.push_back(
+          {call.id(), call.name(), call.arguments_json()});
+    }
+  }
+  return result;
+}
+
+absl::StatusOr<text::ChatPrompt> EncodeChat(const text::ChatEncoder* encoder,
+                                            const v1::Chat& chat) {
+  if (encoder == nullptr) {
     return BadField("messages",
                     "cannot be used: the model has no chat template. Start "
                     "Baton with --chat-template FILE, or send a plain prompt");
   }
-  OrderedJson kwargs;
-  if (!chat.template_kwargs_json().empty()) {
-    auto parsed = ParseClientObject(chat.template_kwargs_json());
-    if (!parsed.ok()) {
-      return BadField("template_kwargs_json", "is unusable: {}",
-                      MessageOf(parsed.status()));
-    }
-    kwargs = *std::move(parsed);
-  }
-  OrderedJson messages = OrderedJson::array();
-  for (const v1::ChatMessage& message : chat.messages()) {
-    OrderedJson& entry = messages.emplace_back();
-    // Templates know only the older name, and some drop other roles silently.
-    entry["role"] = message.role() == "developer" ? "system" : message.role();
-    entry["content"] = message.content();
-    if (!message.name().empty()) entry["name"] = message.name();
-  }
-  absl::StatusOr<std::string> prompt =
-      chat_template->Render(messages, /*add_generation_prompt=*/true, kwargs);
+  BATON_ASSIGN_OR_RETURN(const text::Conversation conversation,
+                         ToConversation(chat));
+  absl::StatusOr<text::ChatPrompt> prompt = encoder->Encode(conversation);
   if (prompt.ok()) return prompt;
-  return BadField("messages", "were refused by the chat template: {}",
-                  Excerpt(MessageOf(prompt.status()), kMaxTemplateErrorBytes));
+  const std::string message =
+      Excerpt(MessageOf(prompt.status()), kMaxTemplateErrorBytes);
+  return WithPayload(InvalidArgument("{}", message), kFieldPayload,
+                     message.substr(0, message.find(' ')));
+}
+
+bool TakesEffort(const text::ChatEncoder& encoder) {
+  const auto encode = [&encoder](std::string_view effort) {
+    absl::StatusOr<text::ChatPrompt> prompt = encoder.Encode(
+        {.messages = {{.role = "user", .content = "Hello"}},
+         .kwargs_json = fmt::format(
+             R"({{"enable_thinking": true, "reasoning_effort": "{}"}})",
+             effort)});
+    return prompt.ok() ? std::move(prompt->ids) : std::vector<int32_t>();
+  };
+  const std::vector<int32_t> high = encode("high");
+  return encode("low") != high || encode("max") != high;
 }
 
 }  // namespace
@@ -58,63 +92,62 @@ absl::StatusOr<ServedModel> ServedModel::Load(
   BATON_ASSIGN_OR_RETURN(model.tokenizer_fingerprint,
                          TokenizerFingerprint(model_dir));
   if (model.tokenizer_fingerprint.empty()) {
+    if (!template_file.empty()) {
+      return InvalidArgument("--chat-template {}: {} has no tokenizer.json",
+                             template_file, model_dir);
+    }
     LogWarning("{} has no tokenizer.json: serving prompts of token ids only",
                model_dir);
-  } else {
-    BATON_ASSIGN_OR_RETURN(model.tokenizer, text::Tokenizer::Load(model_dir));
+    return model;
   }
-  auto chat_template = text::ChatTemplate::Load(model_dir, template_file);
-  if (chat_template.ok()) {
-    model.chat_template = *std::move(chat_template);
-  } else if (!absl::IsNotFound(chat_template.status())) {
-    return chat_template.status();
-  } else if (model.tokenizer) {
+  BATON_ASSIGN_OR_RETURN(model.tokenizer, text::Tokenizer::Load(model_dir));
+  auto encoder =
+      text::ChatEncoder::Load(model_dir, template_file, *model.tokenizer);
+  if (encoder.ok()) {
+    model.chat_encoder = *std::move(encoder);
+    model.takes_effort = TakesEffort(*model.chat_encoder);
+  } else if (absl::IsNotFound(encoder.status())) {
     LogWarning("{} has no chat template: chat needs --chat-template",
                model_dir);
+  } else {
+    return encoder.status();
   }
   return model;
 }
 
-absl::StatusOr<std::vector<int32_t>> ServedModel::EncodePrompt(
+absl::StatusOr<text::ChatPrompt> ServedModel::EncodePrompt(
     const v1::GenerateRequest& request) const {
   if (!tokenizer && !request.stop().empty()) {
     return BadField("stop",
                     "cannot be used: the model has no tokenizer.json. Send "
                     "stop_token_ids instead");
   }
-  BATON_ASSIGN_OR_RETURN(std::vector<int32_t> ids, Tokenize(request));
-  if (ids.empty()) return BadField(PromptField(request), "gave no tokens");
-  return ids;
+  absl::StatusOr<text::ChatPrompt> prompt =
+      Tokenize(request, /*add_special_tokens=*/true);
+  if (prompt.ok() && prompt->ids.empty()) {
+    return BadField(PromptField(request), "gave no tokens");
+  }
+  return prompt;
 }
 
-absl::StatusOr<std::vector<int32_t>> ServedModel::Tokenize(
-    const v1::GenerateRequest& request) const {
-  const std::string_view field = PromptField(request);
-  std::vector<int32_t> ids;
+absl::StatusOr<text::ChatPrompt> ServedModel::Tokenize(
+    const v1::GenerateRequest& request, bool add_special_tokens) const {
   if (request.has_token_ids()) {
-    ids.assign(request.token_ids().ids().begin(),
-               request.token_ids().ids().end());
-  } else if (!tokenizer) {
-    return BadField(field,
+    const auto& ids = request.token_ids().ids();
+    return text::ChatPrompt{.ids = {ids.begin(), ids.end()}};
+  }
+  if (!tokenizer) {
+    return BadField(PromptField(request),
                     "cannot be tokenized: the model has no tokenizer.json. "
                     "Send a prompt of token ids instead");
-  } else {
-    std::string rendered;
-    if (request.has_chat()) {
-      BATON_ASSIGN_OR_RETURN(rendered,
-                             Render(chat_template.get(), request.chat()));
-    }
-    // A chat template writes the special tokens itself.
-    auto encoded =
-        tokenizer->Encode(request.has_chat() ? rendered : request.text(),
-                          /*add_special_tokens=*/!request.has_chat());
-    if (!encoded.ok()) {
-      return BadField(field, "cannot be tokenized: {}",
-                      MessageOf(encoded.status()));
-    }
-    ids = *std::move(encoded);
   }
-  return ids;
+  if (request.has_chat()) return EncodeChat(chat_encoder.get(), request.chat());
+  auto ids = tokenizer->Encode(request.text(), add_special_tokens);
+  if (!ids.ok()) {
+    return BadField("prompt", "cannot be tokenized: {}",
+                    MessageOf(ids.status()));
+  }
+  return text::ChatPrompt{.ids = *std::move(ids)};
 }
 
 }  // namespace baton::router

@@ -2,14 +2,12 @@
 #ifndef BATON_ROUTER_SERVED_MODEL_H_
 #define BATON_ROUTER_SERVED_MODEL_H_
 
-#include <cstdint>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "baton/v1/inference.pb.h"
-#include "text/chat_template.h"
+#include "text/chat_prompt.h"
 #include "text/tokenizer.h"
 
 namespace baton::router {
@@ -20,17 +18,20 @@ struct ServedModel {
   static absl::StatusOr<ServedModel> Load(const std::string& model_dir,
                                           const std::string& template_file);
 
-  // The prompt's token ids, never none. It may take long. A failure is
-  // InvalidArgument.
-  absl::StatusOr<std::vector<int32_t>> EncodePrompt(
+  // The prompt's token ids, never none, and how to read the reply to them. It
+  // may take long. A failure is InvalidArgument.
+  absl::StatusOr<text::ChatPrompt> EncodePrompt(
       const v1::GenerateRequest& request) const;
-  // The same without regard to generating, so there may be none.
-  absl::StatusOr<std::vector<int32_t>> Tokenize(
-      const v1::GenerateRequest& request) const;
+  // The same without regard to generating, so there may be no ids.
+  // `add_special_tokens` applies to a prompt of plain text.
+  absl::StatusOr<text::ChatPrompt> Tokenize(const v1::GenerateRequest& request,
+                                            bool add_special_tokens) const;
 
-  std::unique_ptr<text::Tokenizer> tokenizer;         // May be null.
-  std::unique_ptr<text::ChatTemplate> chat_template;  // May be null.
+  std::unique_ptr<text::Tokenizer> tokenizer;       // May be null.
+  std::unique_ptr<text::ChatEncoder> chat_encoder;  // May be null.
   std::string tokenizer_fingerprint;
+  // Whether the template variable reasoning_effort changes the prompt.
+  bool takes_effort = false;
 };
 
 }  // namespace baton::router

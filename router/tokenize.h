@@ -12,7 +12,8 @@ class Router;
 
 // The prompt that Generate would run. It need not fit the context.
 absl::StatusOr<v1::TokenizeResponse> Tokenize(
-    const Router& router, const v1::TokenizeRequest& request);
+    const Router& router, const v1::TokenizeRequest& request,
+    bool add_special_tokens = true);
 
 // Special tokens are spelt out.
 absl::StatusOr<v1::DetokenizeResponse> Detokenize(

@@ -1,10 +1,14 @@
 #include "router/http/json_fields.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "router/client_json.h"
 #include "router/field_error.h"
 
 namespace baton::router {
@@ -41,6 +45,15 @@ size_t JsonField::Length() const {
 JsonField JsonField::At(size_t index) const {
   return {index < Length() ? &(*value_)[index] : nullptr,
           fmt::format("{}[{}]", name_, index), *error_};
+}
+
+std::vector<std::string> JsonField::Keys() const {
+  std::vector<std::string> keys;
+  if (!Expect(present() && value_->is_object(), "an object")) return keys;
+  for (auto it = value_->begin(); it != value_->end(); ++it) {
+    keys.push_back(it.key());
+  }
+  return keys;
 }
 
 bool JsonField::is_string() const { return present() && value_->is_string(); }
@@ -91,6 +104,32 @@ std::optional<std::string> JsonField::String() const {
   return value_->get<std::string>();
 }
 
+std::string JsonField::OneOf(
+    std::initializer_list<std::string_view> supported) const {
+  const std::optional<std::string> name = String();
+  if (!name) return "";
+  if (std::ranges::find(supported, *name) != supported.end()) return *name;
+  Reject(fmt::format("is '{}', which is not supported: send {}", Excerpt(*name),
+                     fmt::join(supported, " or ")));
+  return "";
+}
+
+std::string JsonField::Text() const {
+  return present() ? value_->dump() : "null";
+}
+
+std::vector<std::string> JsonField::Strings(size_t limit) const {
+  if (Length() > limit) {
+    Reject(fmt::format("has {} strings; the limit is {}", Length(), limit));
+    return {};
+  }
+  std::vector<std::string> strings(Length());
+  for (size_t i = 0; i < strings.size(); ++i) {
+    strings[i] = At(i).Required().String().value_or("");
+  }
+  return strings;
+}
+
 std::optional<std::string> JsonField::ObjectText() const {
   if (!Expect(present() && value_->is_object(), "an object")) return {};
   return value_->dump();
@@ -114,6 +153,14 @@ const JsonField& JsonField::Required() const {
   return *this;
 }
 
+void JsonField::RequireNeutral(
+    std::initializer_list<std::string_view> neutral) const {
+  const auto matches = [this](std::string_view json) { return Equals(json); };
+  if (!present() || std::ranges::any_of(neutral, matches)) return;
+  Reject(fmt::format("is not supported: leave it out, or send {}",
+                     neutral.size() > 0 ? *neutral.begin() : "null"));
+}
+
 void JsonField::Reject(std::string_view complaint) const {
   if (error_->ok()) *error_ = BadField(name_, "{}", complaint);
 }
@@ -133,6 +180,15 @@ void JsonField::RejectType(std::string_view expected) const {
 bool JsonField::Expect(bool right, std::string_view expected) const {
   if (present() && !right) RejectType(expected);
   return right;
+}
+
+absl::Status ReadBody(std::string_view body,
+                      const std::function<void(const JsonField&)>& read) {
+  const absl::StatusOr<OrderedJson> json = ParseClientObject(body);
+  if (!json.ok()) return Annotate(json.status(), "request body");
+  absl::Status error;
+  read(JsonField(*json, error));
+  return error;
 }
 
 }  // namespace baton::router

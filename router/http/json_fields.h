@@ -3,6 +3,8 @@
 #define BATON_ROUTER_HTTP_JSON_FIELDS_H_
 
 #include <cstdint>
+#include <functional>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -28,6 +30,8 @@ class JsonField {
   // The length of this array, and an element of it.
   size_t Length() const;
   JsonField At(size_t index) const;
+  // The keys of this object, in the order written.
+  std::vector<std::string> Keys() const;
 
   // Whether any field of the document has recorded an error.
   bool failed() const { return !error_->ok(); }
@@ -44,12 +48,22 @@ class JsonField {
   // Signed or unsigned; a negative value wraps round.
   std::optional<uint64_t> Bits64() const;
   std::optional<std::string> String() const;
+  // One of the strings `supported`, or else empty.
+  std::string OneOf(std::initializer_list<std::string_view> supported) const;
+  // Any value as JSON text, and the same of an object.
+  std::string Text() const;
   std::optional<std::string> ObjectText() const;
+  // An array of at most `limit` strings, none of them null.
+  std::vector<std::string> Strings(size_t limit) const;
   // An array of integers, none of them null.
   std::vector<int32_t> Ints() const;
 
   // Records an error if the value is absent.
   const JsonField& Required() const;
+  // For a field that cannot be honoured: records an error unless it is absent
+  // or equals one of the JSON texts that ask for nothing.
+  void RequireNeutral(
+      std::initializer_list<std::string_view> neutral = {}) const;
   // Records "<this field's name> <complaint>".
   void Reject(std::string_view complaint) const;
   // Records "must be <expected>, not <what it is>".
@@ -65,6 +79,11 @@ class JsonField {
   std::string name_;
   absl::Status* error_;
 };
+
+// Parses a request's body, which must be an object, and has `read` go through
+// it. Returns the first error of either.
+absl::Status ReadBody(std::string_view body,
+                      const std::function<void(const JsonField&)>& read);
 
 }  // namespace baton::router
 

@@ -1,14 +1,11 @@
 #include "router/http/openai_request.h"
 
-#include <algorithm>
-#include <initializer_list>
-#include <nlohmann/json.hpp>
+#include <charconv>
 #include <string>
 #include <vector>
 
-#include "router/client_json.h"
 #include "router/field_error.h"
-#include "router/http/json_fields.h"
+#include "router/http/request_fields.h"
 #include "router/request.h"
 
 namespace baton::router {
@@ -16,47 +13,57 @@ namespace {
 
 constexpr int kDefaultCompletionTokens = 16;
 
-// Accepts the field only if it is absent or equals one of the JSON texts that
-// ask for nothing. Ignoring it would give a wrong answer quietly.
-void RequireNeutral(const JsonField& field,
-                    std::initializer_list<std::string_view> neutral = {}) {
-  const auto matches = [&](std::string_view json) {
-    return field.Equals(json);
-  };
-  if (!field.present() || std::ranges::any_of(neutral, matches)) return;
-  field.Reject(fmt::format("is not supported: leave it out, or send {}",
-                           neutral.size() > 0 ? *neutral.begin() : "null"));
-}
-
 void RefuseUnsupported(const JsonField& body) {
-  RequireNeutral(body["n"], {"1"});
-  RequireNeutral(body["best_of"], {"1"});
-  RequireNeutral(body["echo"], {"false"});
-  RequireNeutral(body["suffix"], {R"("")"});
-  RequireNeutral(body["logit_bias"], {"{}"});
-  RequireNeutral(body["tools"], {"[]"});
-  RequireNeutral(body["tool_choice"], {R"("none")", R"("auto")"});
-  RequireNeutral(body["functions"], {"[]"});
-  RequireNeutral(body["function_call"], {R"("none")", R"("auto")"});
-  RequireNeutral(body["response_format"], {R"({"type": "text"})", "{}"});
-  RequireNeutral(body["modalities"], {R"(["text"])"});
-  RequireNeutral(body["audio"]);
-  RequireNeutral(body["reasoning_effort"]);
-  RequireNeutral(body["verbosity"], {R"("medium")"});
-  RequireNeutral(body["web_search_options"]);
+  body["suffix"].RequireNeutral({R"("")"});
+  body["functions"].RequireNeutral({"[]"});
+  body["function_call"].RequireNeutral({R"("none")", R"("auto")"});
+  body["response_format"].RequireNeutral({R"({"type": "text"})", "{}"});
+  body["modalities"].RequireNeutral({R"(["text"])"});
+  body["verbosity"].RequireNeutral({R"("medium")"});
+  for (const char* name : {"audio", "moderation", "web_search_options"}) {
+    body[name].RequireNeutral();
+  }
 }
 
-void ReadSampling(const JsonField& body, v1::GenerateRequest& request) {
-  if (auto value = body["temperature"].Float()) request.set_temperature(*value);
-  if (auto value = body["top_k"].Int()) request.set_top_k(*value);
-  if (auto value = body["top_p"].Float()) request.set_top_p(*value);
-  if (auto value = body["min_p"].Float()) request.set_min_p(*value);
-  if (auto value = body["repetition_penalty"].Float()) {
-    request.set_repetition_penalty(*value);
+// What vLLM and SGLang add, and that would change the answer.
+void RefuseExtensions(const JsonField& body) {
+  for (const char* name :
+       {"allowed_token_ids", "ebnf", "guided_choice", "guided_grammar",
+        "guided_json", "guided_regex", "json_schema", "lora_path",
+        "prompt_embeds", "prompt_logprobs", "regex", "stop_regex",
+        "structural_tag", "structured_outputs", "thinking_token_budget",
+        "truncate_prompt_tokens"}) {
+    body[name].RequireNeutral();
   }
-  request.set_presence_penalty(body["presence_penalty"].Float().value_or(0));
-  request.set_frequency_penalty(body["frequency_penalty"].Float().value_or(0));
-  if (auto value = body["seed"].Bits64()) request.set_seed(*value);
+  for (const char* name : {"include_stop_str_in_output", "no_stop_trim",
+                           "return_tokens_as_token_ids", "use_beam_search"}) {
+    body[name].RequireNeutral({"false"});
+  }
+  body["bad_words"].RequireNeutral({"[]"});
+  body["logits_processors"].RequireNeutral({"[]"});
+  body["length_penalty"].RequireNeutral({"1"});
+  body["skip_special_tokens"].RequireNeutral({"true"});
+}
+
+void ReadLogitBias(const JsonField& biases, v1::GenerateRequest& request) {
+  for (const std::string& key : biases.Keys()) {
+    int32_t id = 0;
+    const char* end = key.data() + key.size();
+    const auto parsed = std::from_chars(key.data(), end, id);
+    if (parsed.ec != std::errc() || parsed.ptr != end) {
+      return biases.Reject(fmt::format(
+          "has the key '{}', which is not a token id", Excerpt(key)));
+    }
+    (*request.mutable_logit_bias())[id] =
+        biases[key].Required().Float().value_or(0);
+  }
+}
+
+void ReadChoices(const JsonField& body, v1::GenerateRequest& request) {
+  request.set_n(body["n"].Int(1, kMaxChoices).value_or(0));
+  if (body["best_of"].Int() != request.n()) {
+    body["best_of"].RequireNeutral({"1"});
+  }
 }
 
 void ReadStopping(const JsonField& body, v1::GenerateRequest& request) {
@@ -64,25 +71,19 @@ void ReadStopping(const JsonField& body, v1::GenerateRequest& request) {
   for (const char* name : {"max_tokens", "max_completion_tokens"}) {
     if (auto value = body[name].Int(1)) request.set_max_tokens(*value);
   }
-  request.set_min_tokens(body["min_tokens"].Int().value_or(0));
-  request.set_ignore_eos(body["ignore_eos"].Bool().value_or(false));
-  for (const int32_t id : body["stop_token_ids"].Ints()) {
-    request.add_stop_token_ids(id);
-  }
   const JsonField stop = body["stop"];
   if (stop.is_string()) {
     request.add_stop(*stop.String());
   } else if (stop.is_array()) {
-    for (size_t i = 0; i < stop.Length(); ++i) {
-      request.add_stop(stop.At(i).Required().String().value_or(""));
+    for (const std::string& text : stop.Strings(kMaxStopStrings)) {
+      request.add_stop(text);
     }
   } else if (stop.present()) {
     stop.RejectType("a string or an array of strings");
   }
 }
 
-void ReadCompletion(const JsonField& body, v1::GenerateRequest& request) {
-  JsonField prompt = body["prompt"].Required();
+void ReadPrompt(JsonField prompt, v1::GenerateRequest& request) {
   if (prompt.is_array() &&
       (prompt.At(0).is_string() || prompt.At(0).is_array())) {
     if (prompt.Length() > 1) {
@@ -98,56 +99,95 @@ void ReadCompletion(const JsonField& body, v1::GenerateRequest& request) {
   } else {
     prompt.RejectType("a string or an array of token ids");
   }
+}
+
+void ReadCompletion(const JsonField& body, OpenAiRequest& result) {
+  v1::GenerateRequest& request = result.generate;
+  ReadPrompt(body["prompt"].Required(), request);
+  body["tools"].RequireNeutral({"[]"});
+  body["tool_choice"].RequireNeutral({R"("none")", R"("auto")"});
+  body["reasoning_effort"].RequireNeutral();
+  if (request.has_text()) body["add_special_tokens"].RequireNeutral({"true"});
   if (!request.has_max_tokens()) {
     request.set_max_tokens(kDefaultCompletionTokens);
   }
   if (auto count = body["logprobs"].Int(0, kMaxTopLogprobs)) {
     request.set_logprobs(*count);
   }
+  result.reply.echo = body["echo"].Bool().value_or(false);
+  if (result.reply.echo && request.has_logprobs()) {
+    body["echo"].Reject(
+        "is not supported with logprobs: a prompt's are not computed");
+  }
 }
 
-std::string ReadContent(const JsonField& content) {
-  if (content.is_string()) return *content.String();
-  if (!content.is_array()) {
-    content.RejectType("a string or an array of text parts");
-    return "";
-  }
-  std::string text;
-  for (size_t i = 0; i < content.Length(); ++i) {
-    const JsonField part = content.At(i).Required();
-    const JsonField type = part["type"].Required();
-    if (const auto name = type.String(); name && *name != "text") {
-      type.Reject(fmt::format("is '{}', but only text parts are supported",
-                              Excerpt(*name)));
-    }
-    if (i > 0) text += '\n';
-    text += part["text"].Required().String().value_or("");
-  }
-  return text;
+void ReadToolCall(const JsonField& source, v1::ToolCall& call) {
+  source["type"].OneOf({"function"});
+  call.set_id(source["id"].String().value_or(""));
+  const JsonField function = source["function"].Required();
+  call.set_name(function["name"].Required().String().value_or(""));
+  const JsonField arguments = function["arguments"];
+  if (!arguments.present()) return;
+  // Histories kept for transformers hold the object itself.
+  call.set_arguments_json(arguments.is_string() ? *arguments.String()
+                                                : arguments.Text());
 }
 
-void ReadChat(const JsonField& body, v1::GenerateRequest& request) {
-  v1::Chat& chat = *request.mutable_chat();
-  const JsonField messages = body["messages"].Required();
-  for (size_t i = 0; i < messages.Length() && !body.failed(); ++i) {
-    const JsonField source = messages.At(i).Required();
-    v1::ChatMessage& message = *chat.add_messages();
-    message.set_role(source["role"].Required().String().value_or(""));
-    message.set_name(source["name"].String().value_or(""));
-    RequireNeutral(source["tool_calls"], {"[]"});
-    RequireNeutral(source["function_call"]);
-    RequireNeutral(source["audio"]);
-    if (source["content"].present() || message.role() != "assistant") {
-      message.set_content(ReadContent(source["content"].Required()));
-    }
+void ReadMessage(const JsonField& source, v1::ChatMessage& message) {
+  message.set_role(source["role"].Required().String().value_or(""));
+  message.set_name(source["name"].String().value_or(""));
+  message.set_tool_call_id(source["tool_call_id"].String().value_or(""));
+  for (const char* name : {"reasoning_content", "reasoning"}) {
+    const std::string text = source[name].String().value_or("");
+    if (!text.empty()) message.set_reasoning(text);
   }
-  chat.set_template_kwargs_json(
-      body["chat_template_kwargs"].ObjectText().value_or(""));
+  const JsonField calls = source["tool_calls"];
+  for (size_t i = 0; i < calls.Length() && !calls.failed(); ++i) {
+    ReadToolCall(calls.At(i).Required(), *message.add_tool_calls());
+  }
+  source["function_call"].RequireNeutral();
+  source["audio"].RequireNeutral();
+  if (message.role() != "assistant") source["content"].Required();
+  message.set_content(ReadText(source["content"]));
+}
+
+void ReadTools(const JsonField& body, v1::Chat& chat) {
+  const JsonField tools = body["tools"];
+  for (size_t i = 0, count = CountTools(tools); i < count; ++i) {
+    const JsonField tool = tools.At(i).Required();
+    tool["type"].Required().OneOf({"function"});
+    CheckTool(tool["function"].Required(), "parameters");
+    chat.add_tools_json(tool.Text());
+  }
+  // Forcing a call takes constrained output.
+  body["tool_choice"].RequireNeutral({R"("auto")", R"("none")"});
+  if (body["parallel_tool_calls"].Bool() == false) {
+    chat.set_tool_use(v1::Chat::TOOL_USE_AT_MOST_ONE);
+  }
+  if (body["tool_choice"].Equals(R"("none")")) {
+    chat.set_tool_use(v1::Chat::TOOL_USE_NONE);
+  }
+}
+
+Thinking ReadThinking(const JsonField& effort, bool takes_effort) {
+  if (!effort.present()) return {};
+  if (effort.Equals(R"("none")")) return {.enabled = false};
+  return {.enabled = true,
+          .effort = ReadEffort(effort, "medium", takes_effort)};
+}
+
+void ReadChatCompletion(const JsonField& body, bool takes_effort,
+                        OpenAiRequest& result) {
+  v1::Chat& chat = *result.generate.mutable_chat();
+  ReadOpenAiChat(body, takes_effort, chat);
+  chat.set_separate_reasoning(body["separate_reasoning"].Bool().value_or(true));
+  result.reply.show_reasoning = body["include_reasoning"].Bool().value_or(true);
+  body["echo"].RequireNeutral({"false"});
 
   const JsonField top = body["top_logprobs"];
   const int32_t count = top.Int(0, kMaxTopLogprobs).value_or(0);
   if (body["logprobs"].Bool().value_or(false)) {
-    request.set_logprobs(count);
+    result.generate.set_logprobs(count);
   } else if (count > 0) {
     top.Reject("needs logprobs to be true");
   }
@@ -155,30 +195,48 @@ void ReadChat(const JsonField& body, v1::GenerateRequest& request) {
 
 }  // namespace
 
-absl::StatusOr<OpenAiRequest> ParseOpenAiRequest(OpenAiRoute route,
-                                                 std::string_view body) {
-  const absl::StatusOr<OrderedJson> json = ParseClientObject(body);
-  if (!json.ok()) return Annotate(json.status(), "request body");
-  absl::Status error;
-  const JsonField fields(*json, error);
+void ReadOpenAiChat(const JsonField& body, bool takes_effort, v1::Chat& chat) {
+  const JsonField messages = body["messages"].Required();
+  for (size_t i = 0; i < messages.Length() && !body.failed(); ++i) {
+    ReadMessage(messages.At(i).Required(), *chat.add_messages());
+  }
+  ReadTools(body, chat);
+  ReadTemplateFields(body, ReadThinking(body["reasoning_effort"], takes_effort),
+                     chat);
+  chat.set_continue_final_message(
+      body["continue_final_message"].Bool().value_or(false));
+  body["add_generation_prompt"].RequireNeutral(
+      {chat.continue_final_message() ? "false" : "true"});
+  body["add_special_tokens"].RequireNeutral({"false"});
+  body["chat_template"].RequireNeutral();
+  body["documents"].RequireNeutral({"[]"});
+}
 
-  OpenAiRequest result;
+absl::StatusOr<OpenAiRequest> ParseOpenAiRequest(OpenAiRoute route,
+                                                 std::string_view body,
+                                                 bool takes_effort) {
+  OpenAiRequest result{.reply = {.route = route}};
   v1::GenerateRequest& request = result.generate;
-  RefuseUnsupported(fields);
-  request.set_model(fields["model"].String().value_or(""));
-  request.set_cache_salt(fields["cache_salt"].String().value_or(""));
-  ReadSampling(fields, request);
-  ReadStopping(fields, request);
-  (route == OpenAiRoute::kChat ? ReadChat : ReadCompletion)(fields, request);
-  result.reply = {
-      .route = route,
-      .stream = fields["stream"].Bool().value_or(false),
-      .include_usage =
-          fields["stream_options"]["include_usage"].Bool().value_or(false),
-      .logprobs = request.has_logprobs(),
-      .token_ids = fields["return_token_ids"].Bool().value_or(false)};
-  request.set_return_prompt_token_ids(result.reply.token_ids);
-  if (!error.ok()) return error;
+  OpenAiOptions& reply = result.reply;
+  BATON_RETURN_IF_ERROR(ReadBody(body, [&](const JsonField& fields) {
+    RefuseUnsupported(fields);
+    RefuseExtensions(fields);
+    ReadSharedFields(fields, request);
+    ReadLogitBias(fields["logit_bias"], request);
+    ReadChoices(fields, request);
+    ReadStopping(fields, request);
+    if (route == OpenAiRoute::kChat) {
+      ReadChatCompletion(fields, takes_effort, result);
+    } else {
+      ReadCompletion(fields, result);
+    }
+    reply.stream = fields["stream"].Bool().value_or(false);
+    reply.include_usage =
+        fields["stream_options"]["include_usage"].Bool().value_or(false);
+    reply.token_ids = fields["return_token_ids"].Bool().value_or(false);
+  }));
+  reply.logprobs = request.has_logprobs();
+  request.set_return_prompt_token_ids(reply.token_ids);
   return result;
 }
 

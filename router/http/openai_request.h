@@ -7,29 +7,37 @@
 
 #include "absl/status/statusor.h"
 #include "baton/v1/inference.pb.h"
+#include "router/http/json_fields.h"
 
 namespace baton::router {
 
 enum class OpenAiRoute : uint8_t { kCompletions, kChat };
 
 // How the client wants its reply.
-struct ReplyOptions {
+struct OpenAiOptions {
   OpenAiRoute route = OpenAiRoute::kCompletions;
   bool stream = false;
   bool include_usage = false;
   bool logprobs = false;
   bool token_ids = false;
+  bool echo = false;
+  bool show_reasoning = true;
 };
 
 struct OpenAiRequest {
   v1::GenerateRequest generate;
-  ReplyOptions reply;
+  OpenAiOptions reply;
 };
 
 // Checks shapes and types, and refuses fields that cannot be honoured. Values
-// are left for ValidateRequest. A failure is InvalidArgument.
+// are left for ValidateRequest. A failure is InvalidArgument. `takes_effort` is
+// the ServedModel's.
 absl::StatusOr<OpenAiRequest> ParseOpenAiRequest(OpenAiRoute route,
-                                                 std::string_view body);
+                                                 std::string_view body,
+                                                 bool takes_effort);
+
+// The part of a chat request that makes the prompt.
+void ReadOpenAiChat(const JsonField& body, bool takes_effort, v1::Chat& chat);
 
 }  // namespace baton::router
 

@@ -1,26 +1,16 @@
 #include "router/http/openai_response.h"
 
+#include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
 
-#include "router/field_error.h"
+#include "absl/time/time.h"
+#include "common/status.h"
 #include "text/unicode.h"
 
 namespace baton::router {
 namespace {
-
-constexpr char kDone[] = "data: [DONE]\n\n";
-
-// Errors may quote bytes that are not UTF-8.
-std::string Dump(const OrderedJson& json) {
-  return json.dump(-1, ' ', false, OrderedJson::error_handler_t::replace);
-}
-
-std::string Event(const OrderedJson& json) {
-  return "data: " + Dump(json) + "\n\n";
-}
 
 // As a double it prints with every digit, so a client reads back the very same
 // value. JSON has no infinity; OpenAI writes -9999.
@@ -43,207 +33,241 @@ std::string TokenName(const v1::TokenLogprob& token) {
   return name;
 }
 
-OrderedJson CompletionLogprobs(const v1::GenerateResponse& response) {
-  OrderedJson tokens = OrderedJson::array();
-  OrderedJson logprobs = OrderedJson::array();
-  OrderedJson tops = OrderedJson::array();
-  OrderedJson offsets = OrderedJson::array();
-  for (const v1::TokenLogprobs& entry : response.logprobs()) {
-    const std::string chosen = TokenName(entry.chosen());
-    tokens.push_back(chosen);
-    logprobs.push_back(Logprob(entry.chosen()));
-    offsets.push_back(entry.text_offset());
-    OrderedJson& top = tops.emplace_back(OrderedJson::object());
-    for (const v1::TokenLogprob& token : entry.top()) {
-      std::string name = TokenName(token);
+void WriteAlternatives(const v1::TokenLogprobs& entry, JsonWriter& json) {
+  const std::string chosen = TokenName(entry.chosen());
+  std::vector<std::string> taken = {chosen};
+  bool has_chosen = false;
+  json.BeginObject();
+  for (const v1::TokenLogprob& token : entry.top()) {
+    std::string name = TokenName(token);
+    if (token.id() == entry.chosen().id()) {
+      has_chosen = true;
+    } else if (std::ranges::find(taken, name) != taken.end()) {
       // Two ids can spell the same text, as a letter and its byte token do.
-      if (token.id() != entry.chosen().id() &&
-          (name == chosen || top.contains(name))) {
-        name = IdName(token);
-      }
-      top[name] = Logprob(token);
+      name = IdName(token);
     }
-    // As at OpenAI, the sampled token is there even if it was not likely.
-    top[chosen] = Logprob(entry.chosen());
+    json.Key(name).Double(Logprob(token));
+    taken.push_back(std::move(name));
   }
-  OrderedJson result;
-  result["tokens"] = std::move(tokens);
-  result["token_logprobs"] = std::move(logprobs);
-  result["top_logprobs"] = std::move(tops);
-  result["text_offset"] = std::move(offsets);
-  return result;
+  // As at OpenAI, the sampled token is there even if it was not likely.
+  if (!has_chosen) json.Key(chosen).Double(Logprob(entry.chosen()));
+  json.EndObject();
 }
 
-OrderedJson ChatToken(const v1::TokenLogprob& token) {
-  OrderedJson result;
-  result["token"] = TokenName(token);
-  result["logprob"] = Logprob(token);
-  result["bytes"] =
-      std::vector<uint8_t>(token.text().begin(), token.text().end());
-  return result;
+void WriteCompletionLogprobs(const v1::GenerateResponse& response,
+                             JsonWriter& json) {
+  const auto& entries = response.logprobs();
+  json.BeginObject().Key("tokens").BeginArray();
+  for (const auto& entry : entries) json.String(TokenName(entry.chosen()));
+  json.EndArray().Key("token_logprobs").BeginArray();
+  for (const auto& entry : entries) json.Double(Logprob(entry.chosen()));
+  json.EndArray().Key("top_logprobs").BeginArray();
+  for (const auto& entry : entries) WriteAlternatives(entry, json);
+  json.EndArray().Key("text_offset").BeginArray();
+  for (const auto& entry : entries) json.Int(entry.text_offset());
+  json.EndArray().EndObject();
 }
 
-OrderedJson ChatLogprobs(const v1::GenerateResponse& response) {
-  OrderedJson result;
-  OrderedJson& content = result["content"] = OrderedJson::array();
+JsonWriter& WriteTokenFields(const v1::TokenLogprob& token, JsonWriter& json) {
+  json.Key("token").String(TokenName(token));
+  json.Key("logprob").Double(Logprob(token));
+  json.Key("bytes").BeginArray();
+  for (const unsigned char byte : token.text()) json.Int(byte);
+  return json.EndArray();
+}
+
+void WriteChatLogprobs(const v1::GenerateResponse& response, JsonWriter& json) {
+  json.BeginObject().Key("content").BeginArray();
   for (const v1::TokenLogprobs& entry : response.logprobs()) {
-    OrderedJson& item = content.emplace_back(ChatToken(entry.chosen()));
-    OrderedJson& top = item["top_logprobs"] = OrderedJson::array();
+    WriteTokenFields(entry.chosen(), json.BeginObject());
+    json.Key("top_logprobs").BeginArray();
     for (const v1::TokenLogprob& token : entry.top()) {
-      top.push_back(ChatToken(token));
+      WriteTokenFields(token, json.BeginObject()).EndObject();
     }
+    json.EndArray().EndObject();
   }
-  return result;
+  json.EndArray().EndObject();
 }
 
-OrderedJson Ids(const google::protobuf::RepeatedField<int32_t>& ids) {
-  return std::vector<int32_t>(ids.begin(), ids.end());
+// Clients append every string of a streamed call, so only its first part may
+// carry the id and the name.
+void WriteToolCall(const v1::ToolCallPart& part, bool streamed,
+                   JsonWriter& json) {
+  const bool first = !part.id().empty();
+  json.BeginObject();
+  if (streamed) json.Key("index").Int(part.index());
+  if (first) json.Key("id").String(part.id()).Key("type").String("function");
+  json.Key("function").BeginObject();
+  if (first) json.Key("name").String(part.name());
+  json.Key("arguments").String(part.arguments_json());
+  json.EndObject().EndObject();
 }
 
-OrderedJson FinishReason(v1::FinishReason reason) {
-  if (reason == v1::FINISH_REASON_UNSPECIFIED) return nullptr;
-  return reason == v1::FINISH_REASON_LENGTH ? "length" : "stop";
-}
-
-OrderedJson Usage(const v1::Usage& usage) {
-  OrderedJson result;
-  result["prompt_tokens"] = usage.prompt_tokens();
-  result["completion_tokens"] = usage.completion_tokens();
-  result["total_tokens"] = usage.prompt_tokens() + usage.completion_tokens();
-  result["prompt_tokens_details"]["cached_tokens"] = usage.cached_tokens();
-  return result;
-}
-
-int HttpStatus(absl::StatusCode code) {
-  switch (code) {
-    case absl::StatusCode::kInvalidArgument:
-      return 400;
-    case absl::StatusCode::kNotFound:
-      return 404;
-    case absl::StatusCode::kResourceExhausted:
-      return 429;
-    case absl::StatusCode::kUnavailable:
-      return 503;
+std::string_view FinishName(v1::FinishReason reason) {
+  switch (reason) {
+    case v1::FINISH_REASON_UNSPECIFIED:
+      return "";
+    case v1::FINISH_REASON_LENGTH:
+      return "length";
+    case v1::FINISH_REASON_TOOL_CALLS:
+      return "tool_calls";
     default:
-      return 500;
+      return "stop";
   }
 }
 
-OrderedJson Error(const absl::Status& error, int http_status) {
-  const auto payload = [&error](const char* key) -> OrderedJson {
-    const auto value = error.GetPayload(key);
-    if (!value) return nullptr;
-    return std::string(*value);
-  };
-  OrderedJson result;
-  OrderedJson& fields = result["error"];
-  fields["message"] = MessageOf(error);
-  fields["type"] = http_status >= 500   ? "server_error"
-                   : http_status == 429 ? "rate_limit_error"
-                                        : "invalid_request_error";
-  fields["param"] = payload(kFieldPayload);
-  fields["code"] = payload(kReasonPayload);
-  return result;
-}
-
-OrderedJson Model(const v1::ListModelsResponse::Model& model, int64_t created) {
-  OrderedJson result;
-  result["id"] = model.name();
-  result["object"] = "model";
-  result["created"] = created;
-  result["owned_by"] = "baton";
-  // vLLM's name for it. Unknown while no worker is usable.
-  if (model.max_context() > 0) result["max_model_len"] = model.max_context();
-  return result;
+void WriteUsage(const v1::Usage& usage, JsonWriter& json) {
+  json.Key("usage").BeginObject();
+  json.Key("prompt_tokens").Int(usage.prompt_tokens());
+  json.Key("completion_tokens").Int(usage.completion_tokens());
+  json.Key("total_tokens")
+      .Int(int64_t{usage.prompt_tokens()} + usage.completion_tokens());
+  json.Key("prompt_tokens_details").BeginObject();
+  json.Key("cached_tokens").Int(usage.cached_tokens());
+  json.EndObject().EndObject();
 }
 
 }  // namespace
 
-OpenAiWriter::OpenAiWriter(const ReplyOptions& options, std::string model,
-                           int64_t created)
-    : options_(options), model_(std::move(model)), created_(created) {}
+OpenAiWriter::OpenAiWriter(const OpenAiOptions& options, std::string model,
+                           int64_t created, std::string echo)
+    : options_(options),
+      model_(std::move(model)),
+      created_(created),
+      echo_(std::move(echo)) {}
 
-OrderedJson OpenAiWriter::Envelope(const v1::GenerateResponse& response) const {
-  const bool chat = options_.route == OpenAiRoute::kChat;
-  OrderedJson result;
-  result["id"] = (chat ? "chatcmpl-" : "cmpl-") + response.id();
-  result["object"] = !chat             ? "text_completion"
-                     : options_.stream ? "chat.completion.chunk"
-                                       : "chat.completion";
-  result["created"] = created_;
-  result["model"] = model_;
-  result["choices"] = OrderedJson::array();
-  return result;
+std::string OpenAiWriter::Head(const std::string& id) const {
+  std::string head;
+  JsonWriter json(head);
+  json.BeginObject().Key("id").String((chat() ? "chatcmpl-" : "cmpl-") + id);
+  json.Key("object").String(!chat()           ? "text_completion"
+                            : options_.stream ? "chat.completion.chunk"
+                                              : "chat.completion");
+  json.Key("created").Int(created_).Key("model").String(model_).Key("choices");
+  return head;
 }
 
-OrderedJson OpenAiWriter::WithChoice(
-    const v1::GenerateResponse& response) const {
-  const bool chat = options_.route == OpenAiRoute::kChat;
-  OrderedJson result = Envelope(response);
-  OrderedJson choice;
-  choice["index"] = 0;
-  if (chat) {
-    OrderedJson& message = choice[options_.stream ? "delta" : "message"];
-    if (!started_) message["role"] = "assistant";
-    message["content"] = response.text();
+void OpenAiWriter::WriteMessage(const v1::GenerateResponse& response,
+                                JsonWriter& json) const {
+  const bool reasons = options_.show_reasoning && !response.reasoning().empty();
+  const bool calls = !response.tool_calls().empty();
+  json.Key(options_.stream ? "delta" : "message").BeginObject();
+  if (!started_[response.choice()]) json.Key("role").String("assistant");
+  if (calls || (reasons && options_.stream)) {
+    json.Key("content").StringOrNull(response.text());
   } else {
-    choice["text"] = response.text();
+    json.Key("content").String(response.text());
   }
-  choice["finish_reason"] = FinishReason(response.finish_reason());
-  if (options_.token_ids) choice["token_ids"] = Ids(response.token_ids());
-  if (!response.prompt_token_ids().empty()) {
-    (chat ? result : choice)["prompt_token_ids"] =
-        Ids(response.prompt_token_ids());
+  if (reasons) {
+    // DeepSeek's name and vLLM's. Each has clients that read no other.
+    json.Key("reasoning_content").String(response.reasoning());
+    json.Key("reasoning").String(response.reasoning());
   }
-  // Last, because an ordered object copies its members when it grows.
-  OrderedJson& logprobs = choice["logprobs"];
-  if (options_.logprobs) {
-    logprobs = chat ? ChatLogprobs(response) : CompletionLogprobs(response);
+  if (calls) {
+    json.Key("tool_calls").BeginArray();
+    for (const v1::ToolCallPart& part : response.tool_calls()) {
+      WriteToolCall(part, options_.stream, json);
+    }
+    json.EndArray();
   }
-  if (!options_.stream) {
-    result["usage"] = Usage(response.usage());
-  } else if (options_.include_usage) {
-    result["usage"] = nullptr;
-  }
-  result["choices"].push_back(std::move(choice));
-  return result;
+  json.EndObject();
 }
 
-std::string OpenAiWriter::Body(const v1::GenerateResponse& whole) const {
-  return Dump(WithChoice(whole));
+void OpenAiWriter::WriteChoice(const v1::GenerateResponse& response,
+                               JsonWriter& json) const {
+  json.BeginObject().Key("index").Int(response.choice());
+  if (chat()) {
+    WriteMessage(response, json);
+  } else if (started_[response.choice()]) {
+    json.Key("text").String(response.text());
+  } else {
+    json.Key("text").String(echo_ + response.text());
+  }
+  json.Key("finish_reason").StringOrNull(FinishName(response.finish_reason()));
+  if (options_.token_ids) json.Key("token_ids").Ints(response.token_ids());
+  if (!chat() && !response.prompt_token_ids().empty()) {
+    json.Key("prompt_token_ids").Ints(response.prompt_token_ids());
+  }
+  json.Key("logprobs");
+  if (options_.logprobs) {
+    (chat() ? WriteChatLogprobs : WriteCompletionLogprobs)(response, json);
+  } else {
+    json.Null();
+  }
+  json.EndObject();
+}
+
+void OpenAiWriter::WriteChoices(std::span<const v1::GenerateResponse> choices,
+                                JsonWriter& json) const {
+  json.BeginArray();
+  for (const v1::GenerateResponse& choice : choices) WriteChoice(choice, json);
+  json.EndArray();
+  if (chat() && started_.none() && !choices[0].prompt_token_ids().empty()) {
+    json.Key("prompt_token_ids").Ints(choices[0].prompt_token_ids());
+  }
+}
+
+std::string OpenAiWriter::Body(std::span<const v1::GenerateResponse> choices,
+                               const v1::Usage& usage) const {
+  std::string body = Head(choices[0].id());
+  JsonWriter json(body);
+  WriteChoices(choices, json);
+  WriteUsage(usage, json);
+  json.EndObject();
+  return body;
 }
 
 std::string OpenAiWriter::Events(const v1::GenerateResponse& response) {
-  std::string events = Event(WithChoice(response));
-  started_ = true;
-  if (response.finish_reason() == v1::FINISH_REASON_UNSPECIFIED) return events;
+  constexpr size_t kUsualChoiceBytes = 192;
+  if (event_head_.empty()) event_head_ = "data: " + Head(response.id());
+  std::string events;
+  events.reserve(event_head_.size() + kUsualChoiceBytes);
+  JsonWriter chunk(events += event_head_);
+  WriteChoices({&response, 1}, chunk);
+  started_.set(response.choice());
+  if (options_.include_usage) chunk.Key("usage").Null();
+  chunk.EndObject();
+  events += "\n\n";
+  if (!response.has_usage()) return events;
   if (options_.include_usage) {
-    OrderedJson last = Envelope(response);
-    last["usage"] = Usage(response.usage());
-    events += Event(last);
+    JsonWriter last(events += event_head_);
+    WriteUsage(response.usage(), last.BeginArray().EndArray());
+    last.EndObject();
+    events += "\n\n";
   }
-  return events + kDone;
+  return events + "data: [DONE]\n\n";
 }
 
-HttpResponse ErrorResponse(const absl::Status& error, int http_status) {
-  if (http_status == 0) http_status = HttpStatus(error.code());
-  return {.status = http_status, .body = Dump(Error(error, http_status))};
-}
-
-// No [DONE] follows: a client that overlooks the error must not take the stream
-// for a complete one.
-std::string ErrorEvents(const absl::Status& error) {
-  return Event(Error(error, HttpStatus(error.code())));
+std::string ModelBody(const v1::ListModelsResponse::Model& model,
+                      int64_t created) {
+  std::string body;
+  JsonWriter json(body);
+  json.BeginObject().Key("id").String(model.name());
+  json.Key("object").String("model").Key("created").Int(created);
+  json.Key("owned_by").String("baton");
+  // vLLM's name for it. Unknown while no worker is usable.
+  if (model.max_context() > 0) {
+    json.Key("max_model_len").Int(model.max_context());
+  }
+  // Anthropic's clients use the same routes, and read these.
+  json.Key("type").String("model").Key("display_name").String(model.name());
+  json.Key("lifecycle").String("active");
+  json.Key("created_at")
+      .String(absl::FormatTime("%Y-%m-%dT%H:%M:%SZ",
+                               absl::FromUnixSeconds(created),
+                               absl::UTCTimeZone()));
+  json.EndObject();
+  return body;
 }
 
 std::string ModelListBody(const v1::ListModelsResponse& models,
                           int64_t created) {
-  OrderedJson result;
-  result["object"] = "list";
-  for (const auto& model : models.models()) {
-    result["data"].push_back(Model(model, created));
-  }
-  return Dump(result);
+  std::string body;
+  JsonWriter json(body);
+  json.BeginObject().Key("object").String("list").Key("data").BeginArray();
+  for (const auto& model : models.models()) json.Raw(ModelBody(model, created));
+  json.EndArray().Key("has_more").Bool(false).EndObject();
+  return body;
 }
 
 }  // namespace baton::router

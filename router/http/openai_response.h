@@ -1,45 +1,53 @@
-// Writes responses and errors in OpenAI's shapes.
+// Writes responses in OpenAI's shapes.
 #ifndef BATON_ROUTER_HTTP_OPENAI_RESPONSE_H_
 #define BATON_ROUTER_HTTP_OPENAI_RESPONSE_H_
 
+#include <bitset>
 #include <cstdint>
+#include <span>
 #include <string>
 
-#include "absl/status/status.h"
 #include "baton/v1/inference.pb.h"
-#include "common/json.h"
+#include "router/http/json_writer.h"
 #include "router/http/openai_request.h"
-#include "router/http/server.h"
+#include "router/http/reply.h"
+#include "router/request.h"
 
 namespace baton::router {
 
-// One per request, used by one thread at a time.
-class OpenAiWriter {
+class OpenAiWriter final : public ReplyWriter {
  public:
-  OpenAiWriter(const ReplyOptions& options, std::string model, int64_t created);
+  // `echo` goes before the text of each choice.
+  OpenAiWriter(const OpenAiOptions& options, std::string model, int64_t created,
+               std::string echo = "");
 
-  // The body of an unstreamed reply, from all the responses joined.
-  std::string Body(const v1::GenerateResponse& whole) const;
-
-  // The server-sent events for the next response; for the last, up to [DONE].
-  std::string Events(const v1::GenerateResponse& response);
-  bool started() const { return started_; }
+  Api api() const override { return Api::kOpenAi; }
+  bool streams() const override { return options_.stream; }
+  std::string Body(std::span<const v1::GenerateResponse> choices,
+                   const v1::Usage& usage) const override;
+  std::string Events(const v1::GenerateResponse& response) override;
 
  private:
-  OrderedJson Envelope(const v1::GenerateResponse& response) const;
-  OrderedJson WithChoice(const v1::GenerateResponse& response) const;
+  bool chat() const { return options_.route == OpenAiRoute::kChat; }
+  // The start of the reply's object, up to the key of its choices.
+  std::string Head(const std::string& id) const;
+  void WriteChoices(std::span<const v1::GenerateResponse> choices,
+                    JsonWriter& json) const;
+  void WriteChoice(const v1::GenerateResponse& response,
+                   JsonWriter& json) const;
+  void WriteMessage(const v1::GenerateResponse& response,
+                    JsonWriter& json) const;
 
-  ReplyOptions options_;
-  std::string model_;
-  int64_t created_;
-  bool started_ = false;
+  const OpenAiOptions options_;
+  const std::string model_;
+  const int64_t created_;
+  const std::string echo_;
+  std::string event_head_;
+  std::bitset<kMaxChoices> started_;
 };
 
-// With the HTTP status that suits the error's code, unless one is given.
-HttpResponse ErrorResponse(const absl::Status& error, int http_status = 0);
-// Ends a stream that has begun.
-std::string ErrorEvents(const absl::Status& error);
-
+std::string ModelBody(const v1::ListModelsResponse::Model& model,
+                      int64_t created);
 std::string ModelListBody(const v1::ListModelsResponse& models,
                           int64_t created);
 

@@ -1,6 +1,7 @@
 #include <limits>
 #include <string>
 
+#include "router/field_error.h"
 #include "router/http/openai_request.h"
 #include "router/http/openai_response.h"
 #include "router/test_support.h"
@@ -11,7 +12,8 @@ namespace {
 using testing::HasSubstr;
 
 absl::StatusOr<OpenAiRequest> Completion(const std::string& fields) {
-  return ParseOpenAiRequest(OpenAiRoute::kCompletions, "{" + fields + "}");
+  return ParseOpenAiRequest(OpenAiRoute::kCompletions, "{" + fields + "}",
+                            /*takes_effort=*/false);
 }
 
 TEST(ParseOpenAiRequest, ReadsEveryCompletionField) {
@@ -28,7 +30,7 @@ TEST(ParseOpenAiRequest, ReadsEveryCompletionField) {
       repetition_penalty: 1.5 presence_penalty: 1 frequency_penalty: -1
       stop: ["a", "b"] stop_token_ids: 7 ignore_eos: true logprobs: 0
       cache_salt: "s" return_prompt_token_ids: true)");
-  const ReplyOptions& reply = request->reply;
+  const OpenAiOptions& reply = request->reply;
   EXPECT_TRUE(reply.stream && reply.include_usage && reply.logprobs &&
               reply.token_ids);
 }
@@ -49,11 +51,13 @@ TEST(ParseOpenAiRequest, ReadsAChat) {
                    {"role": "assistant", "content": null, "tool_calls": []}],
       "max_completion_tokens": 3, "max_tokens": 9, "stop": "x",
       "logprobs": true, "top_logprobs": 2,
-      "chat_template_kwargs": {"z": 1, "a": false}})");
+      "chat_template_kwargs": {"z": 1, "a": false}})",
+                                          /*takes_effort=*/false);
   ExpectProto(request.value().generate, R"(
       chat { messages { role: "user" name: "n" content: "a\nb" }
              messages { role: "assistant" }
-             template_kwargs_json: '{"z":1,"a":false}' }
+             template_kwargs_json: '{"z":1,"a":false}'
+             separate_reasoning: true }
       max_tokens: 3 stop: "x" logprobs: 2)");
 }
 
@@ -66,7 +70,7 @@ TEST(ParseOpenAiRequest, BoundsTheKeysOfAnObject) {
 }
 
 std::string CompletionBody(const v1::GenerateResponse& response) {
-  return OpenAiWriter({.logprobs = true}, "m", 0).Body(response);
+  return OpenAiWriter({.logprobs = true}, "m", 0).Body({&response, 1}, {});
 }
 
 TEST(OpenAiWriter, GivesEachAlternativeANameOfItsOwn) {
@@ -92,10 +96,27 @@ TEST(OpenAiWriter, PrintsLogprobsExactly) {
               HasSubstr(R"("token_logprobs":[-0.10000000149011612,-9999.0])"));
 }
 
+TEST(JsonWriter, EscapesWhatItMust) {
+  std::string text;
+  JsonWriter(text).String(std::string("a\"\\/\n\r\t\x1f\0猫\xE7\x8C", 14));
+  EXPECT_EQ(text, R"("a\"\\/\n\r\t\u001f\u0000猫)"
+                  "\uFFFD\"");
+}
+
 TEST(ErrorResponse, MapsCodesAndSurvivesBrokenUtf8) {
-  EXPECT_EQ(ErrorResponse(ResourceExhausted("full")).status, 429);
-  EXPECT_EQ(ErrorResponse(DataLoss("checksum")).status, 500);
-  const HttpResponse response = ErrorResponse(Unavailable("a\xFF"));
+  const auto respond = [](const absl::Status& error) {
+    return ErrorResponse(Api::kOpenAi, error);
+  };
+  EXPECT_EQ(respond(Unauthenticated("no key")).status, 401);
+  EXPECT_EQ(respond(absl::PermissionDeniedError("no")).status, 403);
+  EXPECT_EQ(respond(DataLoss("checksum")).status, 500);
+  EXPECT_EQ(respond(DeadlineExceeded("late")).status, 504);
+  const HttpResponse full =
+      respond(WithPayload(ResourceExhausted("full"), kRetryAfterPayload, "3"));
+  EXPECT_EQ(full.status, 429);
+  EXPECT_THAT(full.headers,
+              testing::ElementsAre(testing::Pair("Retry-After", "3")));
+  const HttpResponse response = respond(Unavailable("a\xFF"));
   EXPECT_EQ(response.status, 503);
   EXPECT_EQ(response.body,
             "{\"error\":{\"message\":\"a\uFFFD\",\"type\":\"server_error\","

@@ -1,88 +1,111 @@
 #include "router/http/routes.h"
 
+#include <algorithm>
+#include <charconv>
 #include <ctime>
 #include <string>
 #include <utility>
 
 #include "router/field_error.h"
-#include "router/http/openai_request.h"
+#include "router/http/anthropic_response.h"
+#include "router/http/errors.h"
 #include "router/http/openai_response.h"
+#include "router/http/token_routes.h"
 #include "router/metrics.h"
 #include "router/router.h"
+#include "router/tokenize.h"
 
 namespace baton::router {
 namespace {
 
-// Carries one generation's output to its client. Whichever callback is
-// outstanding owns it.
-class Reply : public std::enable_shared_from_this<Reply> {
- public:
-  Reply(Router& router, std::shared_ptr<Generation> generation,
-        std::shared_ptr<HttpExchange> exchange, const ReplyOptions& options)
-      : router_(router),
-        generation_(std::move(generation)),
-        exchange_(std::move(exchange)),
-        stream_(options.stream),
-        writer_(options, router.model_name(), std::time(nullptr)) {}
+using Exchange = std::shared_ptr<HttpExchange>;
 
-  void Pull() {
-    generation_->Next(
-        [self = shared_from_this()](absl::StatusOr<v1::GenerateResponse> next) {
-          if (!next.ok()) return self->Fail(next.status());
-          self->stream_ ? self->Send(*next) : self->Collect(*next);
-        });
-  }
+constexpr std::string_view kModelPrefix = "/v1/models/";
 
- private:
-  void Fail(const absl::Status& error) {
-    if (!writer_.started()) return exchange_->Respond(ErrorResponse(error));
-    exchange_->Stream(ErrorEvents(error), nullptr);
-  }
-
-  // Pulling only after each write is what bounds a slow reader's buffer.
-  void Send(const v1::GenerateResponse& response) {
-    std::function<void()> then;
-    if (!IsLast(response)) then = [self = shared_from_this()] { self->Pull(); };
-    exchange_->Stream(writer_.Events(response), std::move(then));
-  }
-
-  void Collect(const v1::GenerateResponse& response) {
-    text_ += response.text();
-    whole_.MergeFrom(response);  // Appends lists, but replaces the text.
-    if (!IsLast(response)) return Pull();
-    whole_.set_text(std::move(text_));
-    const auto respond = [self = shared_from_this()] {
-      self->exchange_->Respond({.body = self->writer_.Body(self->whole_)});
-    };
-    // Logprobs can run to megabytes. If the pool is full, a finished answer is
-    // still worth the delay.
-    if (whole_.logprobs().empty() || !router_.pool().Post(respond).ok()) {
-      respond();
-    }
-  }
-
-  Router& router_;
-  const std::shared_ptr<Generation> generation_;
-  const std::shared_ptr<HttpExchange> exchange_;
-  const bool stream_;
-  OpenAiWriter writer_;
-  v1::GenerateResponse whole_;
-  std::string text_;
-};
-
-void Complete(Router& router, OpenAiRoute route, std::string_view body,
-              const std::shared_ptr<HttpExchange>& exchange) {
-  absl::StatusOr<OpenAiRequest> request = ParseOpenAiRequest(route, body);
-  if (!request.ok()) return exchange->Respond(ErrorResponse(request.status()));
-  const auto generation = router.Generate(std::move(request->generate));
-  exchange->OnEnd(
-      [generation] { generation->Cancel(Cancelled("the client has gone")); });
-  if (!router.has_tokenizer()) request->reply.token_ids = true;
-  std::make_shared<Reply>(router, generation, exchange, request->reply)->Pull();
+// A router that is not serving refuses the request later, in Generate.
+bool TakesEffort(const Router& router) {
+  const absl::StatusOr<const ServedModel*> model = router.model();
+  return !model.ok() || (*model)->takes_effort;
 }
 
-void ServeMetrics(Router& router,
-                  const std::shared_ptr<HttpExchange>& exchange) {
+absl::StatusOr<std::string> PromptText(const Router& router,
+                                       const v1::GenerateRequest& request) {
+  if (request.has_text()) return request.text();
+  v1::DetokenizeRequest ids;
+  *ids.mutable_token_ids() = request.token_ids().ids();
+  absl::StatusOr<v1::DetokenizeResponse> decoded = Detokenize(router, ids);
+  if (decoded.ok()) return std::move(*decoded->mutable_text());
+  if (!absl::IsInvalidArgument(decoded.status())) return decoded.status();
+  return BadField("echo", "cannot be used: {}", MessageOf(decoded.status()));
+}
+
+template <OpenAiRoute kRoute>
+absl::Status Complete(Router& router, const HttpRequest& http,
+                      const Exchange& exchange) {
+  BATON_ASSIGN_OR_RETURN(
+      OpenAiRequest request,
+      ParseOpenAiRequest(kRoute, http.body, TakesEffort(router)));
+  std::string echo;
+  if (request.reply.echo) {
+    BATON_ASSIGN_OR_RETURN(echo, PromptText(router, request.generate));
+  }
+  if (!router.has_tokenizer()) request.reply.token_ids = true;
+  GenerateReply(
+      router, std::move(request.generate), http.caller,
+      std::make_unique<OpenAiWriter>(request.reply, router.model_name(),
+                                     std::time(nullptr), std::move(echo)),
+      exchange);
+  return absl::OkStatus();
+}
+
+absl::Status CreateMessage(Router& router, const HttpRequest& http,
+                           const Exchange& exchange) {
+  BATON_ASSIGN_OR_RETURN(AnthropicRequest request,
+                         ParseAnthropicRequest(http.body, TakesEffort(router)));
+  if (!request.generate.has_max_tokens()) {
+    return BadField("max_tokens", "is required");
+  }
+  GenerateReply(
+      router, std::move(request.generate), http.caller,
+      std::make_unique<AnthropicWriter>(request.reply, router.model_name()),
+      exchange);
+  return absl::OkStatus();
+}
+
+template <auto kMakeBody>
+absl::Status Answer(Router& router, const HttpRequest& http,
+                    const Exchange& exchange) {
+  BATON_ASSIGN_OR_RETURN(std::string body, kMakeBody(router, http.body));
+  exchange->Respond({.body = std::move(body)});
+  return absl::OkStatus();
+}
+
+// `serve` runs on the router's pool. If it fails, it has sent nothing.
+struct PostRoute {
+  std::string_view path;
+  absl::Status (*serve)(Router&, const HttpRequest&, const Exchange&);
+};
+
+constexpr PostRoute kPostRoutes[] = {
+    {"/v1/chat/completions", Complete<OpenAiRoute::kChat>},
+    {"/v1/completions", Complete<OpenAiRoute::kCompletions>},
+    {"/v1/messages", CreateMessage},
+    {"/v1/messages/count_tokens", Answer<CountTokensBody>},
+    {"/tokenize", Answer<TokenizeBody>},
+    {"/detokenize", Answer<DetokenizeBody>}};
+
+void ServePost(Router& router, const PostRoute& route, HttpRequest request,
+               const Exchange& exchange) {
+  const auto report = [&route, exchange](const absl::Status& status) {
+    if (!status.ok()) exchange->Respond(ErrorResponseFor(route.path, status));
+  };
+  report(router.pool().Post(
+      [&router, &route, request = std::move(request), exchange, report] {
+        report(route.serve(router, request, exchange));
+      }));
+}
+
+void ServeMetrics(Router& router, const Exchange& exchange) {
   const auto respond = [&router, exchange] {
     exchange->Respond({.body = FormatMetrics(router.LastStatus()),
                        .content_type = kMetricsContentType});
@@ -92,11 +115,34 @@ void ServeMetrics(Router& router,
   if (!router.pool().Post(respond).ok()) respond();
 }
 
+// Some clients escape the slash in a model's name, and some do not.
+std::string PercentDecoded(std::string_view path) {
+  std::string result;
+  for (size_t i = 0; i < path.size(); ++i) {
+    auto byte = static_cast<uint8_t>(path[i]);
+    if (path[i] == '%' && i + 2 < path.size()) {
+      const char* digits = path.data() + i + 1;
+      uint8_t value = 0;
+      if (std::from_chars(digits, digits + 2, value, 16).ptr == digits + 2) {
+        byte = value;
+        i += 2;
+      }
+    }
+    result += static_cast<char>(byte);
+  }
+  return result;
+}
+
+HttpResponse RefusalAt(std::string_view path, int status,
+                       std::string_view message) {
+  return ErrorResponse(ApiOf(path), InvalidArgument("{}", message), status);
+}
+
 }  // namespace
 
-HttpResponse ErrorResponseFor(std::string_view /*path*/,
+HttpResponse ErrorResponseFor(std::string_view path,
                               const absl::Status& error) {
-  return ErrorResponse(error);
+  return ErrorResponse(ApiOf(path), error);
 }
 
 HttpRoutes::HttpRoutes(Router& router)
@@ -104,44 +150,49 @@ HttpRoutes::HttpRoutes(Router& router)
 
 void HttpRoutes::Handle(HttpRequest request,
                         std::shared_ptr<HttpExchange> exchange) {
-  const std::string& path = request.path;
-  const bool chat = path == "/v1/chat/completions";
-  const bool generates = chat || path == "/v1/completions";
-  if (!generates && path != "/health" && path != "/metrics" &&
-      path != "/v1/models") {
-    return exchange->Respond(
-        Refusal(404, fmt::format("there is no route {}", Excerpt(path))));
+  const std::string_view path = request.path;
+  const PostRoute* post =
+      std::ranges::find(kPostRoutes, path, &PostRoute::path);
+  const bool posts = post != std::end(kPostRoutes);
+  if (!posts && path != "/health" && path != "/metrics" &&
+      path != "/v1/models" && !path.starts_with(kModelPrefix)) {
+    return exchange->Respond(RefusalAt(
+        path, 404, fmt::format("there is no route {}", Excerpt(path))));
   }
-  if (generates ? request.method != "POST"
-                : request.method != "GET" && request.method != "HEAD") {
-    const char* allowed = generates ? "POST" : "GET, HEAD";
+  if (posts ? request.method != "POST"
+            : request.method != "GET" && request.method != "HEAD") {
+    const char* allowed = posts ? "POST" : "GET, HEAD";
     HttpResponse response =
-        Refusal(405, fmt::format("{} takes {}, not {}", path, allowed,
-                                 Excerpt(request.method)));
+        RefusalAt(path, 405,
+                  fmt::format("{} takes {}, not {}", Excerpt(path), allowed,
+                              Excerpt(request.method)));
     response.headers.emplace_back("Allow", allowed);
     return exchange->Respond(std::move(response));
   }
-  if (path == "/health") return exchange->Respond(Health());
+  if (posts) return ServePost(router_, *post, std::move(request), exchange);
   if (path == "/metrics") return ServeMetrics(router_, exchange);
-  if (path == "/v1/models") {
-    return exchange->Respond(
-        {.body = ModelListBody(router_.ListModels(), started_at_)});
-  }
-  const absl::Status queued = router_.pool().Post(
-      [&router = router_, chat, body = std::move(request.body), exchange] {
-        Complete(router, chat ? OpenAiRoute::kChat : OpenAiRoute::kCompletions,
-                 body, exchange);
-      });
-  if (!queued.ok()) exchange->Respond(ErrorResponse(queued));
+  exchange->Respond(path == "/health" ? Health() : Models(path));
 }
 
 HttpResponse HttpRoutes::Refusal(int status, std::string_view message) const {
-  return ErrorResponse(InvalidArgument("{}", message), status);
+  return RefusalAt("", status, message);
 }
 
 HttpResponse HttpRoutes::Health() const {
   if (router_.healthy()) return {.body = R"({"status":"ok"})"};
-  return Refusal(503, "not ready to serve; `baton status` says why");
+  return RefusalAt("/health", 503,
+                   "not ready to serve; `baton status` says why");
+}
+
+HttpResponse HttpRoutes::Models(std::string_view path) const {
+  const v1::ListModelsResponse models = router_.ListModels();
+  if (path.size() <= kModelPrefix.size()) {
+    return {.body = ModelListBody(models, started_at_)};
+  }
+  const absl::Status found = CheckModelName(
+      PercentDecoded(path.substr(kModelPrefix.size())), router_.model_name());
+  if (!found.ok()) return ErrorResponseFor(path, found);
+  return {.body = ModelBody(models.models(0), started_at_)};
 }
 
 }  // namespace baton::router

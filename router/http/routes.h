@@ -1,4 +1,4 @@
-// The HTTP front end: a translation of OpenAI's routes onto the router.
+// The HTTP front end: OpenAI's and Anthropic's routes onto the router.
 #ifndef BATON_ROUTER_HTTP_ROUTES_H_
 #define BATON_ROUTER_HTTP_ROUTES_H_
 
@@ -23,6 +23,7 @@ class HttpRoutes final : public HttpHandler {
 
  private:
   HttpResponse Health() const;
+  HttpResponse Models(std::string_view path) const;
 
   Router& router_;
   const int64_t started_at_;

@@ -1,0 +1,179 @@
+#include "router/http/anthropic_request.h"
+
+#include <string>
+
+#include "common/status.h"
+#include "router/http/json_writer.h"
+#include "router/http/request_fields.h"
+#include "router/request.h"
+
+namespace baton::router {
+namespace {
+
+void AppendLine(const std::string& text, std::string& whole) {
+  if (!whole.empty()) whole += '\n';
+  whole += text;
+}
+
+// Consecutive messages of one role are one turn.
+v1::ChatMessage& Turn(const std::string& role, v1::Chat& chat) {
+  if (chat.messages().empty() || chat.messages().rbegin()->role() != role) {
+    chat.add_messages()->set_role(role);
+  }
+  return *chat.mutable_messages()->rbegin();
+}
+
+std::string RequiredString(const JsonField& field) {
+  return field.Required().String().value_or("");
+}
+
+void ReadAssistantBlock(const JsonField& block, v1::ChatMessage& turn) {
+  const std::string type = block["type"].Required().OneOf(
+      {"text", "thinking", "redacted_thinking", "tool_use"});
+  // Redacted thinking is encrypted for another model, so it is left out.
+  if (type == "text") {
+    AppendLine(RequiredString(block["text"]), *turn.mutable_content());
+  } else if (type == "thinking") {
+    AppendLine(RequiredString(block["thinking"]), *turn.mutable_reasoning());
+  } else if (type == "tool_use") {
+    v1::ToolCall& call = *turn.add_tool_calls();
+    call.set_id(RequiredString(block["id"]));
+    call.set_name(RequiredString(block["name"]));
+    call.set_arguments_json(
+        block["input"].Required().ObjectText().value_or(""));
+  }
+}
+
+void ReadUserBlock(const JsonField& block, v1::Chat& chat) {
+  if (block["type"].Required().OneOf({"text", "tool_result"}) == "text") {
+    return AppendLine(RequiredString(block["text"]),
+                      *Turn("user", chat).mutable_content());
+  }
+  v1::ChatMessage& result = *chat.add_messages();
+  result.set_role("tool");
+  result.set_tool_call_id(RequiredString(block["tool_use_id"]));
+  if (result.tool_call_id().empty()) {
+    block["tool_use_id"].Reject("must not be empty");
+  }
+  // Chat templates have no other way to say that a tool failed.
+  const bool failed = block["is_error"].Bool().value_or(false);
+  result.set_content((failed ? "Error: " : "") + ReadText(block["content"]));
+}
+
+void ReadMessage(const JsonField& source, v1::Chat& chat) {
+  const std::string role =
+      source["role"].Required().OneOf({"user", "assistant", "system"});
+  const JsonField content = source["content"].Required();
+  if (role == "system" || !content.is_array() || content.Length() == 0) {
+    return AppendLine(ReadText(content), *Turn(role, chat).mutable_content());
+  }
+  for (size_t i = 0; i < content.Length() && !content.failed(); ++i) {
+    const JsonField block = content.At(i).Required();
+    if (role == "user") {
+      ReadUserBlock(block, chat);
+    } else {
+      ReadAssistantBlock(block, Turn(role, chat));
+    }
+  }
+}
+
+void ReadMessages(const JsonField& body, v1::Chat& chat) {
+  if (const std::string system = ReadText(body["system"]); !system.empty()) {
+    Turn("system", chat).set_content(system);
+  }
+  const JsonField messages = body["messages"].Required();
+  if (messages.Length() == 0) messages.Reject("must not be empty");
+  for (size_t i = 0; i < messages.Length() && !body.failed(); ++i) {
+    ReadMessage(messages.At(i).Required(), chat);
+  }
+  if (body.failed()) return;
+  const v1::ChatMessage& last = *chat.messages().rbegin();
+  if (last.role() != "assistant") return;
+  if (!last.tool_calls().empty()) {
+    messages.Reject("end with a tool_use that has no tool_result");
+  } else if (last.content().empty() && last.reasoning().empty()) {
+    chat.mutable_messages()->RemoveLast();
+  } else {
+    chat.set_continue_final_message(true);
+  }
+}
+
+// Chat templates expect a tool in OpenAI's shape.
+std::string ReadTool(const JsonField& tool) {
+  tool["type"].OneOf({"custom"});  // The others run on Anthropic's servers.
+  CheckTool(tool, "input_schema");
+  std::string text;
+  JsonWriter json(text);
+  json.BeginObject().Key("type").String("function");
+  json.Key("function").BeginObject().Key("name").Raw(tool["name"].Text());
+  if (tool["description"].present()) {
+    json.Key("description").Raw(tool["description"].Text());
+  }
+  json.Key("parameters").Raw(tool["input_schema"].Required().Text());
+  json.EndObject().EndObject();
+  return text;
+}
+
+void ReadTools(const JsonField& body, v1::Chat& chat) {
+  const JsonField tools = body["tools"];
+  for (size_t i = 0, count = CountTools(tools); i < count; ++i) {
+    chat.add_tools_json(ReadTool(tools.At(i).Required()));
+  }
+  const JsonField choice = body["tool_choice"];
+  if (!choice.present()) return;
+  if (choice["disable_parallel_tool_use"].Bool().value_or(false)) {
+    chat.set_tool_use(v1::Chat::TOOL_USE_AT_MOST_ONE);
+  }
+  // Forcing a call takes constrained output.
+  if (choice["type"].Required().OneOf({"auto", "none"}) == "none") {
+    chat.set_tool_use(v1::Chat::TOOL_USE_NONE);
+  }
+}
+
+// As at Anthropic, a model thinks only when asked to, and the budget is a hint.
+bool WantsThinking(const JsonField& thinking) {
+  if (!thinking.present()) return false;
+  thinking["budget_tokens"].Int(1);
+  return thinking["type"].Required().OneOf(
+             {"enabled", "adaptive", "disabled"}) != "disabled";
+}
+
+void RefuseUnsupported(const JsonField& body) {
+  body["container"].RequireNeutral();
+  body["mcp_servers"].RequireNeutral({"[]"});
+  body["output_config"]["format"].RequireNeutral();
+  body["output_format"].RequireNeutral();
+}
+
+}  // namespace
+
+absl::StatusOr<AnthropicRequest> ParseAnthropicRequest(std::string_view body,
+                                                       bool takes_effort) {
+  AnthropicRequest result;
+  v1::GenerateRequest& request = result.generate;
+  v1::Chat& chat = *request.mutable_chat();
+  chat.set_separate_reasoning(true);
+  BATON_RETURN_IF_ERROR(ReadBody(body, [&](const JsonField& fields) {
+    RefuseUnsupported(fields);
+    ReadSharedFields(fields, request);
+    if (auto value = fields["max_tokens"].Int(1))
+      request.set_max_tokens(*value);
+    for (const std::string& stop :
+         fields["stop_sequences"].Strings(kMaxStopStrings)) {
+      request.add_stop(stop);
+    }
+    ReadMessages(fields, chat);
+    ReadTools(fields, chat);
+    const Thinking thinking{
+        .enabled = WantsThinking(fields["thinking"]),
+        .effort = ReadEffort(fields["output_config"]["effort"], "high",
+                             takes_effort)};
+    ReadTemplateFields(fields, thinking, chat);
+    result.reply.stream = fields["stream"].Bool().value_or(false);
+    result.reply.show_thinking =
+        fields["thinking"]["display"].String() != "omitted";
+  }));
+  return result;
+}
+
+}  // namespace baton::router
