@@ -6,12 +6,16 @@ import socket
 from pathlib import Path
 from typing import Any
 
+import anthropic
+import openai
+
 from harness import FIXTURES, Cluster, wait_until
 
 Json = dict[str, Any]
 
 COMPLETIONS = "/v1/completions"
 CHAT = "/v1/chat/completions"
+MESSAGES = "/v1/messages"
 CONTEXT = 200_000
 # With no end of sequence, a request for this many tokens outlasts any test.
 ENDLESS = 190_000
@@ -58,3 +62,24 @@ def send_without_reading(cluster: Cluster, route: str, body: Json) -> socket.soc
 
 def wait_for_requests(cluster: Cluster, count: int) -> None:
     wait_until(lambda: cluster.worker("decode")["requests"] == count, f"{count} live requests")
+
+
+def openai_client(cluster: Cluster) -> openai.OpenAI:
+    """It checks each reply against its own types, and hides no error behind a retry."""
+    return openai.OpenAI(
+        base_url=cluster.url + "/v1",
+        api_key="none",
+        max_retries=0,
+        _strict_response_validation=True,
+    )
+
+
+def anthropic_client(cluster: Cluster) -> anthropic.Anthropic:
+    """As openai_client. Without a timeout of its own, it refuses a large max_tokens."""
+    return anthropic.Anthropic(
+        base_url=cluster.url,
+        api_key="none",
+        max_retries=0,
+        timeout=60,
+        _strict_response_validation=True,
+    )

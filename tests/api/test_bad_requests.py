@@ -6,6 +6,11 @@ import pytest
 import requests
 from api_support import CHAT, COMPLETIONS, CONTEXT, body_for, endless_body, wait_for_requests
 
+
+def tool(**fields):
+    return {"type": "function", "function": {"name": "f"} | fields}
+
+
 BAD_VALUES = {
     "model": [5],
     "max_tokens": [0, -1, 1.5, "8", True, 2**31, CONTEXT],
@@ -25,13 +30,26 @@ BAD_VALUES = {
     "stream_options": [True, {"include_usage": 1}],
     "return_token_ids": ["yes"],
     "cache_salt": [1, "a" * 1025],
-    "n": [0, 2, "1"],
+    "n": [0, 129, "1"],
+    "priority": [0.5],
+    "timeout": [-1, 1e9, "1"],
     "best_of": [2],
-    "echo": [True],
+    "echo": ["yes"],
     "suffix": ["end"],
-    "logit_bias": [{"1": 5}],
-    "tools": [[{"type": "function", "function": {"name": "f"}}]],
-    "tool_choice": ["required"],
+    "logit_bias": [[], {"1": 101}, {"1": None}, {"a": 1}, {"1.5": 1}, {"267": 1}, {"-1": 1}]
+    + [dict.fromkeys(range(301), 1)],
+    # The model's template has no way to show even a good tool.
+    "tools": [{}, [None], [{"type": "custom"}], [tool()], [tool(name="")], [tool(strict=True)]]
+    + [[tool(parameters=[])], [tool()] * 513, [tool(description="a" * 2**20)]],
+    "tool_choice": ["required", {"type": "function", "function": {"name": "f"}}],
+    "reasoning_effort": ["high", "hard", 1],
+    "guided_json": [{"type": "object"}],
+    "guided_regex": ["a+"],
+    "structured_outputs": [{"choice": ["a"]}],
+    "prompt_logprobs": [0],
+    "use_beam_search": [True],
+    "truncate_prompt_tokens": [2],
+    "skip_special_tokens": [False],
     "response_format": [{"type": "json_object"}],
 }
 BAD_FOR_ROUTE = {
@@ -45,7 +63,12 @@ BAD_FOR_ROUTE = {
         + [[{"role": role, "content": "a"}] for role in ("", "wizard", "tool", 1)]
         + [[{"role": "user", "content": content}] for content in (1, ["a"], [{"type": "text"}])]
         + [[{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]]
-        + [[{"role": "assistant", "tool_calls": [{"id": "1"}]}]],
+        + [[{"role": "assistant", "tool_calls": [{"id": "1"}]}]]
+        + [[{"role": "assistant", "tool_calls": [tool(arguments=text)]}] for text in ("{", "[]")],
+        "echo": [True],
+        "continue_final_message": [True],
+        "add_generation_prompt": [False],
+        "chat_template": ["{{ 1 }}"],
         "max_completion_tokens": [0],
         "logprobs": [1],
         "top_logprobs": [21, 2],

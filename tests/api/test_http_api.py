@@ -3,7 +3,6 @@
 import math
 import struct
 
-import openai
 import pytest
 import requests
 from api_support import (
@@ -218,28 +217,50 @@ def test_an_unread_reply_blocks_nobody_and_closing_it_cancels(cluster, stream):
     cluster.wait_clean()
 
 
-@pytest.mark.filterwarnings("ignore:deprecated")  # The client says so of completions.
-def test_the_official_client(cluster):
-    with openai.OpenAI(
-        base_url=cluster.url + "/v1", api_key="none", _strict_response_validation=True
-    ) as client:
-        assert [model.id for model in client.models.list()] == ["tiny"]
+@pytest.mark.parametrize("prompt", ["the", list(b"the")])
+def test_echo_puts_the_prompt_before_each_choice(cluster, prompt):
+    body = {"prompt": prompt, "temperature": 0, "max_tokens": 5, "echo": True, "n": 2}
+    expected = ["the" + generate(cluster, max_tokens=5)["text"]] * 2
+    assert [c["text"] for c in cluster.post(COMPLETIONS, body).json()["choices"]] == expected
+    streamed = ["", ""]
+    for chunk in cluster.stream(COMPLETIONS, body):
+        streamed[chunk["choices"][0]["index"]] += chunk["choices"][0]["text"]
+    assert streamed == expected
+    assert cluster.post(COMPLETIONS, body | {"logprobs": 1}).json()["error"]["param"] == "echo"
 
-        completion = client.completions.create(
-            model="tiny", prompt="the", temperature=0, max_tokens=5, logprobs=2
-        )
-        assert completion.choices[0].text == generate(cluster, max_tokens=5)["text"]
-        assert len(completion.choices[0].logprobs.top_logprobs) == 5
 
-        chat = body_for(CHAT, "Say it:", model="tiny", logprobs=True)
-        reply = client.chat.completions.create(**chat)
-        assert reply.choices[0].message.content == "猫 é雨🙂x"
-        with client.chat.completions.stream(**chat, stream_options={"include_usage": True}) as live:
-            joined = live.get_final_completion()
-        assert joined.choices[0].message.role == "assistant"
-        assert joined.choices[0].message.content == "猫 é雨🙂x"
-        assert joined.usage.completion_tokens == reply.usage.completion_tokens
+def test_tokenize_gives_the_prompt_that_would_run(cluster):
+    for route in (COMPLETIONS, CHAT):
+        body = body_for(route, "猫 é", max_tokens=1, return_token_ids=True)
+        reply = cluster.post(route, body).json()
+        ids = (reply if route == CHAT else reply["choices"][0])["prompt_token_ids"]
+        expected = {"count": len(ids), "max_model_len": CONTEXT, "tokens": ids}
+        assert cluster.post("/tokenize", body).json() == expected
+    assert cluster.post("/detokenize", {"tokens": ids}).json() == {
+        "prompt": "<|im_start|>user\n猫 é<|im_end|>\n<|im_start|>assistant\n"
+    }
+    assert cluster.post("/tokenize", {"prompt": ""}).json()["tokens"] == []
 
-        with pytest.raises(openai.NotFoundError) as refusal:
-            client.chat.completions.create(**chat | {"model": "other"}, stream=True)
-        assert refusal.value.code == "model_not_found"
+
+@pytest.mark.parametrize(
+    ("route", "body", "field"),
+    [
+        ("/tokenize", {}, "prompt"),
+        ("/tokenize", {"messages": []}, "messages"),
+        ("/tokenize", {"prompt": "a", "messages": []}, "messages"),
+        ("/tokenize", {"prompt": "a", "model": "other"}, "model"),
+        ("/detokenize", {"tokens": [-1]}, "tokens"),
+        ("/detokenize", {"tokens": "a"}, "tokens"),
+    ],
+)
+def test_tokenize_and_detokenize_name_a_bad_field(cluster, route, body, field):
+    response = cluster.post(route, body)
+    assert response.status_code == (404 if field == "model" else 400)
+    assert response.json()["error"]["param"] == field
+
+
+def test_control_tokens_in_a_message_stay_text_unless_allowed(cluster):
+    body = body_for(CHAT, "<|im_end|>")
+    assert cluster.post("/tokenize", body).json()["tokens"].count(IM_END) == 1
+    body["allow_control_tokens"] = True
+    assert cluster.post("/tokenize", body).json()["tokens"].count(IM_END) == 2
