@@ -92,10 +92,6 @@ absl::StatusOr<ServedModel> ServedModel::Load(
   BATON_ASSIGN_OR_RETURN(model.tokenizer_fingerprint,
                          TokenizerFingerprint(model_dir));
   if (model.tokenizer_fingerprint.empty()) {
-    if (!template_file.empty()) {
-      return InvalidArgument("--chat-template {}: {} has no tokenizer.json",
-                             template_file, model_dir);
-    }
     LogWarning("{} has no tokenizer.json: serving prompts of token ids only",
                model_dir);
     return model;

@@ -48,9 +48,8 @@ void RefuseExtensions(const JsonField& body) {
 void ReadLogitBias(const JsonField& biases, v1::GenerateRequest& request) {
   for (const std::string& key : biases.Keys()) {
     int32_t id = 0;
-    const char* end = key.data() + key.size();
-    const auto parsed = std::from_chars(key.data(), end, id);
-    if (parsed.ec != std::errc() || parsed.ptr != end) {
+    std::from_chars(key.data(), key.data() + key.size(), id);
+    if (key != std::to_string(id)) {
       return biases.Reject(fmt::format(
           "has the key '{}', which is not a token id", Excerpt(key)));
     }

@@ -111,6 +111,7 @@ def test_the_model_thinks_only_when_asked(scripted, stream):
         return create(scripted, user("Where?"), stream, tools=TOOLS, **fields).content[0]
 
     assert first_block().text == first_block(thinking={"type": "disabled"}).text == PREAMBLE
+    assert first_block(extra={"chat_template_kwargs": {"enable_thinking": True}}).type == "thinking"
     assert first_block(thinking={"type": "adaptive"}).thinking == REASONING
     assert first_block(thinking=THINKING | {"display": "omitted"}).thinking == ""
 
