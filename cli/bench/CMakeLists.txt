@@ -17,3 +17,10 @@ target_compile_options(baton_bench PRIVATE -O0)
 baton_test(bench_test
   SOURCES load_test.cc reply_test.cc statistics_test.cc trace_test.cc
   DEPS baton_replay)
+
+if(BATON_TESTS)
+  baton_program(router_bench
+    SOURCES ${BATON_ROOT}/bench/router_streams.cc
+    DEPS baton_cli baton_replay baton_proto_worker)
+  target_compile_options(router_bench PRIVATE -O1)
+endif()
