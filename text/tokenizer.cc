@@ -45,6 +45,13 @@ Tokenizer::Pipeline::Pipeline(Definition definition, const Settings& settings)
     special.resize(id + 1);
     special[id] = token.special;
   }
+  for (const auto* ids : {&prefix_ids, &suffix_ids}) {
+    for (const int32_t id : *ids) {
+      if (decoder.Has(id)) continue;
+      Fail("tokenizer.json: post_processor adds the id {}, which no token has",
+           id);
+    }
+  }
 }
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(
@@ -97,8 +104,12 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodeWithout(
       if (excluded.empty()) return;
       // An added token that is also in the vocabulary can come from merging.
       const auto is_spelled = [&](int32_t id) {
-        return id < std::ssize(excluded) && excluded[id] &&
-               Find(word.text, TokenBytes(id)) != word.text.npos;
+        if (id >= std::ssize(excluded) || !excluded[id]) return false;
+        return std::ranges::any_of(
+            steps.spelled_tokens, [&](const auto& token) {
+              return token.first == id &&
+                     Find(word.text, token.second.content) != word.text.npos;
+            });
       };
       if (std::ranges::none_of(std::span(ids).subspan(before), is_spelled)) {
         return;

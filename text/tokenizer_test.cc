@@ -180,6 +180,34 @@ TEST_F(TokenizerTest, NamesWhatItCannotLoad) {
                         "tokenizer_class T5"));
 }
 
+TEST_F(TokenizerTest, RefusesAnIdThatNoTokenHas) {
+  const std::string file =
+      absl::StrReplaceAll(kSentencePiece, {{"[259]", "[260]"}});
+  EXPECT_TRUE(FailsWith(Load(file).status(), kInvalidArgument, "the id 260"));
+}
+
+TEST_F(TokenizerTest, RefusesStepsThatMultiplyAText) {
+  const std::string doubling =
+      R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aa"},)";
+  const std::array<std::string, 3> cases[] = {
+      {kSentencePiece, R"("normalizers": [)", doubling},
+      {kSentencePiece, R"("decoders": [)", doubling},
+      {kByteLevel, R"("pretokenizers": [)", R"({"type": "ByteLevel"},)"}};
+  for (const auto& [file, list, step] : cases) {
+    const auto tokenizer =
+        Load(absl::StrReplaceAll(file, {{list, list + Repeated(step, 50)}}));
+    EXPECT_TRUE(FailsWith(tokenizer.status(), kInvalidArgument, "as long"));
+  }
+}
+
+TEST_F(TokenizerTest, GivesUpOnAnExponentialExpression) {
+  const auto tokenizer =
+      Load(absl::StrReplaceAll(kByteLevel, {{R"( ?\\p{L}+)", "(?:a+)+$"}}));
+  EXPECT_TRUE(FailsWith(
+      tokenizer.value()->Encode(Repeated("a", 28) + "!", false).status(),
+      kInvalidArgument, "cannot split the text"));
+}
+
 TEST_F(TokenizerTest, SurvivesMutatedFiles) {
   std::mt19937 random(2);
   int loaded = 0;

@@ -74,6 +74,10 @@ template <typename Integer>
 absl::StatusOr<std::vector<int64_t>> Widen(std::string_view name,
                                            const StoredTensor& tensor) {
   const auto size = static_cast<size_t>(tensor.shape.front());
+  if (size > INT32_MAX) {
+    return Unimplemented("{}: tensor {} has too many elements",
+                         tensor.file->path(), name);
+  }
   BATON_RETURN_IF_ERROR(CheckBytes(name, tensor, size * sizeof(Integer)));
   std::vector<int64_t> values(size);
   for (size_t i = 0; i < size; ++i) {
@@ -130,10 +134,13 @@ absl::StatusOr<kernels::HostMatrix> Checkpoint::Get(
   BATON_ASSIGN_OR_RETURN(const StoredTensor* found, Find(name, shape));
   const StoredTensor& tensor = *found;
   int64_t rows = 1;
-  for (size_t i = 0; i + 1 < shape.size(); ++i) rows *= shape[i];
-  if (rows > INT32_MAX) {
-    return Unimplemented("{}: tensor {} has too many rows", tensor.file->path(),
-                         name);
+  bool overflows = false;
+  for (size_t i = 0; i + 1 < shape.size(); ++i) {
+    overflows |= __builtin_mul_overflow(rows, shape[i], &rows);
+  }
+  if (overflows || rows > INT32_MAX || shape.back() > INT32_MAX) {
+    return Unimplemented("{}: tensor {} has too many rows or columns",
+                         tensor.file->path(), name);
   }
   kernels::HostMatrix matrix{.data = tensor.bytes.data(),
                              .rows = static_cast<int32_t>(rows),

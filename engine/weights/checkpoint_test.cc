@@ -92,6 +92,35 @@ TEST_F(CheckpointTest, IntegersMustFillTheirShape) {
       HasSubstr("has 8 bytes, but its shape needs 16"));
 }
 
+// With 16 bytes of data.
+std::string SafetensorsFile(std::string header) {
+  header.resize(255, ' ');
+  return "\xff\0\0\0\0\0\0\0"s + header + std::string(16, '\0');
+}
+
+TEST_F(CheckpointTest, TensorsMustNotOverlap) {
+  const std::string file = SafetensorsFile(R"({
+      "a": {"dtype": "F32", "shape": [2], "data_offsets": [4, 12]},
+      "b": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}})");
+  EXPECT_THAT(ErrorOf(OpenWith(file, kSafetensors)),
+              HasSubstr("tensors b and a overlap"));
+}
+
+TEST_F(CheckpointTest, SizesDoNotWrapRound) {
+  constexpr int64_t kHuge = int64_t{1} << 62;
+  const std::string file = SafetensorsFile(fmt::format(R"({{
+"a": {{"dtype":"F32","shape":[{0}],"data_offsets":[0,0]}},
+"b": {{"dtype":"F32","shape":[{0},4,1],"data_offsets":[0,0]}},
+"c": {{"dtype":"I32","shape":[{0}],"data_offsets":[0,0]}}}})",
+                                                       kHuge));
+  const Checkpoint checkpoint = OpenWith(file, kSafetensors).value();
+  EXPECT_THAT(ErrorOf(checkpoint.Get("a", {kHuge})), HasSubstr("too many"));
+  EXPECT_THAT(ErrorOf(checkpoint.Get("b", {kHuge, 4, 1})),
+              HasSubstr("too many"));
+  EXPECT_THAT(ErrorOf(checkpoint.GetIntegers("c", kHuge)),
+              HasSubstr("too many"));
+}
+
 TEST_F(CheckpointTest, ReadsPytorchShards) {
   EXPECT_THAT(ErrorOf(OpenWith(Sample("plain.bin"), "a.bin")),
               HasSubstr("nor pytorch_model.bin"));

@@ -27,6 +27,24 @@ std::optional<std::vector<int64_t>> ReadSizes(const Json& entry,
   return sizes;
 }
 
+// The format forbids it, and a damaged offset would pass for other weights.
+absl::Status CheckNoOverlap(const TensorMap& tensors) {
+  std::vector<const TensorMap::value_type*> sorted;
+  for (const auto& entry : tensors) {
+    if (!entry.second.bytes.empty()) sorted.push_back(&entry);
+  }
+  std::ranges::sort(
+      sorted, {}, [](const auto* entry) { return entry->second.bytes.data(); });
+  for (size_t i = 1; i < sorted.size(); ++i) {
+    const auto& [name, tensor] = *sorted[i - 1];
+    if (tensor.bytes.data() + tensor.bytes.size() >
+        sorted[i]->second.bytes.data()) {
+      return DataLoss("tensors {} and {} overlap", name, sorted[i]->first);
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<TensorMap> ReadTensors(const std::string& path) {
   BATON_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
   const std::string_view text = file->text();
@@ -64,6 +82,7 @@ absl::StatusOr<TensorMap> ReadTensors(const std::string& path) {
     tensors[name] = {file, dtype->get<std::string>(), *shape,
                      data.subspan(begin, end - begin)};
   }
+  BATON_RETURN_IF_ERROR(CheckNoOverlap(tensors));
   return tensors;
 }
 

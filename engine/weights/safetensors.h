@@ -9,8 +9,8 @@
 
 namespace baton {
 
-// Checks the header and that every tensor lies inside the file. Errors name
-// the file, and the tensor where there is one.
+// Checks the header, and that every tensor has its own bytes inside the file.
+// Errors name the file, and the tensor where there is one.
 absl::StatusOr<TensorMap> MapSafetensors(const std::string& path);
 
 }  // namespace baton

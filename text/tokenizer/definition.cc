@@ -1,16 +1,20 @@
 #include "text/tokenizer/definition.h"
 
+#include <algorithm>
 #include <initializer_list>
 #include <string_view>
 #include <utility>
 
 #include "text/json_fields.h"
+#include "text/unicode.h"
 
 namespace baton::text {
 namespace {
 
 // Steps call one another, so their number bounds the depth of the stack.
 constexpr size_t kMaxSteps = 64;
+// How many times longer the steps of one stage may make a text.
+constexpr size_t kMaxGrowth = 64;
 
 constexpr char kSpaceMark[] = "▁";
 constexpr char kQwen2Words[] =
@@ -151,7 +155,38 @@ void ParsePostProcessor(const Json& step, Definition& definition) {
   }
 }
 
+// A bound on the characters that `step` makes of one. Unicode's own forms are
+// left out, since they do not compound.
+size_t Growth(const Json& step) {
+  const auto length = [&](const char* key) {
+    return CountChars(StringField(step, key, ""));
+  };
+  const std::string& type = StringField(step, "type");
+  if (type == "ByteLevel") return 4;
+  if (type == "Prepend") return 1 + length("prepend");
+  if (type == "Metaspace") return 1 + length("replacement");
+  if (type != "Replace") return 1;
+  // A regular expression can match between any two characters.
+  const bool inserts = Field(step, "pattern").contains("Regex");
+  return std::max<size_t>(1, length("content") + (inserts ? 1 : 0));
+}
+
+// A few dozen steps that each double a text would exhaust the memory.
+void CheckGrowth(const std::vector<const Json*>& steps, const char* what) {
+  size_t growth = 1;
+  for (const Json* step : steps) {
+    growth *= Growth(*step);
+    if (growth > kMaxGrowth) {
+      Fail("{} could make a text over {} times as long", what, kMaxGrowth);
+    }
+  }
+}
+
 void ReadSteps(const Json& file, Definition& definition) {
+  CheckGrowth(Steps(Field(file, "normalizer"), "normalizers"), "normalizer");
+  CheckGrowth(Steps(Field(file, "pre_tokenizer"), "pretokenizers"),
+              "pre_tokenizer");
+  CheckGrowth(Steps(Field(file, "decoder"), "decoders"), "decoder");
   for (const Json* step : Steps(Field(file, "normalizer"), "normalizers")) {
     definition.normalizer.push_back(ParseNormalizer(*step));
   }

@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <utility>
@@ -110,14 +111,14 @@ PCRE2_SPTR Units(std::string_view text) {
 // A thread's memory for matching.
 class Matcher {
  public:
-  Matcher() {
-    // Backtracking once over a run of spaces is linear, however long the run.
-    pcre2_set_match_limit(context_.get(), UINT32_MAX);
-  }
-
   // The first match at or after `from`, or kNone twice.
   std::pair<size_t, size_t> Search(const pcre2_code* code,
                                    std::string_view text, size_t from) {
+    // Enough to backtrack over a run of spaces, however long, but not for an
+    // expression that takes exponential time.
+    pcre2_set_match_limit(
+        context_.get(),
+        std::min<uint64_t>(1'000'000 + 16 * text.size(), UINT32_MAX));
     const int result =
         pcre2_match(code, Units(text), text.size(), from, PCRE2_NO_UTF_CHECK,
                     data_.get(), context_.get());
