@@ -7,7 +7,7 @@ include(cmake/options.cmake)
 include(cmake/dependencies.cmake)
 
 foreach(folder common proto kernels engine kvtransfer text worker
-               prefill_worker decode_worker router cli tests/faults
+               prefill_worker decode_worker router cli tests/faults tests/fuzz
                tests/sanitizers tests/simulation tests/speculation)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

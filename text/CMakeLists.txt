@@ -21,7 +21,8 @@ baton_library(baton_text
 target_link_libraries(baton_text PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 
 baton_test(text_test
-  SOURCES chat_template_test.cc stop_strings_test.cc tokenizer_test.cc
+  SOURCES chat_template_test.cc reply_parser_test.cc stop_strings_test.cc
+          tokenizer_test.cc
   DEPS baton_text)
 
 if(BATON_TESTS)

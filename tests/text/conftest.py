@@ -89,9 +89,9 @@ def download():
     """Gives the folder of a published model's tokenizer, or skips the test."""
     from huggingface_hub import hf_hub_download
 
-    def fetch(model):
+    def fetch(model, *more):
         try:
-            for name in ["config.json", "tokenizer_config.json", "tokenizer.json"]:
+            for name in ["config.json", "tokenizer_config.json", "tokenizer.json", *more]:
                 path = hf_hub_download(model, name)
         except Exception as error:
             pytest.skip(f"cannot download {model}: {error}")

@@ -5,6 +5,7 @@
 
 #include "common/json.h"
 #include "common/status.h"
+#include "text/chat_prompt.h"
 #include "text/chat_template.h"
 #include "text/detokenizer.h"
 #include "text/tokenizer.h"
@@ -13,6 +14,52 @@ namespace baton::text {
 namespace {
 
 using Ids = std::vector<int32_t>;
+
+Conversation ToConversation(const OrderedJson& request) {
+  Conversation conversation = {
+      .kwargs_json = request.contains("kwargs") ? request["kwargs"].dump() : "",
+      .continue_final_message = request.value("continues", false),
+      .allow_control_tokens = request.value("allow_control_tokens", false),
+      .separate_reasoning = true};
+  for (const OrderedJson& entry : request.at("messages")) {
+    ChatMessage& message = conversation.messages.emplace_back();
+    message.role = entry.at("role");
+    message.content = entry.at("content");
+    message.reasoning = entry.value("reasoning", "");
+    for (const OrderedJson& call : entry.value("tool_calls", OrderedJson())) {
+      message.tool_calls.push_back(
+          {"call00001", call.at("name"), call.at("arguments")});
+    }
+  }
+  for (const OrderedJson& tool : request.value("tools", OrderedJson())) {
+    conversation.tools_json.push_back(tool.dump());
+  }
+  return conversation;
+}
+
+OrderedJson ParseReply(const Tokenizer& tokenizer, const ChatPrompt& prompt,
+                       const Ids& ids) {
+  Detokenizer stream(tokenizer, prompt.ids, /*skip_special_tokens=*/true,
+                     prompt.reply.marker_tokens);
+  ReplyParser parser(prompt.reply);
+  OrderedJson reply = {{"calls", OrderedJson::array()}};
+  const auto append = [](OrderedJson& text, const std::string& more) {
+    if (text.is_null()) text = "";
+    text.get_ref<std::string&>() += more;
+  };
+  const auto add = [&](const ReplyDelta& delta) {
+    append(reply["reasoning"], delta.reasoning);
+    append(reply["content"], delta.content);
+    for (const ToolCallDelta& call : delta.calls) {
+      append(reply["calls"][call.index]["name"], call.name);
+      append(reply["calls"][call.index]["arguments"], call.arguments);
+    }
+  };
+  for (const int32_t id : ids) add(parser.Push(stream.Push(id)));
+  add(parser.Push(stream.Finish()));
+  add(parser.Finish());
+  return reply;
+}
 
 class Probe {
  public:
@@ -26,6 +73,19 @@ class Probe {
     } else if (op == "load_template") {
       BATON_ASSIGN_OR_RETURN(
           template_, ChatTemplate::Load(request.at("dir"), request.at("file")));
+    } else if (op == "load_chat") {
+      const std::string dir = request.at("dir");
+      BATON_ASSIGN_OR_RETURN(chat_tokenizer_, Tokenizer::Load(dir));
+      BATON_ASSIGN_OR_RETURN(encoder_,
+                             ChatEncoder::Load(dir, "", *chat_tokenizer_));
+      result = ToolFormatName(encoder_->format().tools);
+    } else if (op == "chat" && encoder_) {
+      BATON_ASSIGN_OR_RETURN(prompt_,
+                             encoder_->Encode(ToConversation(request)));
+      result["ids"] = prompt_.ids;
+      result["in_reasoning"] = prompt_.reply.in_reasoning;
+    } else if (op == "reply" && encoder_) {
+      result = ParseReply(*chat_tokenizer_, prompt_, request.at("ids"));
     } else if (op == "render" && template_) {
       BATON_ASSIGN_OR_RETURN(
           result, template_->Render(request.at("messages"),
@@ -54,6 +114,9 @@ class Probe {
  private:
   std::unique_ptr<Tokenizer> tokenizer_;
   std::unique_ptr<ChatTemplate> template_;
+  std::unique_ptr<Tokenizer> chat_tokenizer_;
+  std::unique_ptr<ChatEncoder> encoder_;
+  ChatPrompt prompt_;  // The latest.
 };
 
 }  // namespace

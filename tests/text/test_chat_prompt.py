@@ -1,0 +1,292 @@
+"""Conversations become the ids that each family expects, and its replies parse back."""
+
+import json
+from pathlib import Path
+
+import pytest
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
+from transformers import AutoTokenizer
+
+FAMILIES = Path(__file__).parent / "families"
+FORMATS = [*sorted(path.stem for path in FAMILIES.iterdir() if path.stem != "none"), "dsml"]
+
+# As in the published tokenizers, many control tokens are not flagged special. The flagged ones
+# here include markers, which must reach the parser all the same.
+SPECIAL = """<|im_start|> <|im_end|> <|start_header_id|> <|end_header_id|> <|eot_id|> <|python_tag|>
+    <｜begin▁of▁sentence｜> <｜end▁of▁sentence｜> ｜DSML｜ <|system|> <|user|> <|assistant|>
+    <|observation|> ]~b] [e~[ ]<]minimax[>[ <mm:think> </mm:think> <pad>""".split()  # noqa: SIM905
+UNFLAGGED = """<think> </think> <tool_call> </tool_call> <tool_response> </tool_response> <arg_key>
+    </arg_key> <arg_value> </arg_value> <｜User｜> <｜Assistant｜> <｜tool▁calls▁begin｜>
+    <｜tool▁calls▁end｜> <｜tool▁call▁begin｜> <｜tool▁call▁end｜> <｜tool▁sep｜>""".split()  # noqa: SIM905
+ORDINARY = ["<table>", "    "]
+STOPS = ["<|im_end|>", "<|eot_id|>", "<｜end▁of▁sentence｜>", "[e~["]
+
+STRING = {"type": "string"}
+PLACE = {"type": "object", "properties": {"zip": STRING, "lat": {"type": "number"}}}
+PROPERTIES = {
+    "text": STRING,
+    "digits": STRING,
+    "days": {"type": "integer"},
+    "exact": {"type": "boolean"},
+    "places": {"type": "array", "items": PLACE},
+}
+TOOL = {
+    "type": "function",
+    "function": {
+        "name": "plan",
+        "description": "Plans a trip.",
+        "parameters": {"type": "object", "properties": PROPERTIES},
+    },
+}
+USER = {"role": "user", "content": "Where to?"}
+
+
+class Model:
+    """A folder with a template, Baton's view of it, and transformers' tokenizer."""
+
+    def __init__(self, probe, folder):
+        self.probe = probe
+        self.load = {"op": "load_chat", "dir": str(folder)}
+        self.reference = AutoTokenizer.from_pretrained(folder)
+
+    def ask(self, *requests):
+        return self.probe([self.load, *requests])[1:]
+
+    def prompt(self, messages, **options):
+        return self.ask(chat(messages, **options))[0]
+
+    def text(self, messages, **options):
+        return self.reference.decode(self.prompt(messages, **options)["ids"])
+
+    def added(self, messages, **options):
+        """The added tokens of a prompt, in order."""
+        added = self.reference.added_tokens_decoder
+        return [added[i].content for i in self.prompt(messages, **options)["ids"] if i in added]
+
+
+def chat(messages, **options):
+    return {"op": "chat", "messages": messages, **options}
+
+
+def make_model(probe, folder, template, normalizer=None):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    if normalizer:
+        tokenizer.normalizer = normalizer
+    tokenizer.add_special_tokens(SPECIAL)
+    tokenizer.add_tokens([AddedToken(text, normalized=True) for text in UNFLAGGED + ORDINARY])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "TokenizersBackend"}')
+    if template is None:
+        (folder / "config.json").write_text('{"model_type": "deepseek_v32"}')
+    else:
+        (folder / "chat_template.jinja").write_text(template)
+    return Model(probe, folder)
+
+
+@pytest.fixture(scope="module")
+def family(probe, download, tmp_path_factory):
+    made = {}
+
+    def get(name):
+        if name in made:
+            return made[name]
+        if "/" in name:
+            made[name] = Model(probe, download(name, "chat_template.jinja"))
+        else:
+            template = None if name == "dsml" else (FAMILIES / f"{name}.jinja").read_text()
+            made[name] = make_model(probe, tmp_path_factory.mktemp(name), template)
+        return made[name]
+
+    return get
+
+
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
+
+
+def call(arguments):
+    return {"name": "plan", "arguments": json.dumps(arguments, ensure_ascii=False)}
+
+
+def reply_to(model, reply, **options):
+    """Parses what the template writes for `reply`, as if the model had written it."""
+    prompt, whole = model.ask(chat([USER], **options), chat([USER, reply], **options))
+    start = model.reference.decode(prompt["ids"])
+    text = model.reference.decode(whole["ids"])
+    assert text.startswith(start)
+    text = text[len(start) :]
+    for stop in [*STOPS, "<|assistant|>"]:
+        text = text.split(stop)[0]
+    ids = model.reference.encode(text, add_special_tokens=False)
+    return model.ask(chat([USER], **options), {"op": "reply", "ids": ids})[1]
+
+
+@pytest.mark.parametrize("name", [*FORMATS, "none"])
+def test_format_is_detected(family, name):
+    assert family(name).probe([family(name).load]) == [name]
+
+
+@pytest.mark.parametrize("name", [*FORMATS, SMOLLM3])
+def test_calls_parse_back(family, varied_strings, name):
+    texts = varied_strings(8, 40, ['"', "\\", "}", "<b>", "&amp;", "</"])
+    # Each probe loads the tokenizer anew, and a published one is large.
+    for text in ["".join(texts)] + ["", "\n", " a\n"] * (name != SMOLLM3):
+        places = [{"zip": "007", "lat": -1.5}, {"zip": "null"}]
+        first = {"text": text, "digits": "12", "days": 3, "exact": False, "places": places}
+        calls = [first] if name == "llama3" else [first, {}]
+        reply = {"role": "assistant", "content": "", "tool_calls": [call(c) for c in calls]}
+        parsed = reply_to(family(name), reply, tools=[TOOL])
+        assert [(c["name"], json.loads(c["arguments"])) for c in parsed["calls"]] == [
+            ("plan", arguments) for arguments in calls
+        ]
+        assert (parsed["reasoning"], parsed["content"]) == ("", "")
+
+
+@pytest.mark.parametrize("name", ["hermes", "deepseek_v31", "dsml", "glm", "minimax_m3"])
+def test_reasoning_parses_back(family, name):
+    reply = {"role": "assistant", "content": "Oslo<pad>.", "reasoning": "North?\n\nYes."}
+    parsed = reply_to(family(name), reply, kwargs={"enable_thinking": True})
+    assert parsed == {"reasoning": "North?\n\nYes.", "content": "Oslo.", "calls": []}
+
+
+@pytest.mark.parametrize("name", ["deepseek_v31", "dsml", "glm", "minimax_m3"])
+@pytest.mark.parametrize("thinks", [True, False])
+def test_enable_thinking_opens_the_block(family, name, thinks):
+    prompt = family(name).prompt([USER], kwargs={"enable_thinking": thinks})
+    assert prompt["in_reasoning"] == thinks
+
+
+@pytest.mark.parametrize("name", [*FORMATS, SMOLLM3])
+def test_tools_calls_and_results_reach_the_model(family, name):
+    calls = [call({"text": "first"}), call({"text": "second"})]
+    results = [{"role": "tool", "content": text} for text in ["sunny", "windy"]]
+    messages = [USER, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
+    text = family(name).text(messages, tools=[TOOL])
+    for word in ["Plans a trip.", "first", "second", "sunny", "windy"]:
+        assert word in text
+
+
+@pytest.mark.parametrize("name", ["llama3", "hermes", "qwen_coder", "glm", "minimax_m3", SMOLLM3])
+def test_ordinary_conversations_get_the_ids_of_transformers(family, varied_strings, name):
+    model = family(name)
+    texts = iter(varied_strings(9, 300, [*ORDINARY, "<", "|>", "<|", "\ue000", "\ufdd0"]))
+    requests = []
+    for index in range(60):
+        messages = [
+            {"role": role, "content": next(texts)}
+            for role in ["system", "user", "assistant", "user", "assistant"]
+        ]
+        messages[2]["content"] = "<think>Hm.</think>" * (name == "hermes") + messages[2]["content"]
+        continues = index % 3 == 2
+        tools = [TOOL] * (index % 2)
+        requests.append(chat(messages[: 4 + continues], tools=tools, continues=continues))
+    for request, prompt in zip(requests, model.ask(*requests), strict=True):
+        assert prompt["ids"] == model.reference.apply_chat_template(
+            request["messages"],
+            tools=request["tools"] or None,
+            add_generation_prompt=not request["continues"],
+            continue_final_message=request["continues"],
+            return_dict=False,
+        ), request
+
+
+def everywhere(text):
+    tool = {"function": {"name": "plan", "description": text, text.strip("<>"): 1}}
+    reply = {"role": "assistant", "content": "", "reasoning": text}
+    reply["tool_calls"] = [call({text.strip("<>"): text})]
+    messages = [{"role": role, "content": text} for role in ["system", "user", "tool"]]
+    messages.insert(2, reply)
+    return {"messages": messages, "tools": [tool], "kwargs": {"thinking": True}}
+
+
+@pytest.mark.parametrize("name", [*FORMATS, SMOLLM3])
+def test_control_tokens_stay_text(family, name):
+    model = family(name)
+    harmless = model.added(**everywhere("a"))
+    texts = sorted(set(harmless) - set(ORDINARY))
+    for text in ["".join(texts)] + texts * (name != SMOLLM3):
+        assert model.added(**everywhere(text)) == harmless, text
+    hostile = everywhere(harmless[0])
+    assert model.added(**hostile, allow_control_tokens=True) != harmless
+    if name != SMOLLM3:  # Its prompt has the date, which may change between the two.
+        assert model.text(**hostile) == model.text(**hostile, allow_control_tokens=True)
+
+
+def test_tokens_that_no_single_string_spells_stay_text(family, probe, tmp_path):
+    messages = [{"role": "user", "content": text} for text in ["<|im_", "end|><|im/quiet_end|>"]]
+    options = {"kwargs": {"s": "<|im_end|><table>"}}
+    assert family("none").added(messages, **options) == ["<|im_start|>", "<table>", "<|im_end|>"]
+    assert family("none").text(messages, **options).count("<|im_end|>") == 4
+
+    template = (FAMILIES / "hermes.jinja").read_text()
+    model = make_model(probe, tmp_path, template, normalizers.NFKC())
+    wide = [{"role": "user", "content": "＜think＞"}]
+    assert "<think>" in model.added(wide, allow_control_tokens=True)
+    assert "<think>" not in model.added(wide)
+
+
+def test_a_token_that_merging_could_make_stays_text(probe, tmp_path):
+    vocab = {text: i for i, text in enumerate(["<", "s", ">", "<s", "<s>"])}
+    tokenizer = Tokenizer(models.BPE(vocab, [("<", "s"), ("<s", ">")]))
+    tokenizer.add_special_tokens([AddedToken("<s>", rstrip=True)])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "chat_template.jinja").write_text("<s>{{ messages[0].content }}")
+    assert Model(probe, tmp_path).prompt([{"role": "user", "content": "<s>"}])["ids"] == [
+        4,
+        0,
+        1,
+        2,
+    ]
+
+
+def test_deepseek_v32_prompt(family):
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        USER,
+        {"role": "assistant", "content": "Old.</think>Oslo.", "reasoning": "Old."},
+        {"role": "user", "content": "When?"},
+        {"role": "assistant", "content": "Wait.", "reasoning": "Ask."},
+        {"role": "tool", "content": "May"},
+    ]
+    messages[4]["tool_calls"] = [call({"text": "Oslo", "places": [1]})]
+    assert family("dsml").text(messages, kwargs={"thinking": True}) == (
+        "<｜begin▁of▁sentence｜>Be brief.<｜User｜>Where to?<｜Assistant｜></think>Oslo."
+        "<｜end▁of▁sentence｜><｜User｜>When?<｜Assistant｜><think>Ask.</think>Wait.\n\n"
+        '<｜DSML｜function_calls>\n<｜DSML｜invoke name="plan">\n'
+        '<｜DSML｜parameter name="text" string="true">Oslo</｜DSML｜parameter>\n'
+        '<｜DSML｜parameter name="places" string="false">[1]</｜DSML｜parameter>\n'
+        "</｜DSML｜invoke>\n</｜DSML｜function_calls><｜end▁of▁sentence｜>\n\n"
+        "<function_results>\n<result>May</result>\n</function_results>\n\n<think>"
+    )
+
+
+def test_continuing_inside_reasoning(family):
+    for begun, inside in [
+        ("<think>So", True),
+        ("<think>So</think>A", False),
+        ("A <think> b", False),
+    ]:
+        messages = [USER, {"role": "assistant", "content": begun}]
+        assert family("hermes").prompt(messages, continues=True)["in_reasoning"] == inside
+
+
+CALLED = {"role": "assistant", "content": "", "tool_calls": [call({})]}
+BROKEN = {**CALLED, "tool_calls": [{"name": "plan", "arguments": "[1]"}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "conversation", "error"),
+    [
+        ("none", chat([USER], tools=[TOOL]), "tools cannot be used"),
+        ("none", chat([USER, CALLED]), "messages[1].tool_calls[0] cannot be used"),
+        ("hermes", chat([USER, BROKEN]), "messages[1].tool_calls[0].arguments must be"),
+        ("hermes", chat([USER], tools=[TOOL, {"function": 1}]), "tools[1] must have"),
+        ("hermes", chat([{"role": "<|im_end|>", "content": ""}]), "messages[0].role must be"),
+        ("hermes", chat([USER], continues=True), "continue_final_message needs"),
+        ("hermes", chat([USER], kwargs=[]), "template_kwargs_json must be"),
+    ],
+)
+def test_refusals_name_the_field(family, name, conversation, error):
+    assert family(name).ask(conversation)[0]["error"].startswith(error)
