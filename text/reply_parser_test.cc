@@ -159,12 +159,20 @@ TEST_F(ReplyParserTest, Llama) {
 
 TEST_F(ReplyParserTest, ValuesFollowTheSchema) {
   const std::array<std::string, 3> cases[] = {
-      {"s", "12", "\"12\""},     {"s", " \"\t", R"(" \"\t")"},
-      {"s", "", "\"\""},         {"n", " 12 ", "12"},
-      {"n", "many", "\"many\""}, {"n", {"1\0002", 3}, R"("1\u00002")"},
-      {"b", "True", "true"},     {"maybe", "null", "null"},
-      {"maybe", "1", "\"1\""},   {"choice", "1", "\"1\""},
-      {"loop", "[1]", "[1]"},    {"unknown", "x", "\"x\""},
+      {"s", "12", "\"12\""},
+      {"s", " \"\t", R"(" \"\t")"},
+      {"s", "", "\"\""},
+      {"n", " 12 ", "12"},
+      {"n", "many", "\"many\""},
+      {"n", {"1\0002", 3}, R"("1\u00002")"},
+      {"b", "True", "true"},
+      {"list", R"(['"\'', "'None", None])", R"(["\"'", "'None", null])"},
+      {"list", R"(["\\x\""])", R"(["\\x\""])"},
+      {"maybe", "null", "null"},
+      {"maybe", "1", "\"1\""},
+      {"choice", "1", "\"1\""},
+      {"loop", "[1]", "[1]"},
+      {"unknown", "x", "\"x\""},
   };
   for (const auto& [key, text, json] : cases) {
     EXPECT_EQ(Parse(kQwenCoder, "<tool_call>\n<function=f>\n<parameter=" + key +

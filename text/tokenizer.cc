@@ -1,6 +1,7 @@
 #include "text/tokenizer.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "text/detokenizer.h"
@@ -20,6 +21,11 @@ constexpr size_t kMaxTextBytes = size_t{128} << 20;
 
 struct Tokenizer::Pipeline : Definition {
   Pipeline(Definition definition, const Settings& settings);
+
+  // Whether `word` became one of the `excluded` tokens by spelling it, as it
+  // can if that added token is also in the vocabulary.
+  bool MergedIntoToken(const std::vector<bool>& excluded, std::string_view word,
+                       std::span<const int32_t> ids) const;
 
   AddedTokenMatcher raw_tokens;
   AddedTokenMatcher normalized_tokens;
@@ -52,6 +58,21 @@ Tokenizer::Pipeline::Pipeline(Definition definition, const Settings& settings)
            id);
     }
   }
+}
+
+bool Tokenizer::Pipeline::MergedIntoToken(const std::vector<bool>& excluded,
+                                          std::string_view word,
+                                          std::span<const int32_t> ids) const {
+  if (excluded.empty()) return false;
+  std::set<int32_t> suspects;
+  for (const int32_t id : ids) {
+    if (id < std::ssize(excluded) && excluded[id]) suspects.insert(id);
+  }
+  return !suspects.empty() &&
+         std::ranges::any_of(spelled_tokens, [&](const auto& token) {
+           return suspects.contains(token.first) &&
+                  Find(word, token.second.content) != word.npos;
+         });
 }
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(
@@ -101,17 +122,8 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodeWithout(
     const auto on_word = [&](Piece word) {
       const size_t before = ids.size();
       steps.model.Encode(word.text, scratch, ids);
-      if (excluded.empty()) return;
-      // An added token that is also in the vocabulary can come from merging.
-      const auto is_spelled = [&](int32_t id) {
-        if (id >= std::ssize(excluded) || !excluded[id]) return false;
-        return std::ranges::any_of(
-            steps.spelled_tokens, [&](const auto& token) {
-              return token.first == id &&
-                     Find(word.text, token.second.content) != word.text.npos;
-            });
-      };
-      if (std::ranges::none_of(std::span(ids).subspan(before), is_spelled)) {
+      if (!steps.MergedIntoToken(excluded, word.text,
+                                 std::span(ids).subspan(before))) {
         return;
       }
       ids.resize(before);

@@ -1,6 +1,7 @@
 #include "text/reply/arguments.h"
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "common/status.h"
 #include "text/reply/scanner.h"
@@ -47,28 +48,53 @@ Types TypeNamed(const Json& json) {
   return name == "object" ? kObjectType : 0;
 }
 
+// Respells Python's quotes and constants as JSON's, and leaves the rest.
+std::string FromPython(std::string_view text) {
+  std::string json;
+  char quote = 0;
+  const auto respell = [&](Scanner& in, std::string_view from, const char* to) {
+    if (in.Take(from) != Match::kYes) return false;
+    json += to;
+    return true;
+  };
+  for (Scanner in(text, /*at_end=*/true); !in.rest().empty();) {
+    if (quote == 0
+            ? respell(in, "True", "true") || respell(in, "False", "false") ||
+                  respell(in, "None", "null")
+            : respell(in, "\\'", "'") || respell(in, "\\x", "\\u00")) {
+      continue;
+    }
+    const char c = in.TakeBytes(1)[0];
+    if (quote == 0 ? c == '\'' || c == '"' : c == quote) {
+      quote = quote == 0 ? c : 0;
+      json += '"';
+      continue;
+    }
+    if (c == '"') json += '\\';
+    json += c;
+    if (c == '\\') json += in.TakeBytes(1);
+  }
+  return json;
+}
+
 // The JSON for `text`, unless it is better read as a string.
-std::optional<std::string_view> AsNonString(std::string_view text,
-                                            Types types) {
+std::optional<std::string> AsNonString(std::string_view text, Types types) {
   text = WithoutTrailingBlanks(WithoutLeadingBlanks(text));
   const bool may_be_string = types == 0 || (types & kStringType) != 0;
-  if (!may_be_string) {
-    // Templates print these as Python does, and an empty container as nothing.
-    if (text == "True") return "true";
-    if (text == "False") return "false";
-    if (text == "None") return "null";
-    if (text.empty() && (types & kArrayType) != 0) return "[]";
-    if (text.empty() && (types & kObjectType) != 0) return "{}";
-    if (text.empty() && (types & kNullType) != 0) return "null";
+  // Some templates print values as Python does, and empty ones as nothing.
+  std::string json = may_be_string ? std::string(text) : FromPython(text);
+  if (!may_be_string && json.empty()) {
+    if ((types & kArrayType) != 0) return "[]";
+    if ((types & kObjectType) != 0) return "{}";
+    if ((types & kNullType) != 0) return "null";
   }
   // The parser would overlook a byte-order mark, and all that follows a NUL.
-  if (text.starts_with('\xEF') || text.find('\0') != text.npos) return {};
-  const absl::StatusOr<Json> value = ParseJson(text);
+  if (json.starts_with('\xEF') || json.find('\0') != json.npos) return {};
+  const absl::StatusOr<Json> value = ParseJson(json);
   if (!value.ok()) return {};
-  if (!may_be_string) return text;
   const Types allowed = (types == 0 ? kAllTypes : types) & ~kStringType;
-  if ((TypeOfValue(*value) & allowed) == 0) return {};
-  return text;
+  if (may_be_string && (TypeOfValue(*value) & allowed) == 0) return {};
+  return json;
 }
 
 }  // namespace
