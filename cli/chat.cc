@@ -8,7 +8,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "baton/v1/inference.pb.h"
-#include "cli/router_client.h"
 #include "cli/terminal.h"
 #include "common/status.h"
 
@@ -121,10 +120,11 @@ void AddChatFlags(Flags& flags, ChatOptions& options) {
             "A JSON object of variables for the chat template");
 }
 
-absl::Status RunChat(const std::string& router, const ChatOptions& options) {
+absl::Status RunChat(const RouterOptions& router, const ChatOptions& options) {
   BATON_ASSIGN_OR_RETURN(v1::GenerateRequest conversation,
                          NewConversation(options));
-  const RouterClient client(router);
+  BATON_ASSIGN_OR_RETURN(const RouterClient client,
+                         RouterClient::Open(router, RouterService::kInference));
   BATON_RETURN_IF_ERROR(client.Ping());
   if (!options.prompt.empty()) return Ask(client, conversation, options.prompt);
   if (isatty(STDIN_FILENO) != 0) return Converse(client, conversation);

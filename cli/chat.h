@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "cli/router_client.h"
 #include "common/flags.h"
 
 namespace baton::cli {
@@ -24,7 +25,7 @@ void AddChatFlags(Flags& flags, ChatOptions& options);
 
 // Answers the prompt in `options`, or else the one piped in. With neither, it
 // holds a conversation on the terminal.
-absl::Status RunChat(const std::string& router, const ChatOptions& options);
+absl::Status RunChat(const RouterOptions& router, const ChatOptions& options);
 
 }  // namespace baton::cli
 

@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <string_view>
 
+#include "common/addresses.h"
+#include "common/secret.h"
+
 namespace baton::cli {
 namespace {
 
@@ -33,11 +36,10 @@ ChildSpec DescribeWorker(const ServerOptions& options,
   const bool on_gpu = deployment.machine.gpus > 0;
   const Seat seat =
       (prefill ? deployment.seating.prefill : deployment.seating.decode)[index];
-  ChildSpec child{
-      .name = fmt::format("{}-{}", prefill ? "prefill" : "decode", index),
-      .role = role,
-      .command = {prefill ? deployment.prefill_program
-                          : deployment.decode_program}};
+  ChildSpec child{.name = WorkerName(role, index),
+                  .role = role,
+                  .command = {prefill ? deployment.prefill_program
+                                      : deployment.decode_program}};
   CommandLine& command = child.command;
   AddFlag(command, "--id", child.name);
   AddFlag(command, "--model", deployment.model_folder);
@@ -45,6 +47,15 @@ ChildSpec DescribeWorker(const ServerOptions& options,
   AddFlag(
       command, "--port",
       (prefill ? deployment.prefill_ports : deployment.decode_ports)[index]);
+  if (const auto port = deployment.metrics_ports.find(child.name);
+      port != deployment.metrics_ports.end()) {
+    AddFlag(command, "--metrics-port", port->second);
+  }
+  AddFlag(command, "--log-format", options.log_format);
+  // The clients' keys are no business of a worker's.
+  child.environment = {{kWorkerSecretVariable, deployment.worker_secret},
+                       {kApiKeyVariable, ""},
+                       {kAdminKeyVariable, ""}};
 
   EngineOptions engine = options.engine;
   engine.device = on_gpu ? "cuda" : "cpu";
@@ -84,6 +95,24 @@ ChildSpec DescribeWorker(const ServerOptions& options,
   return child;
 }
 
+// All but the keys, which every user of the machine could read there.
+void AddFrontEndArguments(CommandLine& command,
+                          const FrontEndOptions& options) {
+  if (!options.api_keys_file.empty()) {
+    AddFlag(command, "--api-keys-file", options.api_keys_file);
+  }
+  if (!options.tls_cert.empty()) {
+    AddFlag(command, "--tls-cert", options.tls_cert);
+    AddFlag(command, "--tls-key", options.tls_key);
+  }
+  if (options.protect_metrics) command.emplace_back("--protect-metrics");
+  if (options.allow_unauthenticated) {
+    command.emplace_back(kAllowUnauthenticatedFlag);
+  }
+  AddFlag(command, "--max-connections", options.max_connections);
+  AddFlag(command, "--idle-timeout", options.idle_timeout);
+}
+
 ChildSpec DescribeRouter(const ServerOptions& options,
                          const Deployment& deployment) {
   CommandLine command = {deployment.router_program};
@@ -102,7 +131,17 @@ ChildSpec DescribeRouter(const ServerOptions& options,
     AddFlag(command, "--decode", fmt::format("{}:{}", kWorkerHost, port));
   }
   AddFlag(command, "--drain-timeout", options.drain_timeout);
-  return {.name = "router", .role = Role::kRouter, .command = command};
+  AddFlag(command, "--log-format", options.log_format);
+  AddFrontEndArguments(command, options.front_end);
+  Environment secrets = {{kWorkerSecretVariable, deployment.worker_secret},
+                         {kAdminKeyVariable, deployment.admin_key}};
+  if (!options.front_end.api_key.empty()) {
+    secrets[kApiKeyVariable] = options.front_end.api_key;
+  }
+  return {.name = "router",
+          .role = Role::kRouter,
+          .command = command,
+          .environment = secrets};
 }
 
 }  // namespace
@@ -110,6 +149,11 @@ ChildSpec DescribeRouter(const ServerOptions& options,
 std::string ServedName(const ServerOptions& options) {
   return options.served_model_name.empty() ? options.model
                                            : options.served_model_name;
+}
+
+std::string WorkerName(Role role, size_t index) {
+  return fmt::format("{}-{}", role == Role::kPrefill ? "prefill" : "decode",
+                     index);
 }
 
 std::vector<ChildSpec> DescribeChildren(const ServerOptions& options,

@@ -2,6 +2,7 @@
 #ifndef BATON_CLI_CHILDREN_H_
 #define BATON_CLI_CHILDREN_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -29,9 +30,17 @@ struct Deployment {
   int grpc_port = 0;
   std::vector<int> prefill_ports;  // One for each seat.
   std::vector<int> decode_ports;
+  std::map<std::string, int> metrics_ports;  // By WorkerName.
+  std::string worker_secret;
+  // `up` itself needs Admin, so with API keys it is never empty.
+  std::string admin_key;
+  std::string tls_leaf_pem;  // Empty without TLS.
 };
 
 std::string ServedName(const ServerOptions& options);
+
+// Such as "decode-0".
+std::string WorkerName(Role role, size_t index);
 
 // The prefill workers, the decode workers, then the router. Pure.
 std::vector<ChildSpec> DescribeChildren(const ServerOptions& options,

@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/findings.h"
-#include "cli/router_client.h"
 #include "cli/status.h"
 #include "cli/terminal.h"
 #include "common/json.h"
@@ -87,9 +86,11 @@ std::string DoctorJson(const v1::DiagnoseResponse& diagnosis) {
 
 }  // namespace
 
-absl::Status RunDoctor(const std::string& router, bool json) {
+absl::Status RunDoctor(const RouterOptions& router, bool json) {
+  BATON_ASSIGN_OR_RETURN(const RouterClient client,
+                         RouterClient::Open(router, RouterService::kAdmin));
   BATON_ASSIGN_OR_RETURN(const v1::DiagnoseResponse diagnosis,
-                         RouterClient(router).Diagnose());
+                         client.Diagnose());
   BATON_RETURN_IF_ERROR(
       Print(json ? DoctorJson(diagnosis) : DoctorText(diagnosis)));
   const size_t problems = Problems(diagnosis).size();

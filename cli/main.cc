@@ -20,7 +20,7 @@ int Main(int argc, char** argv) {
   ChatOptions chat_options;
   PlanOptions plan_options;
   bench::BenchOptions bench_options;
-  std::string router = kDefaultRouter;
+  RouterOptions router;
   bool json = false;
 
   Flags flags("baton", "Serves language models with prefill and decode apart");
@@ -33,9 +33,10 @@ int Main(int argc, char** argv) {
   Flags bench =
       flags.Subcommand("bench", "Time an OpenAI-compatible server under load");
   for (Flags* command : {&up, &plan}) AddServerFlags(*command, server);
-  for (Flags* command : {&status, &doctor, &chat}) {
-    command->Add("--router", router, "The router's gRPC address");
+  for (Flags* command : {&status, &doctor}) {
+    AddRouterFlags(*command, RouterService::kAdmin, router);
   }
+  AddRouterFlags(chat, RouterService::kInference, router);
   for (Flags* command : {&status, &doctor, &plan}) {
     command->AddSwitch("--json", json, "Print JSON");
   }

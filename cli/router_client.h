@@ -3,15 +3,14 @@
 #define BATON_CLI_ROUTER_CLIENT_H_
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
-
-namespace grpc {
-class Channel;
-}
+#include "common/flags.h"
+#include "common/grpc_security.h"
 
 namespace baton::v1 {
 class DiagnoseResponse;
@@ -22,16 +21,31 @@ class GetStatusResponse;
 
 namespace baton::cli {
 
-inline constexpr const char* kDefaultRouter = "127.0.0.1:50051";
+// Admin takes the admin key, and Inference an API key.
+enum class RouterService : uint8_t { kAdmin, kInference };
+
+struct RouterOptions {
+  std::string address = "127.0.0.1:50051";
+  std::string key;
+  bool tls = false;
+  std::string tls_ca;
+};
+
+void AddRouterFlags(Flags& flags, RouterService service,
+                    RouterOptions& options);
 
 class RouterClient {
  public:
-  explicit RouterClient(std::string address);
+  // Fails if the key or the authority's file is unusable. Does not connect.
+  static absl::StatusOr<RouterClient> Open(const RouterOptions& options,
+                                           RouterService service);
+
+  RouterClient(std::string address, const ChannelSecurity& security);
 
   // Waits for a connection, through refusals, for at most `timeout`.
   bool AwaitConnection(std::chrono::milliseconds timeout) const;
 
-  // Fails, saying what to do, unless a router answers.
+  // Fails, saying what to do, unless a router would take a request.
   absl::Status Ping() const;
 
   absl::StatusOr<v1::GetStatusResponse> GetStatus() const;
@@ -49,8 +63,9 @@ class RouterClient {
  private:
   absl::Status Unreachable(const absl::Status& cause) const;
 
-  const std::string address_;
-  const std::shared_ptr<grpc::Channel> channel_;
+  std::string address_;
+  bool tls_;
+  std::shared_ptr<grpc::Channel> channel_;
 };
 
 }  // namespace baton::cli

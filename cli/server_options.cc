@@ -9,6 +9,7 @@
 #include "cli/process.h"
 #include "common/files.h"
 #include "common/log.h"
+#include "common/log_format.h"
 #include "common/status.h"
 
 namespace baton::cli {
@@ -26,7 +27,6 @@ void AddUnimplementedFlags(Flags& flags, ServerOptions& options) {
             "GPUs for each prefill worker; only 1");
   flags.Add("--decode-tp", options.decode_tp, 1, 1024,
             "GPUs for each decode worker; only 1");
-  flags.Add("--api-key", options.api_key, "Not implemented, and refused");
 }
 
 template <typename T>
@@ -132,6 +132,11 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
             "600 on the CPU]");
   flags.Add("--drain-timeout", options.drain_timeout, 0.0, kMaxSeconds,
             "Seconds that requests get to finish after a stop signal");
+  AddFrontEndFlags(flags, options.front_end);
+  AddLogFormatFlag(flags, options.log_format);
+  flags.Add("--metrics-targets", options.metrics_targets,
+            "Write the workers' /metrics addresses to this file, for "
+            "Prometheus's file_sd_configs");
   AddUnimplementedFlags(flags, options);
 }
 
@@ -142,13 +147,6 @@ absl::Status RefuseUnimplemented(const ServerOptions& options) {
            Only("--decode-tp", options.decode_tp, only.decode_tp),
        }) {
     BATON_RETURN_IF_ERROR(status);
-  }
-  const char* key = std::getenv("BATON_API_KEY");
-  if (!options.api_key.empty() || (key != nullptr && *key != '\0')) {
-    return Unimplemented(
-        "{} is set, but authentication is not implemented: the server would "
-        "be open to anyone who can reach it",
-        options.api_key.empty() ? "BATON_API_KEY" : "--api-key");
   }
   return absl::OkStatus();
 }

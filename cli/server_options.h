@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "cli/devices.h"
 #include "common/flags.h"
+#include "common/front_end.h"
 #include "engine/options.h"
 #include "engine/plan.h"
 
@@ -23,6 +24,9 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   int http_port = 8000;
   int grpc_port = 50051;
+  FrontEndOptions front_end;
+  std::string log_format = "text";
+  std::string metrics_targets;
 
   RoleRequest prefill;
   RoleRequest decode;
@@ -38,7 +42,6 @@ struct ServerOptions {
   // Only these values are implemented.
   int prefill_tp = 1;
   int decode_tp = 1;
-  std::string api_key;
 };
 
 void AddServerFlags(Flags& flags, ServerOptions& options);

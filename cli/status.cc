@@ -9,7 +9,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "cli/router_client.h"
 #include "cli/terminal.h"
 #include "common/status.h"
 
@@ -279,9 +278,11 @@ std::string StatusJson(const v1::GetStatusResponse& report) {
   return FormatJson(json);
 }
 
-absl::Status RunStatus(const std::string& router, bool json) {
+absl::Status RunStatus(const RouterOptions& router, bool json) {
+  BATON_ASSIGN_OR_RETURN(const RouterClient client,
+                         RouterClient::Open(router, RouterService::kAdmin));
   BATON_ASSIGN_OR_RETURN(const v1::GetStatusResponse report,
-                         RouterClient(router).GetStatus());
+                         client.GetStatus());
   return Print(json ? StatusJson(report) : StatusTable(report));
 }
 

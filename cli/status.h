@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "baton/v1/admin.pb.h"
+#include "cli/router_client.h"
 #include "common/json.h"
 
 namespace baton::cli {
@@ -29,7 +30,7 @@ std::string StatusTable(const v1::GetStatusResponse& report);
 std::string StatusJson(const v1::GetStatusResponse& report);
 
 // Succeeds if the router answered, whether or not it is healthy.
-absl::Status RunStatus(const std::string& router, bool json);
+absl::Status RunStatus(const RouterOptions& router, bool json);
 
 }  // namespace baton::cli
 

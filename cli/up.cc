@@ -1,7 +1,10 @@
 #include "cli/up.h"
 
+#include <cerrno>
 #include <chrono>
 #include <cstdlib>
+#include <cstring>
+#include <fstream>
 #include <utility>
 #include <vector>
 
@@ -13,6 +16,8 @@
 #include "cli/terminal.h"
 #include "common/grpc.h"
 #include "common/log.h"
+#include "common/log_format.h"
+#include "common/secret.h"
 #include "common/signals.h"
 #include "common/status.h"
 
@@ -73,7 +78,49 @@ absl::Status ReservePorts(const ServerOptions& options, Ports& ports,
   BATON_ASSIGN_OR_RETURN(
       deployment.decode_ports,
       ports.ReserveForWorkers(options.decode.workers, "--decode"));
+  for (const auto& [role, count] :
+       {std::pair(Role::kPrefill, options.prefill.workers),
+        {Role::kDecode, options.decode.workers}}) {
+    for (int i = 0; i < count; ++i) {
+      BATON_ASSIGN_OR_RETURN(
+          deployment.metrics_ports[WorkerName(role, i)],
+          ports.Reserve(kWorkerHost, 0, "a worker's metrics"));
+    }
+  }
   return absl::OkStatus();
+}
+
+absl::Status ChooseCredentials(const ServerOptions& options,
+                               Deployment& deployment) {
+  BATON_ASSIGN_OR_RETURN(const FrontEndSettings settings,
+                         LoadFrontEndSettings(options.front_end, options.host));
+  deployment.worker_secret =
+      WorkerSecret().empty() ? RandomSecret() : WorkerSecret();
+  deployment.admin_key = settings.admin_key;
+  if (settings.admin_key.empty() && !settings.api_keys.empty()) {
+    deployment.admin_key = RandomSecret();
+    LogWarning(
+        "with an API key but no --admin-key or {}, `baton status` and `baton "
+        "doctor` will be refused",
+        kAdminKeyVariable);
+  }
+  if (settings.tls) deployment.tls_leaf_pem = settings.tls->leaf_pem;
+  return absl::OkStatus();
+}
+
+absl::Status WriteMetricsTargets(const std::string& path,
+                                 const Deployment& deployment) {
+  if (path.empty()) return absl::OkStatus();
+  std::string targets;
+  for (const auto& [name, port] : deployment.metrics_ports) {
+    targets += fmt::format(R"({}"{}")", targets.empty() ? "" : ", ",
+                           JoinHostPort(kWorkerHost, port));
+  }
+  std::ofstream file(path);
+  file << R"([{"targets": [)" << targets << "]}]\n" << std::flush;
+  if (file) return absl::OkStatus();
+  return InvalidArgument("--metrics-targets: cannot write {}: {}", path,
+                         std::strerror(errno));
 }
 
 // Everything that can be checked without starting a server, the quick checks
@@ -86,7 +133,10 @@ absl::StatusOr<Deployment> Prepare(const ServerOptions& options, Ports& ports) {
         "with --served-model-name");
   }
   Deployment deployment;
+  BATON_RETURN_IF_ERROR(ChooseCredentials(options, deployment));
   BATON_RETURN_IF_ERROR(ReservePorts(options, ports, deployment));
+  BATON_RETURN_IF_ERROR(
+      WriteMetricsTargets(options.metrics_targets, deployment));
   BATON_ASSIGN_OR_RETURN(deployment.machine, ChooseMachine(options.engine));
   BATON_ASSIGN_OR_RETURN(
       deployment.seating,
@@ -130,7 +180,10 @@ bool DescribesOurs(const v1::GetStatusResponse& report,
 // Cancelled if a stop signal comes first.
 absl::Status AwaitHealth(Supervisor& supervisor, const std::string& address,
                          const Deployment& deployment) {
-  const RouterClient router(address);
+  // The certificate need not name the address at which this machine reaches it.
+  const RouterClient router(address, {.key = deployment.admin_key,
+                                      .tls = !deployment.tls_leaf_pem.empty(),
+                                      .pinned_pem = deployment.tls_leaf_pem});
   StartupWatch watch;
   const Clock::time_point deadline = Clock::now() + kStartupTimeout;
   Clock::time_point reminded = Clock::now();
@@ -159,6 +212,7 @@ absl::Status AwaitHealth(Supervisor& supervisor, const std::string& address,
 }  // namespace
 
 absl::Status RunUp(const ServerOptions& options) {
+  SetLogFormat(options.log_format);
   Ports ports;
   // So far a signal may simply end the process: a download resumes next time.
   BATON_ASSIGN_OR_RETURN(const Deployment deployment, Prepare(options, ports));
@@ -174,8 +228,9 @@ absl::Status RunUp(const ServerOptions& options) {
   BATON_RETURN_IF_ERROR(Annotate(started, "cannot start"));
 
   // Whether anyone reads the line is no reason to stop serving.
-  Print(fmt::format("Serving {} at http://{} (gRPC {})\n",
+  Print(fmt::format("Serving {} at {}://{} (gRPC {})\n",
                     OneLine(ServedName(options)),
+                    deployment.tls_leaf_pem.empty() ? "http" : "https",
                     LocalAddress(options.host, deployment.http_port), grpc))
       .IgnoreError();
   while (!WaitForStopSignal(kPoll)) supervisor.RestartEnded();

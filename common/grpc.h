@@ -1,4 +1,4 @@
-// gRPC servers and channels with Baton's settings.
+// gRPC servers that demand WorkerSecret(), if set, and channels that send it.
 #ifndef BATON_COMMON_GRPC_H_
 #define BATON_COMMON_GRPC_H_
 

@@ -6,13 +6,25 @@
 #include <cstdlib>
 #include <memory>
 
+#include "common/headers.h"
+#include "common/log_format.h"
+#include "common/log_scope.h"
+#include "common/utf8.h"
+
 namespace baton {
 namespace {
+
+bool log_json = false;
 
 spdlog::logger* MakeLogger(std::string_view name) {
   auto* logger = new spdlog::logger(
       std::string(name), std::make_shared<spdlog::sinks::stderr_sink_mt>());
-  logger->set_pattern("%Y-%m-%dT%H:%M:%S.%f %n %l: %v");
+  if (log_json) {
+    logger->set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%fZ","level":"%l"%v})",
+                        spdlog::pattern_time_type::utc);
+  } else {
+    logger->set_pattern("%Y-%m-%dT%H:%M:%S.%f %n %l: %v");
+  }
   if (const char* text = std::getenv("BATON_LOG_LEVEL")) {
     // spdlog reads an unknown name as "off", which would hide errors.
     const auto level = spdlog::level::from_str(text);
@@ -27,10 +39,45 @@ spdlog::logger*& CurrentLogger() {
   return logger;
 }
 
+void AddMember(std::string& json, const char* name, std::string_view value) {
+  json += fmt::format(R"(,"{}":")", name);
+  for (const char c : WithValidUtf8(value)) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (byte < 0x20 || byte == 0x7f) {
+      json += fmt::format("\\u{:04x}", byte);
+      continue;
+    }
+    if (c == '"' || c == '\\') json += '\\';
+    json += c;
+  }
+  json += '"';
+}
+
+std::string JsonMembers(std::string_view message, const LogScope* scope) {
+  std::string json;
+  AddMember(json, "process", CurrentLogger()->name());
+  AddMember(json, "message", message);
+  if (scope == nullptr) return json;
+  AddMember(json, "request_id", scope->request_id());
+  const std::string_view trace = TraceIdOf(scope->traceparent());
+  if (!trace.empty()) AddMember(json, "trace_id", trace);
+  return json;
+}
+
+std::string Text(std::string_view message, const LogScope* scope) {
+  if (scope == nullptr) return Printable(message);
+  return Printable(fmt::format("request {}: {}", scope->request_id(), message));
+}
+
 }  // namespace
 
 void InitLogging(std::string_view process_name) {
   delete std::exchange(CurrentLogger(), MakeLogger(Printable(process_name)));
+}
+
+void SetLogFormat(std::string_view format) {
+  log_json = format == "json";
+  delete std::exchange(CurrentLogger(), MakeLogger(CurrentLogger()->name()));
 }
 
 std::string Printable(std::string_view text) {
@@ -50,9 +97,11 @@ void LogLine(LogLevel level, std::string_view message) {
   constexpr spdlog::level::level_enum kLevels[] = {
       spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
       spdlog::level::err};
-  const std::string line = Printable(message);
-  CurrentLogger()->log(kLevels[static_cast<int>(level)],
-                       spdlog::string_view_t(line));
+  const spdlog::level::level_enum severity = kLevels[static_cast<int>(level)];
+  if (!CurrentLogger()->should_log(severity)) return;
+  const std::string line =
+      (log_json ? JsonMembers : Text)(message, LogScope::current());
+  CurrentLogger()->log(severity, spdlog::string_view_t(line));
 }
 
 }  // namespace baton

@@ -8,14 +8,18 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
+#include "common/addresses.h"
 #include "common/flags.h"
+#include "common/front_end.h"
 #include "common/grpc.h"
 #include "common/log.h"
+#include "common/log_format.h"
 #include "common/signals.h"
 #include "common/status.h"
+#include "router/access.h"
 #include "router/grpc/services.h"
+#include "router/http/gate.h"
 #include "router/http/routes.h"
-#include "router/http/server.h"
 #include "router/request.h"
 #include "router/router.h"
 
@@ -34,6 +38,8 @@ struct Options {
   std::vector<std::string> prefill;
   std::vector<std::string> decode;
   double drain_timeout = 30;
+  FrontEndOptions front_end;
+  std::string log_format = "text";
 };
 
 void AddFlags(Flags& flags, Options& options) {
@@ -50,6 +56,8 @@ void AddFlags(Flags& flags, Options& options) {
   flags.AddList("--decode", options.decode, "Decode workers: HOST:PORT,...");
   flags.Add("--drain-timeout", options.drain_timeout, 0, 86400,
             "Seconds that requests may go on after SIGTERM or SIGINT");
+  AddFrontEndFlags(flags, options.front_end);
+  AddLogFormatFlag(flags, options.log_format);
 }
 
 absl::Status AddWorkers(const std::vector<std::string>& addresses,
@@ -109,16 +117,33 @@ void Drain(Router& router, double seconds) {
   }
 }
 
+void WarnIfExposed(const std::string& host, const FrontEndSettings& settings) {
+  if (IsLoopback(host)) return;
+  if (settings.api_keys.empty()) {
+    LogWarning("anyone who can reach {} may use this server", host);
+  } else if (!settings.tls) {
+    LogWarning("without --tls-cert, keys and prompts travel in the clear");
+  }
+}
+
 absl::Status Serve(const Options& options, std::vector<WorkerAddress> workers) {
+  BATON_ASSIGN_OR_RETURN(const FrontEndSettings settings,
+                         LoadFrontEndSettings(options.front_end, options.host));
+  WarnIfExposed(options.host, settings);
+  const Access access(settings.api_keys, settings.admin_key);
   Router router(options.served_model_name.empty() ? options.model
                                                   : options.served_model_name);
   HttpRoutes routes(router);
-  const auto http = HttpServer::Start(routes, options.host, options.http_port,
-                                      {.body_bytes = kMaxRequestBytes});
+  HttpGate gate(routes, access, settings.protect_metrics);
+  const auto http = HttpServer::Start(gate, options.host, options.http_port,
+                                      {.body_bytes = kMaxRequestBytes,
+                                       .connections = settings.max_connections,
+                                       .timeout = settings.idle_timeout},
+                                      settings.tls ? &*settings.tls : nullptr);
   BATON_RETURN_IF_ERROR(Annotate(
       http.status(), fmt::format("--http-port {}", options.http_port)));
-  const auto grpc =
-      GrpcFrontEnd::Start(router, options.host, options.grpc_port);
+  const auto grpc = GrpcFrontEnd::Start(router, access, options.host,
+                                        options.grpc_port, settings);
   BATON_RETURN_IF_ERROR(Annotate(
       grpc.status(), fmt::format("--grpc-port {}", options.grpc_port)));
 
@@ -127,7 +152,7 @@ absl::Status Serve(const Options& options, std::vector<WorkerAddress> workers) {
       ServedModel::Load(options.model, options.chat_template));
   router.Start(std::move(model), {.workers = std::move(workers)},
                [&grpc](bool healthy) { (*grpc)->SetReady(healthy); });
-  LogInfo("listening on http://{} and gRPC {}",
+  LogInfo("listening on {}://{} and gRPC {}", settings.tls ? "https" : "http",
           JoinHostPort(options.host, (*http)->port()),
           JoinHostPort(options.host, (*grpc)->port()));
 
@@ -146,6 +171,7 @@ int Main(int argc, const char* const* argv) {
       "Serves the OpenAI and gRPC APIs from prefill and decode workers");
   AddFlags(flags, options);
   if (const auto exit_code = flags.Parse(argc, argv)) return *exit_code;
+  SetLogFormat(options.log_format);
   auto workers = ListWorkers(options);
   if (!workers.ok()) {
     LogError("{}", MessageOf(workers.status()));

@@ -6,11 +6,11 @@
 #include <string>
 
 #include "baton/v1/admin.pb.h"
+#include "common/metrics.h"
 
 namespace baton::router {
 
-inline constexpr const char* kMetricsContentType =
-    "text/plain; version=0.0.4; charset=utf-8";
+inline constexpr const char* kMetricsContentType = MetricsPage::kContentType;
 
 // `report` in Prometheus's text format. What the router itself knows is named
 // baton_router_*, and what a worker says of itself baton_worker_*.

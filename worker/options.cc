@@ -1,5 +1,9 @@
 #include "worker/options.h"
 
+#include "common/addresses.h"
+#include "common/log_format.h"
+#include "common/secret.h"
+
 namespace baton {
 namespace {
 
@@ -10,9 +14,15 @@ std::chrono::milliseconds FromSeconds(double seconds) {
 
 }  // namespace
 
-bool WorkerOptions::on_loopback() const {
-  return host.starts_with("127.") || host == "localhost" || host == "::1" ||
-         host == "[::1]";
+bool WorkerOptions::on_loopback() const { return IsLoopback(host); }
+
+absl::Status WorkerOptions::CheckAccess() const {
+  if (!WorkerSecret().empty() || allow_unauthenticated) {
+    return CheckSecret(WorkerSecret(), kWorkerSecretVariable);
+  }
+  return RequireLoopback(
+      host,
+      "set BATON_WORKER_SECRET to the same value for every router and worker");
 }
 
 std::chrono::milliseconds WorkerOptions::transfer_timeout() const {
@@ -36,6 +46,11 @@ void AddWorkerFlags(Flags& flags, WorkerOptions& options) {
   flags.Add("--host", options.host, "The address to listen on");
   flags.Add("--port", options.port, 0, 65535,
             "The gRPC port; 0 picks a free one");
+  flags.Add("--metrics-port", options.metrics_port, 0, 65535,
+            "Serve /metrics over HTTP on this port; 0 picks a free one");
+  flags.AddSwitch(kAllowUnauthenticatedFlag, options.allow_unauthenticated,
+                  "Listen beyond loopback without BATON_WORKER_SECRET");
+  AddLogFormatFlag(flags, options.log_format);
   flags.Add("--gpu", options.gpu, 0, 1023, "Which of the visible GPUs to use");
   flags.Add("--memory-fraction", options.memory_fraction, 1e-4, 1,
             "The share of the device's memory to use, without --kv-pages [0.9 "

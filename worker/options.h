@@ -5,6 +5,7 @@
 #include <chrono>
 #include <string>
 
+#include "absl/status/status.h"
 #include "common/flags.h"
 #include "engine/options.h"
 
@@ -15,6 +16,9 @@ struct WorkerOptions {
   std::string id;
   std::string host = "127.0.0.1";
   int port = 0;
+  int metrics_port = -1;  // None.
+  bool allow_unauthenticated = false;
+  std::string log_format = "text";
   int gpu = 0;
   double memory_fraction = 0;  // 0: the device's default.
   double transfer_timeout_seconds = 30;
@@ -27,6 +31,8 @@ struct WorkerOptions {
   EngineOptions engine;
 
   bool on_loopback() const;
+  // Whether it may listen on `host` with the secret that it has, or has not.
+  absl::Status CheckAccess() const;
   std::chrono::milliseconds transfer_timeout() const;
   std::chrono::milliseconds drain_timeout() const;
   std::chrono::milliseconds step_timeout(bool on_gpu) const;

@@ -15,9 +15,11 @@
 #include "common/files.h"
 #include "common/grpc.h"
 #include "common/log.h"
+#include "common/log_format.h"
 #include "common/signals.h"
 #include "common/status.h"
 #include "common/watchdog.h"
+#include "worker/metrics_service.h"
 
 namespace baton {
 namespace {
@@ -119,11 +121,16 @@ Worker::Worker(v1::WorkerRole role, WorkerOptions options)
         incarnation_ >> 32);
   }
   InitLogging(options_.id);
+  SetLogFormat(options_.log_format);
   // NCCL takes this from the environment only. The operator's own value wins.
   if (options_.on_loopback()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
 }
 
 int Worker::Run(Role& role) {
+  if (const absl::Status access = options_.CheckAccess(); !access.ok()) {
+    LogError("{}", MessageOf(access));
+    return 1;
+  }
   StatusService status_service(*this, role);
   std::vector<grpc::Service*> services = role.services();
   services.push_back(&status_service);
@@ -140,7 +147,16 @@ int Worker::Run(Role& role) {
   };
   set_ready(false);
 
-  absl::Status status = Load();
+  MetricsService metrics(
+      [&] {
+        v1::WorkerStatus report = status();
+        role.Report(report);
+        return report;
+      },
+      JoinHostPort(options_.host, grpc->port));
+  const auto http = metrics.Listen(options_.host, options_.metrics_port);
+  absl::Status status = Annotate(http.status(), "--metrics-port");
+  if (status.ok()) status = Load();
   // On a thread of its own, so that it can never delay the health checks.
   const std::jthread maintenance([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(kSignalInterval))

@@ -2,7 +2,9 @@
 
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <utility>
@@ -10,21 +12,71 @@
 #include "baton/v1/admin.grpc.pb.h"
 #include "baton/v1/inference.grpc.pb.h"
 #include "common/grpc.h"
+#include "common/grpc_security.h"
 #include "common/status.h"
+#include "router/access.h"
 #include "router/diagnosis.h"
+#include "router/field_error.h"
+#include "router/grpc/listener.h"
+#include "router/request.h"
 #include "router/router.h"
+#include "router/tokenize.h"
 
 namespace baton::router {
 namespace {
 
 constexpr std::chrono::milliseconds kShutdownGrace(200);
+constexpr int kMaxCallsPerConnection = 8192;
+
+Headers MetadataOf(const grpc::CallbackServerContext& context) {
+  Headers metadata;
+  for (const auto& [name, value] : context.client_metadata()) {
+    metadata.emplace_back(std::string(name.data(), name.size()),
+                          std::string(value.data(), value.size()));
+  }
+  return metadata;
+}
+
+// The status to finish with. A retry hint goes into the trailing metadata, also
+// under the name that gRPC's own retry policies obey.
+grpc::Status Conclude(grpc::CallbackServerContext& context,
+                      const absl::Status& status) {
+  if (const auto hint = status.GetPayload(kRetryAfterPayload)) {
+    const std::string seconds(*hint);
+    context.AddTrailingMetadata("retry-after", seconds);
+    context.AddTrailingMetadata("grpc-retry-pushback-ms", seconds + "000");
+  }
+  return ToGrpc(status);
+}
+
+v1::GenerateRequest WithDeadline(v1::GenerateRequest request,
+                                 const grpc::CallbackServerContext& context) {
+  const double left = std::chrono::duration<double>(
+                          context.deadline() - std::chrono::system_clock::now())
+                          .count();
+  const double own = request.timeout_seconds();
+  // An invalid timeout is kept, to be refused by name.
+  if (left < kMaxTimeoutSeconds &&
+      (own == 0 || (own > left && own <= kMaxTimeoutSeconds))) {
+    request.set_timeout_seconds(std::max(left, 1e-6));  // 0 would be no limit.
+  }
+  return request;
+}
 
 // Until it calls Finish, exactly one Next or one write is outstanding.
 class GenerateCall final
     : public grpc::ServerWriteReactor<v1::GenerateResponse> {
  public:
-  explicit GenerateCall(std::shared_ptr<Generation> generation)
-      : generation_(std::move(generation)) {
+  GenerateCall(grpc::CallbackServerContext& context, Router& router,
+               const v1::GenerateRequest& request,
+               const absl::StatusOr<Caller>& caller)
+      : context_(context) {
+    if (!caller.ok()) {
+      Finish(Conclude(context_, caller.status()));
+      return;
+    }
+    permit_ = caller->permit;
+    generation_ = router.Generate(WithDeadline(request, context), *caller);
     Pull();
   }
 
@@ -35,6 +87,8 @@ class GenerateCall final
 
   // Also called when the deadline passes.
   void OnCancel() override {
+    Access::Release(permit_);
+    if (!generation_) return;
     generation_->Cancel(Cancelled("the client cancelled the call"));
   }
 
@@ -48,25 +102,30 @@ class GenerateCall final
     // The callback may end the call, and so this object, before Next returns.
     const std::shared_ptr<Generation> generation = generation_;
     generation->Next([this](absl::StatusOr<v1::GenerateResponse> next) {
-      if (!next.ok()) return Finish(ToGrpc(next.status()));
+      if (!next.ok() || IsLast(*next)) Access::Release(permit_);
+      if (!next.ok()) return Finish(Conclude(context_, next.status()));
       response_ = *std::move(next);
       if (!IsLast(response_)) return StartWrite(&response_);
       StartWriteAndFinish(&response_, {}, grpc::Status::OK);
     });
   }
 
-  const std::shared_ptr<Generation> generation_;
+  grpc::CallbackServerContext& context_;
+  std::shared_ptr<void> permit_;
+  std::shared_ptr<Generation> generation_;  // Null if the caller was refused.
   v1::GenerateResponse response_;
 };
 
 class InferenceService final : public v1::Inference::CallbackService {
  public:
-  explicit InferenceService(Router& router) : router_(router) {}
+  InferenceService(Router& router, const Access& access)
+      : router_(router), access_(access) {}
 
   grpc::ServerWriteReactor<v1::GenerateResponse>* Generate(
-      grpc::CallbackServerContext* /*context*/,
+      grpc::CallbackServerContext* context,
       const v1::GenerateRequest* request) override {
-    return new GenerateCall(router_.Generate(*request));
+    return new GenerateCall(*context, router_, *request,
+                            access_.Admit(MetadataOf(*context)));
   }
 
   grpc::ServerUnaryReactor* ListModels(
@@ -79,8 +138,47 @@ class InferenceService final : public v1::Inference::CallbackService {
     return reactor;
   }
 
+  grpc::ServerUnaryReactor* Tokenize(grpc::CallbackServerContext* context,
+                                     const v1::TokenizeRequest* request,
+                                     v1::TokenizeResponse* response) override {
+    return OnPool(*context, [this, request, response] {
+      BATON_ASSIGN_OR_RETURN(*response, router::Tokenize(router_, *request));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::ServerUnaryReactor* Detokenize(
+      grpc::CallbackServerContext* context,
+      const v1::DetokenizeRequest* request,
+      v1::DetokenizeResponse* response) override {
+    return OnPool(*context, [this, request, response] {
+      BATON_ASSIGN_OR_RETURN(*response, router::Detokenize(router_, *request));
+      return absl::OkStatus();
+    });
+  }
+
  private:
+  // Answers with `work`, which counts against the caller's limits.
+  grpc::ServerUnaryReactor* OnPool(grpc::CallbackServerContext& context,
+                                   std::function<absl::Status()> work) {
+    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+    const absl::StatusOr<Caller> caller = access_.Admit(MetadataOf(context));
+    const auto finish = [&context, reactor,
+                         permit = caller.ok() ? caller->permit : nullptr](
+                            const absl::Status& status) {
+      Access::Release(permit);
+      reactor->Finish(Conclude(context, status));
+    };
+    const absl::Status queued =
+        caller.ok() ? router_.pool().Post(
+                          [finish, work = std::move(work)] { finish(work()); })
+                    : caller.status();
+    if (!queued.ok()) finish(queued);
+    return reactor;
+  }
+
   Router& router_;
+  const Access& access_;
 };
 
 // Synchronous, because it blocks.
@@ -115,22 +213,57 @@ class AdminService final : public v1::Admin::Service {
   std::atomic<bool> diagnosing_ = false;
 };
 
+// A service that is added later needs the admin key until it is named here.
+absl::Status CheckCall(const Access& access, std::string_view service,
+                       const Headers& metadata) {
+  if (service.starts_with("grpc.reflection.")) return absl::OkStatus();
+  return service == v1::Inference::service_full_name()
+             ? access.CheckClient(metadata)
+             : access.CheckAdmin(metadata);
+}
+
 }  // namespace
 
 struct GrpcFrontEnd::Parts {
-  explicit Parts(Router& router) : inference(router), admin(router) {}
+  Parts(Router& router, const Access& access)
+      : inference(router, access), admin(router) {}
 
   InferenceService inference;
   AdminService admin;
-  GrpcServer listener;
+  std::unique_ptr<grpc::Server> server;
+  std::unique_ptr<Listener> listener;
 };
 
 absl::StatusOr<std::unique_ptr<GrpcFrontEnd>> GrpcFrontEnd::Start(
-    Router& router, const std::string& host, int port) {
-  auto parts = std::make_unique<Parts>(router);
-  BATON_ASSIGN_OR_RETURN(
-      parts->listener,
-      StartGrpcServer(host, port, {&parts->inference, &parts->admin}));
+    Router& router, const Access& access, const std::string& host, int port,
+    const FrontEndSettings& settings) {
+  using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
+  auto parts = std::make_unique<Parts>(router, access);
+  BATON_ASSIGN_OR_RETURN(parts->listener, Listener::Open(host, port));
+
+  EnableStandardServices();
+  grpc::ServerBuilder builder;
+  ConfigureServer(builder, {&parts->inference, &parts->admin});
+  const int idle_ms = static_cast<int>(settings.idle_timeout.count());
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, idle_ms);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, idle_ms);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
+                             kMaxCallsPerConnection);
+  const std::shared_ptr<Acceptor> acceptor =
+      builder.experimental().AddExternalConnectionAcceptor(
+          grpc::ServerBuilder::experimental_type::ExternalConnectionType::
+              FROM_FD,
+          CheckedCredentials(settings.tls ? &*settings.tls : nullptr,
+                             std::bind_front(CheckCall, std::cref(access))));
+  parts->server = builder.BuildAndStart();
+  if (!parts->server) return Internal("gRPC did not start");
+  parts->listener->Start(settings.max_connections,
+                         [acceptor](int listening, int connection) {
+                           Acceptor::NewConnectionParameters parameters;
+                           parameters.listener_fd = listening;
+                           parameters.fd = connection;
+                           acceptor->HandleNewConnection(&parameters);
+                         });
   return std::unique_ptr<GrpcFrontEnd>(new GrpcFrontEnd(std::move(parts)));
 }
 
@@ -140,14 +273,14 @@ GrpcFrontEnd::GrpcFrontEnd(std::unique_ptr<Parts> parts)
 }
 
 GrpcFrontEnd::~GrpcFrontEnd() {
-  parts_->listener.server->Shutdown(std::chrono::system_clock::now() +
-                                    kShutdownGrace);
+  parts_->listener.reset();
+  parts_->server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
 }
 
-int GrpcFrontEnd::port() const { return parts_->listener.port; }
+int GrpcFrontEnd::port() const { return parts_->listener->port(); }
 
 void GrpcFrontEnd::SetReady(bool ready) {
-  parts_->listener.server->GetHealthCheckService()->SetServingStatus(
+  parts_->server->GetHealthCheckService()->SetServingStatus(
       v1::Inference::service_full_name(), ready);
 }
 

@@ -6,16 +6,20 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/front_end.h"
 
 namespace baton::router {
 
+class Access;
 class Router;
 
 class GrpcFrontEnd {
  public:
-  // Serves `router`, which must outlive it, with health and reflection.
+  // Serves `router` with health and reflection, which need no key. `router` and
+  // `access` must outlive it.
   static absl::StatusOr<std::unique_ptr<GrpcFrontEnd>> Start(
-      Router& router, const std::string& host, int port);
+      Router& router, const Access& access, const std::string& host, int port,
+      const FrontEndSettings& settings);
   // Cancels the calls that do not end within a moment.
   ~GrpcFrontEnd();
 

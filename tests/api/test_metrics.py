@@ -13,7 +13,7 @@ from harness import FIXTURES, ROOT, Cluster, wait_until
 from harness.fleet import Fleet
 
 LABEL = re.compile(r'(\w+)="((?:[^"\\\n]|\\["\\n])*)"')
-SAMPLE = re.compile(rf"(?P<name>\w+)(?:\{{(?:{LABEL.pattern},?)+\}})? (?P<value>\d+)")
+SAMPLE = re.compile(rf"(?P<name>[\w:]+)(?:\{{(?:{LABEL.pattern},?)+\}})? (?P<value>[\d.e+-]+)")
 STATUS_FIELDS = {
     "computed_prompt_tokens_total": "prompt_tokens_computed",
     "generated_tokens_total": "tokens_generated",
@@ -48,12 +48,16 @@ class Scrape:
                 labels = LABEL.findall(line)
                 key = name, frozenset((k, json.loads(f'"{v}"', strict=False)) for k, v in labels)
                 assert key not in self.samples
-                self.samples[key] = int(sample["value"])
+                self.samples[key] = float(sample["value"])
 
     def values(self, name, **labels):
         """Of the samples that have these labels."""
         wanted = {(key, str(value)) for key, value in labels.items()}
-        return [v for (n, has), v in self.samples.items() if n == f"baton_{name}" and wanted <= has]
+        return [
+            v
+            for (n, has), v in self.samples.items()
+            if n in (name, f"baton_{name}") and wanted <= has
+        ]
 
 
 def settled(cluster):
@@ -100,6 +104,11 @@ def test_a_running_request_shows(cluster):
         page = Scrape(cluster)
         assert page.values("worker_requests_waiting", role="decode") == [0]
         assert page.values("worker_kv_pages", role="decode", state="pinned")[0] > 0
+        (pinned,) = page.values("worker_kv_pages", role="decode", state="pinned")
+        pool = sum(page.values("worker_kv_pages", role="decode"))
+        assert page.values("vllm:kv_cache_usage_perc") == [pytest.approx(pinned / pool)]
+        assert page.values("vllm:num_requests_running") == [1]
+        assert page.values("vllm:num_requests_waiting") == [0]
     wait_for_requests(cluster, 0)
 
 
@@ -152,6 +161,6 @@ def test_speculation_shows_by_depth(speculating):
 
 
 def test_the_names_and_types_are_those_documented(speculating):
-    manual = (ROOT / "docs" / "api.md").read_text()
-    documented = re.findall(r"^\| `(baton_\w+)` \| (\w+) \|", manual, re.MULTILINE)
+    manual = (ROOT / "docs" / "monitoring.md").read_text()
+    documented = re.findall(r"^\| `((?:baton_|vllm:)\w+)` \| (\w+) \|", manual, re.MULTILINE)
     assert Scrape(speculating).types == dict(documented)

@@ -18,7 +18,7 @@ UP = ("up", "--device", DEVICE, "--http-port", 0, "--grpc-port", 0)
 
 def environment(overrides: Mapping[str, object] | None = None) -> dict[str, str]:
     """Without the user's tokens, caches and proxies, and offline unless a test names a hub."""
-    ignored = re.compile(r"HF_|HUGGING|TRANSFORMERS_|BATON_API_KEY|.*_PROXY", re.IGNORECASE)
+    ignored = re.compile(r"HF_|HUGGING|TRANSFORMERS_|BATON_(.*_KEY|TLS_CA)|.*_PROXY", re.IGNORECASE)
     result = {key: value for key, value in os.environ.items() if not ignored.match(key)}
     result |= {key: str(value) for key, value in (overrides or {}).items()}
     result.setdefault("HF_HOME", os.devnull)

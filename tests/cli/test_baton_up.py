@@ -79,9 +79,9 @@ def test_a_bad_flag_is_named(flags, named):
     assert named in failure(*UP, "--model", QWEN, *flags.split())
 
 
-def test_an_api_key_is_refused_and_not_shown():
-    from_flag = failure(*UP, "--model", QWEN, "--api-key", "hunter2")
-    from_variable = failure(*UP, "--model", QWEN, env={"BATON_API_KEY": "hunter2"})
+def test_a_malformed_api_key_is_refused_and_not_shown():
+    from_flag = failure(*UP, "--model", QWEN, "--api-key", "hunter2 ")
+    from_variable = failure(*UP, "--model", QWEN, env={"BATON_API_KEY": "hunter2\n"})
     assert "--api-key" in from_flag
     assert "BATON_API_KEY" in from_variable
     assert "hunter2" not in from_flag + from_variable

@@ -14,6 +14,7 @@ class SplitFleet(StrictFleet):
     def __init__(self, near, far, *flags, **options):
         super().__init__(*flags, environment={"UCX_TLS": "tcp"}, **options)
         self.far = far
+        self.variables["BATON_WORKER_SECRET"] = "partition"
         for name, host in zip(PAIR, (far, near), strict=True):
             self.members[name].host = host.address
             self.members[name].wrapper = WITH_OWN_SYSFS

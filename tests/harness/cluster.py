@@ -1,6 +1,7 @@
 """A running server, and a client for it."""
 
 import json
+import os
 import signal
 import subprocess
 import tempfile
@@ -32,6 +33,9 @@ class Cluster:
         self.http_port, self.grpc_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.http_port}"
         self.grpc_address = f"127.0.0.1:{self.grpc_port}"
+        # For every program that it runs. Set them before the `with`.
+        self.variables: dict[str, str] = {}
+        self.authority: str | bool = True  # A file of certificates, for an https `url`.
         self.processes: list[subprocess.Popen[bytes]] = []
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
 
@@ -64,7 +68,13 @@ class Cluster:
     def spawn(self, program: str, *arguments: object) -> subprocess.Popen[bytes]:
         command = [str(BIN / program), *map(str, arguments)]
         self.processes.append(
-            subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log)
+            subprocess.Popen(
+                command,
+                env=os.environ | self.variables,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+            )
         )
         return self.processes[-1]
 
@@ -79,12 +89,15 @@ class Cluster:
 
     def healthy(self) -> bool:
         try:
-            return requests.get(self.url + "/health", timeout=self.patience).status_code == 200
+            reply = requests.get(self.url + "/health", timeout=self.patience, verify=self.authority)
         except requests.ConnectionError:
             return False
+        return reply.status_code == 200
 
     def post(self, route: str, body: Json, stream: bool = False) -> requests.Response:
-        return requests.post(self.url + route, json=body, stream=stream, timeout=self.patience)
+        return requests.post(
+            self.url + route, json=body, stream=stream, timeout=self.patience, verify=self.authority
+        )
 
     def complete(self, prompt: str | list[int], **fields: Any) -> Json:
         return self._call("/v1/completions", {"prompt": prompt, **fields})
@@ -111,7 +124,13 @@ class Cluster:
 
     def status(self) -> Json:
         command = [str(BIN / "baton"), "status", "--json", "--router", self.grpc_address]
-        result = subprocess.run(command, capture_output=True, timeout=self.patience, check=False)
+        result = subprocess.run(
+            command,
+            env=os.environ | self.variables,
+            capture_output=True,
+            timeout=self.patience,
+            check=False,
+        )
         assert result.stdout, result.stderr
         status: Json = json.loads(result.stdout)
         return status

@@ -62,7 +62,7 @@ class Fleet(Cluster):
         command += ["--host", member.host, "--port", str(member.port), "--device", DEVICE]
         self.process[name] = subprocess.Popen(
             [*member.wrapper, *command, "--kv-pages", "300", *map(str, member.flags)],
-            env=os.environ | member.environment,
+            env=os.environ | self.variables | member.environment,
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,

@@ -1,4 +1,4 @@
-#include "router/http/server.h"
+#include "common/http_server.h"
 
 #include <algorithm>
 #include <array>
@@ -15,12 +15,14 @@
 #include <optional>
 #include <thread>
 
+#include "absl/strings/ascii.h"
 #include "common/grpc.h"
+#include "common/live_set.h"
 #include "common/log.h"
 #include "common/status.h"
-#include "router/live_set.h"
+#include "common/tls.h"
 
-namespace baton::router {
+namespace baton {
 namespace {
 
 namespace asio = boost::asio;
@@ -41,8 +43,9 @@ struct Busy {};
 
 // What connections share. It outlives them.
 struct Shared {
-  HttpHandler& handler;
+  HttpService& service;
   const HttpLimits limits;
+  const TlsIdentity* const tls;
   LiveSet<Busy> busy;
 };
 
@@ -68,6 +71,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     socket_.set_option(Tcp::no_delay(true), ignored);
     AwaitRequest();
     if (!admitted) {
+      // Saying why would take a handshake, which is the costly part.
+      if (shared_.tls != nullptr) return Close();
       Refuse(503, fmt::format("too many connections; the limit is {}",
                               shared_.limits.connections));
     }
@@ -131,6 +136,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     parser_.emplace();
     parser_->header_limit(static_cast<uint32_t>(shared_.limits.header_bytes));
     parser_->body_limit(shared_.limits.body_bytes);
+    request_ = {};
     head_only_ = streaming_ = false;
     CloseAfter(shared_.limits.timeout);
   }
@@ -141,15 +147,35 @@ class Connection : public std::enable_shared_from_this<Connection> {
         asio::buffer(block_),
         [self = shared_from_this()](const ErrorCode& error, size_t count) {
           if (error || !self->socket_.is_open()) return self->Close();
-          self->OnInput(count);
+          self->OnBytes({self->block_.data(), count});
           self->Read();
         });
   }
 
-  void OnInput(size_t count) {
+  void OnBytes(std::string_view bytes) {
     if (discarding_) return;
-    input_.commit(
-        asio::buffer_copy(input_.prepare(count), asio::buffer(block_, count)));
+    if (shared_.tls == nullptr) return OnInput(bytes);
+    if (!tls_) {
+      if (!TlsSession::Opens(bytes.front())) {
+        return Refuse(400, "this port speaks TLS: use https://");
+      }
+      tls_.emplace(*shared_.tls);
+    }
+    std::string plain;
+    const bool open = tls_->Receive(bytes, plain);
+    std::string reply = tls_->TakeOutput();
+    if (open) {
+      if (!reply.empty()) Enqueue(std::move(reply), nullptr);
+      return OnInput(plain);
+    }
+    if (busy_ || reply.empty()) return Close();
+    StopListening();
+    Enqueue(std::move(reply), [this] { Close(); });  // An alert that says why.
+  }
+
+  void OnInput(std::string_view bytes) {
+    input_.commit(asio::buffer_copy(input_.prepare(bytes.size()),
+                                    asio::buffer(bytes.data(), bytes.size())));
     Parse();
     if (input_.size() <= shared_.limits.header_bytes + kReadBytes) return;
     if (!busy_) return Refuse(400, "malformed HTTP: a line is too long");
@@ -173,13 +199,37 @@ class Connection : public std::enable_shared_from_this<Connection> {
       input_.consume(parser_->put(input_.data(), error));
       if (error == http::error::need_more) return;
       if (error) return RefuseMalformed(error);
+      if (!had_header && parser_->is_header_done() && !OnHead()) return;
       if (parser_->is_done()) return Dispatch();
-      if (!had_header && parser_->is_header_done() &&
-          boost::beast::iequals(parser_->get()[http::field::expect],
-                                "100-continue")) {
-        Write("HTTP/1.1 100 Continue\r\n\r\n", nullptr);
-      }
     }
+  }
+
+  std::string Path() const {
+    const auto target = parser_->get().target();
+    return std::string(target.substr(0, target.find('?')));
+  }
+
+  // Returns whether the request goes on.
+  bool OnHead() {
+    const auto& head = parser_->get();
+    keep_alive_ = head.keep_alive();
+    chunked_ = head.version() >= 11;
+    head_only_ = head.method() == http::verb::head;
+    request_ = {.method = std::string(head.method_string()), .path = Path()};
+    for (const auto& field : head) {
+      request_.headers.emplace_back(
+          absl::AsciiStrToLower(std::string(field.name_string())),
+          std::string(field.value()));
+    }
+    if (const auto refusal = shared_.service.Screen(request_)) {
+      Refuse(*refusal);
+      return false;
+    }
+    if (!parser_->is_done() &&
+        boost::beast::iequals(head[http::field::expect], "100-continue")) {
+      Write("HTTP/1.1 100 Continue\r\n\r\n", nullptr);
+    }
+    return true;
   }
 
   void RefuseMalformed(const ErrorCode& error) {
@@ -195,9 +245,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void Refuse(int status, std::string_view message) {
+    Refuse(shared_.service.Refusal(Path(), status, message));
+  }
+
+  void Refuse(const HttpResponse& response) {
     BeginExchange();
     StopListening();
-    Respond(shared_.handler.Refusal(status, message));
+    Respond(response);
   }
 
   void StopListening() {
@@ -226,6 +280,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
       return Parse();
     }
     StopListening();
+    if (!tls_) return Linger();
+    tls_->End();
+    Enqueue(tls_->TakeOutput(), [this] { Linger(); });
+  }
+
+  void Linger() {
     ErrorCode ignored;
     socket_.shutdown(Tcp::socket::shutdown_send, ignored);
     CloseAfter(kLinger);
@@ -238,8 +298,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
                        keep_alive_ ? "keep-alive" : "close");
   }
 
-  // The queue holds at most a 100 Continue and one part of a response.
   void Write(std::string bytes, std::function<void()> then) {
+    if (tls_) {
+      tls_->Send(bytes);
+      bytes = tls_->TakeOutput();
+    }
+    Enqueue(std::move(bytes), std::move(then));
+  }
+
+  // The queue holds at most a handshake, a 100 Continue and one part of a
+  // response.
+  void Enqueue(std::string bytes, std::function<void()> then) {
     output_.push_back({std::move(bytes), std::move(then)});
     if (output_.size() == 1) WriteFirst();
   }
@@ -260,7 +329,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!output_.empty()) {
       WriteFirst();
     } else if (busy_) {
-      NeverClose();  // It is the handler's turn.
+      NeverClose();  // It is the service's turn.
     }
     if (then) then();
   }
@@ -293,6 +362,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::steady_timer timer_;
   asio::steady_timer::time_point deadline_;
   bool timer_set_ = false;
+  std::optional<TlsSession> tls_;
 
   std::array<char, kReadBytes> block_;
   boost::beast::flat_buffer input_;
@@ -301,6 +371,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::deque<Output> output_;
 
   // Of the current request.
+  HttpMessage request_;
   uint64_t serial_ = 0;
   std::shared_ptr<Busy> busy_;
   std::function<void()> on_end_;
@@ -349,23 +420,16 @@ class Exchange final : public HttpExchange {
 };
 
 void Connection::Dispatch() {
-  http::request<http::string_body> request = parser_->release();
-  keep_alive_ = request.keep_alive();
-  chunked_ = request.version() >= 11;
-  head_only_ = request.method() == http::verb::head;
+  request_.body = std::move(parser_->get().body());
   BeginExchange();
-  const auto target = request.target();
-  shared_.handler.Handle(
-      {.method = std::string(request.method_string()),
-       .path = std::string(target.substr(0, target.find('?'))),
-       .body = std::move(request.body())},
-      std::make_shared<Exchange>(weak_from_this(), serial_));
+  shared_.service.Serve(std::move(request_),
+                        std::make_shared<Exchange>(weak_from_this(), serial_));
 }
 
 class Server final : public HttpServer {
  public:
-  Server(HttpHandler& handler, const HttpLimits& limits)
-      : shared_{.handler = handler, .limits = limits},
+  Server(HttpService& service, const HttpLimits& limits, const TlsIdentity* tls)
+      : shared_{.service = service, .limits = limits, .tls = tls},
         acceptor_(asio::make_strand(context_)),
         retry_timer_(acceptor_.get_executor()) {}
 
@@ -454,9 +518,9 @@ class Server final : public HttpServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(
-    HttpHandler& handler, const std::string& host, int port,
-    const HttpLimits& limits) {
-  auto server = std::make_unique<Server>(handler, limits);
+    HttpService& service, const std::string& host, int port,
+    const HttpLimits& limits, const TlsIdentity* tls) {
+  auto server = std::make_unique<Server>(service, limits, tls);
   if (const ErrorCode error = server->Listen(host, port)) {
     return Unavailable("cannot listen on {}: {}", JoinHostPort(host, port),
                        error.message());
@@ -464,4 +528,4 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(
   return server;
 }
 
-}  // namespace baton::router
+}  // namespace baton

@@ -1,4 +1,4 @@
-#include "router/http/server.h"
+#include "common/http_server.h"
 
 #include <arpa/inet.h>
 #include <gmock/gmock.h>
@@ -11,7 +11,7 @@
 #include "absl/synchronization/notification.h"
 #include "common/status.h"
 
-namespace baton::router {
+namespace baton {
 namespace {
 
 using testing::EndsWith;
@@ -57,10 +57,15 @@ class Client {
   const int fd_;
 };
 
-class HttpServerTest : public testing::Test, public HttpHandler {
+class HttpServerTest : public testing::Test, public HttpService {
  protected:
-  void Handle(HttpRequest request,
-              std::shared_ptr<HttpExchange> exchange) override {
+  std::optional<HttpResponse> Screen(const HttpMessage& head) const override {
+    if (head.path != "/private") return std::nullopt;
+    return Refusal(head.path, 401, head.headers.at(0).first);
+  }
+
+  void Serve(HttpMessage request,
+             std::shared_ptr<HttpExchange> exchange) override {
     if (request.path == "/stream") {
       exchange->Stream("one", [exchange] { exchange->Stream("two", nullptr); });
     } else if (request.path == "/wait" || request.path == "/flood") {
@@ -72,7 +77,8 @@ class HttpServerTest : public testing::Test, public HttpHandler {
     }
   }
 
-  HttpResponse Refusal(int status, std::string_view message) const override {
+  HttpResponse Refusal(std::string_view /*path*/, int status,
+                       std::string_view message) const override {
     return {.status = status, .body = std::string(message)};
   }
 
@@ -143,6 +149,17 @@ TEST_F(HttpServerTest, RefusesWhatIsTooLargeOrMalformed) {
   EXPECT_EQ(status("not HTTP at all\r\n\r\n"), "400");
 }
 
+TEST_F(HttpServerTest, AScreenedRequestIsRefusedWithoutItsBody) {
+  const std::string reply =
+      Client(Start())
+          .Send(
+              "POST /private HTTP/1.1\r\nExpect: 100-continue\r\n"
+              "Content-Length: 9\r\n\r\n")
+          .Read();
+  EXPECT_THAT(reply, StartsWith("HTTP/1.1 401"));
+  EXPECT_THAT(reply, EndsWith("close\r\n\r\nexpect"));
+}
+
 TEST_F(HttpServerTest, BoundsConnections) {
   const int port = Start({.connections = 1});
   Client first(port);
@@ -174,4 +191,4 @@ TEST_F(HttpServerTest, AClientThatDoesNotReadIsBoundedAndThenDropped) {
 }
 
 }  // namespace
-}  // namespace baton::router
+}  // namespace baton

@@ -1,0 +1,147 @@
+#include "worker/status_metrics.h"
+
+#include <utility>
+
+namespace baton {
+namespace {
+
+// Adds samples under one worker's labels.
+class WorkerSamples {
+ public:
+  WorkerSamples(MetricsPage& page, MetricLabels identity)
+      : page_(page), identity_(std::move(identity)) {}
+
+  void Add(const char* name, const char* help, int64_t value,
+           MetricLabels labels = {}) const {
+    labels.insert(labels.begin(), identity_.begin(), identity_.end());
+    page_.Add(name, help, static_cast<double>(value), std::move(labels));
+  }
+
+ private:
+  MetricsPage& page_;
+  const MetricLabels identity_;
+};
+
+void AddLoad(const v1::WorkerStatus& status, const WorkerSamples& samples) {
+  samples.Add("baton_worker_requests_running",
+              "Requests that the worker has admitted and not finished.",
+              status.requests() - status.requests_waiting());
+  samples.Add("baton_worker_requests_waiting",
+              "Requests in the worker's queue.", status.requests_waiting());
+  const int32_t free =
+      status.pages_total() - status.pages_cached() - status.pages_pinned();
+  for (const auto& [state, pages] : {std::pair("free", free),
+                                     {"cached", status.pages_cached()},
+                                     {"pinned", status.pages_pinned()}}) {
+    samples.Add("baton_worker_kv_pages",
+                "Pages of the pool. Cached ones can be evicted; pinned cannot.",
+                pages, {{"state", state}});
+  }
+  samples.Add("baton_worker_kv_page_size_tokens", "Tokens in a page.",
+              status.page_size());
+  samples.Add("baton_worker_kv_page_size_bytes", "Bytes in a page.",
+              status.page_bytes());
+}
+
+void AddCounters(const v1::WorkerStatus& status, const WorkerSamples& samples) {
+  samples.Add("baton_worker_computed_prompt_tokens_total",
+              "Prompt tokens computed, rather than cached or received.",
+              status.prompt_tokens_computed());
+  samples.Add("baton_worker_generated_tokens_total", "Tokens generated.",
+              status.tokens_generated());
+  samples.Add("baton_worker_preemptions_total",
+              "Times that a request gave up its pages to be recomputed later.",
+              status.preemptions());
+  samples.Add("baton_worker_kv_sent_bytes_total",
+              "Bytes of cache handed to decode workers.",
+              status.kv_bytes_sent());
+  samples.Add("baton_worker_kv_received_bytes_total",
+              "Bytes of cache taken from prefill workers.",
+              status.kv_bytes_received());
+  for (const auto& [cause, count] : status.local_fallbacks_by_cause()) {
+    samples.Add("baton_worker_local_fallbacks_total",
+                "Prompts meant for a prefill worker that decode computed.",
+                count, {{"cause", cause}});
+  }
+  samples.Add("baton_worker_checksum_mismatches_total",
+              "Transfers that arrived damaged.", status.checksum_mismatches());
+  samples.Add("baton_worker_non_finite_logits_total",
+              "Requests ended because the model's logits were not finite.",
+              status.non_finite_logits());
+}
+
+void AddSpeculation(const v1::Speculation& speculation,
+                    const WorkerSamples& samples) {
+  samples.Add("baton_worker_speculation_info",
+              "The drafter, and how its budget is chosen. Always 1.", 1,
+              {{"drafter", speculation.drafter()},
+               {"budget", speculation.dynamic() ? "dynamic" : "fixed"}});
+  const auto by_depth = [&](const char* name, const char* help,
+                            const auto& counts) {
+    for (int i = 0; i < counts.size(); ++i) {
+      samples.Add(name, help, counts[i], {{"depth", std::to_string(i + 1)}});
+    }
+  };
+  by_depth("baton_worker_drafts_proposed_total",
+           "Draft tokens verified, by their place among a request's drafts.",
+           speculation.proposed_by_depth());
+  by_depth("baton_worker_drafts_accepted_total",
+           "Draft tokens accepted, by their place among a request's drafts.",
+           speculation.accepted_by_depth());
+  samples.Add("baton_worker_speculation_request_steps_total",
+              "One for each generating request in each step.",
+              speculation.request_steps());
+  samples.Add("baton_worker_speculation_batch_requests",
+              "Requests that generated in the latest step in which any did.",
+              speculation.batch());
+  samples.Add("baton_worker_speculation_depth_tokens",
+              "Drafts made for each request of that step.",
+              speculation.depth());
+  samples.Add("baton_worker_speculation_budget_tokens",
+              "The most drafts that the whole of that step could verify.",
+              speculation.budget());
+}
+
+}  // namespace
+
+MetricLabels WorkerLabels(const v1::WorkerStatus& status,
+                          const std::string& address) {
+  const bool prefill = status.role() == v1::WORKER_ROLE_PREFILL;
+  return {{"worker", status.id()},
+          {"role", prefill ? "prefill" : "decode"},
+          {"address", address}};
+}
+
+void AddWorkerMetrics(const v1::WorkerStatus& status,
+                      const std::string& address, MetricsPage& page) {
+  if (!status.has_model()) return;
+  const WorkerSamples samples(page, WorkerLabels(status, address));
+  samples.Add("baton_worker_info", "What the worker runs on. Always 1.", 1,
+              {{"device", status.device()}});
+  AddLoad(status, samples);
+  AddCounters(status, samples);
+  if (status.has_speculation()) AddSpeculation(status.speculation(), samples);
+}
+
+void AddGatewayMetrics(const std::vector<const v1::WorkerStatus*>& workers,
+                       MetricsPage& page) {
+  double running = 0;
+  double waiting = 0;
+  double pinned = 0;
+  double pages = 0;
+  for (const v1::WorkerStatus* status : workers) {
+    running += status->requests() - status->requests_waiting();
+    waiting += status->requests_waiting();
+    pinned += status->pages_pinned();
+    pages += status->pages_total();
+  }
+  page.Add("vllm:num_requests_running", "Requests admitted and not finished.",
+           running);
+  page.Add("vllm:num_requests_waiting", "Requests queued.", waiting);
+  // With no pool there is no room, and a gateway should look elsewhere.
+  page.Add("vllm:kv_cache_usage_perc",
+           "The share of the pages that cannot be evicted, from 0 to 1.",
+           pages > 0 ? pinned / pages : 1);
+}
+
+}  // namespace baton
