@@ -43,7 +43,8 @@ Record Read(const Strings& events, std::string_view broken = "") {
   Record record{.prompt_tokens = 5};
   StreamReader reader(record);
   double now = 0;
-  for (const std::string& event : events) {
+  for (std::string event : events) {
+    std::erase(event, '\n');
     reader.Feed("data: " + event + "\n\n", ++now);
   }
   reader.Finish(100, broken, "cause");
@@ -66,8 +67,8 @@ TEST(StreamReaderTest, TimesOnlyTheChunksThatCarryTokens) {
       Chunk(R"("delta": {})"),
       Chunk(R"("delta": {"tool_calls": [{}]})"),
       Chunk(R"("delta": {"content": ""}, "finish_reason": "stop")"),
-      R"({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 9,)"
-      R"( "prompt_tokens_details": {"cached_tokens": 4}}})",
+      R"({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 9,
+          "prompt_tokens_details": {"cached_tokens": 4}}})",
       "[DONE]",
   });
   EXPECT_TRUE(record.completed());
