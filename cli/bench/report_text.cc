@@ -102,9 +102,9 @@ std::string Sweep(const Report& report) {
 }  // namespace
 
 std::string DescribePace(const Report& report, double pace) {
-  if (!report.trace.empty()) return fmt::format("{:g}x speed", pace);
-  return std::isinf(pace) ? "all at once"
-                          : fmt::format("{:g} requests/s", pace);
+  if (std::isinf(pace)) return "all at once";
+  return fmt::format("{:g}{}", pace,
+                     report.trace.empty() ? " requests/s" : "x speed");
 }
 
 std::string DescribeLimits(const Limits& limits) {
