@@ -35,3 +35,6 @@ baton_test(http_server_test
 baton_library(baton_metrics
   SOURCES metrics.cc
   DEPS baton_common PkgConfig::COMMON_PROMETHEUS)
+
+baton_library(baton_prefix_key
+  SOURCES prefix_key.cc DEPS baton_common OpenSSL::Crypto)

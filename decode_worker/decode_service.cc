@@ -1,7 +1,10 @@
 #include "decode_worker/decode_service.h"
 
+#include <utility>
+
 #include "common/grpc.h"
 #include "common/log.h"
+#include "common/log_scope.h"
 #include "common/status.h"
 #include "worker/convert.h"
 
@@ -39,6 +42,8 @@ grpc::Status DecodeService::MeasureLink(grpc::ServerContext*,
 grpc::Status DecodeService::Generate(grpc::ServerContext* context,
                                      const v1::DecodeRequest* request,
                                      Stream* stream) {
+  const LogScope scope(request->request().id(),
+                       request->request().traceparent());
   return ToGrpc(Serve(*context, *request, *stream));
 }
 
@@ -46,6 +51,7 @@ absl::Status DecodeService::Serve(grpc::ServerContext& context,
                                   const v1::DecodeRequest& request,
                                   Stream& stream) {
   BATON_ASSIGN_OR_RETURN(const Runtime* runtime, worker_.Serving());
+  FirstTokenTimer timer;
   // Even with no link it asks to import: a short prompt is then no fallback.
   const bool imports = request.has_prefill() || request.prefill_unavailable();
   BATON_ASSIGN_OR_RETURN(
@@ -53,15 +59,21 @@ absl::Status DecodeService::Serve(grpc::ServerContext& context,
       runtime->engine->Submit(FromProto(request.request()),
                               imports ? HandOff::kImport : HandOff::kNone));
 
+  // From here on, the router counts this worker's death against the request.
+  stream.Write(v1::DecodeEvent(), grpc::WriteOptions());
+  LogDebug("accepted a prompt of {} tokens", request.request().prompt_size());
+
+  bool first = true;
   // Kept until the first token is sent, and no longer: its link keeps the
   // peer's pool mapped.
   std::unique_ptr<PromptImport> import;
   while (!context.IsCancelled()) {
     const std::optional<Update> update = ticket->Wait(kCancelCheckInterval);
     if (!update) continue;
+    timer.See(*update);
     if (update->reservation && update->status.ok()) {
-      import =
-          Import(*runtime, context, request, *update->reservation, *ticket);
+      import = Import(*runtime, context, request, *update->reservation, *ticket,
+                      timer);
     }
     if (!update->tokens.empty()) {
       v1::DecodeEvent event;
@@ -69,6 +81,7 @@ absl::Status DecodeService::Serve(grpc::ServerContext& context,
         *event.add_tokens() = ToProto(token);
       event.set_finish_reason(ToProto(update->finish));
       event.set_cached_tokens(update->cached_tokens);
+      if (std::exchange(first, false)) *event.mutable_times() = timer.Finish();
       if (!stream.Write(event)) break;
       import.reset();
     }
@@ -81,7 +94,7 @@ absl::Status DecodeService::Serve(grpc::ServerContext& context,
 std::unique_ptr<PromptImport> DecodeService::Import(
     const Runtime& runtime, const grpc::ServerContext& context,
     const v1::DecodeRequest& request, const Reservation& reservation,
-    Ticket& ticket) {
+    Ticket& ticket, FirstTokenTimer& timer) {
   const PrefillLinks::Pointer link = links_.Find(request.prefill());
   if (!link) {
     counters_.CountFallback(Fallback::kNoLink);
@@ -99,14 +112,14 @@ std::unique_ptr<PromptImport> DecodeService::Import(
   const absl::StatusOr<v1::PrefillNotice> last =
       import->Receive(request.request(), request.prefill().incarnation());
   if (last.ok()) {
+    timer.SetRemote(last->times());
     ticket.FinishImport(ContinuationOf(*last));
     import->Release();
     return import;
   }
   if (!context.IsCancelled()) {
-    LogWarning("request {}: computing the prompt here instead of at {}: {}",
-               request.request().id(), request.prefill().address(),
-               MessageOf(last.status()));
+    LogWarning("computing the prompt here instead of at {}: {}",
+               request.prefill().address(), MessageOf(last.status()));
     counters_.CountFallback(import->cause());
     ticket.AbandonImport(import->whole_pages());
   }

@@ -10,6 +10,7 @@
 #include "decode_worker/counters.h"
 #include "decode_worker/prefill_links.h"
 #include "decode_worker/prompt_import.h"
+#include "worker/first_token_timer.h"
 #include "worker/worker.h"
 
 namespace baton {
@@ -45,7 +46,7 @@ class DecodeService final : public Role, private v1::Decode::Service {
                                        const grpc::ServerContext& context,
                                        const v1::DecodeRequest& request,
                                        const Reservation& reservation,
-                                       Ticket& ticket);
+                                       Ticket& ticket, FirstTokenTimer& timer);
 
   Worker& worker_;
   PrefillLinks links_;

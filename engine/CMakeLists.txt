@@ -18,11 +18,11 @@ add_custom_target(baton_build_id BYPRODUCTS ${build_id}
 baton_library(baton_engine
   SOURCES engine.cc loaded_model.cc mailbox.cc request.cc scheduler.cc
           sequence.cc step_inputs.cc step_runner.cc
-          cache/page_pool.cc cache/prefix_key.cc speculation/acceptance.cc
+          cache/cache_journal.cc cache/page_pool.cc speculation/acceptance.cc
           speculation/calibration.cc speculation/draft_budget.cc
           speculation/speculator.cc speculation/step_costs.cc
           ${build_id}
-  DEPS baton_engine_plan OpenSSL::Crypto)
+  DEPS baton_engine_plan baton_prefix_key)
 
 baton_test(engine_test
   SOURCES engine_test.cc plan_test.cc scheduler_test.cc cache/cache_test.cc

@@ -76,7 +76,8 @@ Engine::~Engine() {
 
 void Engine::Stop(const absl::Status& cause) {
   health_.Update(cause);
-  scheduler_.FailAll(health_);
+  // Whatever the cause, another worker could serve them.
+  scheduler_.FailAll(Unavailable("{}", MessageOf(health_)));
   changed_ = true;
 }
 
@@ -93,7 +94,7 @@ absl::StatusOr<std::unique_ptr<Ticket>> Engine::Submit(Request request,
                                              plan_.layout.page_size);
 
   const absl::MutexLock lock(&mutex_);
-  BATON_RETURN_IF_ERROR(health_);
+  if (!health_.ok()) return Unavailable("{}", MessageOf(health_));
   BATON_RETURN_IF_ERROR(scheduler_.Add(sequence));
   changed_ = true;
   return std::unique_ptr<Ticket>(new Ticket(*this, std::move(sequence)));
@@ -102,6 +103,11 @@ absl::StatusOr<std::unique_ptr<Ticket>> Engine::Submit(Request request,
 SchedulerStats Engine::stats() const {
   const absl::MutexLock lock(&mutex_);
   return scheduler_.stats();
+}
+
+CacheChanges Engine::CacheChangesSince(std::optional<int64_t> cursor) const {
+  const absl::MutexLock lock(&mutex_);
+  return scheduler_.pool().ChangesSince(cursor);
 }
 
 absl::Status Engine::CheckHealth(std::chrono::milliseconds step_timeout) {

@@ -58,6 +58,8 @@ class Engine {
                                                  HandOff hand_off);
 
   SchedulerStats stats() const;
+  // As PagePool::ChangesSince.
+  CacheChanges CacheChangesSince(std::optional<int64_t> cursor) const;
   // An error means that the device has failed for good or is stuck, and that
   // every request has been told. Call it several times a second: the loop
   // cannot watch itself, since a stuck device may block it in any call. It is

@@ -22,6 +22,8 @@ constexpr NumberFlag kNumberFlags[] = {
      "Most prompt tokens in one step [4096 on a GPU, 256 on the CPU]"},
     {"--max-context", &EngineOptions::max_context, 2, 1 << 24,
      "Most tokens in a request, prompt and output together [the model's]"},
+    {"--max-waiting", &EngineOptions::max_waiting, 1, 1 << 16,
+     "Requests that may wait in a worker's queue; more are refused"},
     {"--max-running", &EngineOptions::max_running, 1, 4096,
      "Most requests that a worker runs at once; the rest wait"},
     {"--threads", &EngineOptions::threads, 1, 1024,

@@ -19,6 +19,7 @@ struct EngineOptions {
   int chunk_tokens = 0;
   int max_context = 0;
   int max_running = 256;
+  int max_waiting = 1024;
   int threads = 0;
 
   std::string draft = "none";  // Or "mtp", "ngram", or an EAGLE-3 folder.

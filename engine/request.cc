@@ -64,6 +64,20 @@ absl::Status ValidateRequest(const Request& request, int32_t vocab_size,
     return InvalidArgument("stop_token_ids: {} are more than the {} allowed",
                            request.stop_tokens.size(), kMaxStopTokens);
   }
+  if (request.resumed_tokens < 0 ||
+      request.resumed_tokens >= std::ssize(request.prompt)) {
+    return InvalidArgument("resumed_tokens cannot be {} of {}",
+                           request.resumed_tokens, request.prompt.size());
+  }
+  if (request.biases.size() > kMaxBiases) {
+    return InvalidArgument("logit_bias: {} are more than the {} allowed",
+                           request.biases.size(), kMaxBiases);
+  }
+  for (const kernels::LogitBias& bias : request.biases) {
+    BATON_RETURN_IF_ERROR(CheckIds("logit_bias", {&bias.token, 1}, vocab_size));
+    if (!std::isfinite(bias.bias))
+      return InvalidArgument("logit_bias cannot be {:g}", bias.bias);
+  }
   BATON_RETURN_IF_ERROR(CheckIds("prompt", request.prompt, vocab_size));
   BATON_RETURN_IF_ERROR(
       CheckIds("stop_token_ids", request.stop_tokens, vocab_size));

@@ -13,6 +13,7 @@
 namespace baton {
 
 inline constexpr int32_t kMaxStopTokens = 64;
+inline constexpr int32_t kMaxBiases = 300;
 
 struct Request {
   std::vector<int32_t> prompt;
@@ -24,6 +25,11 @@ struct Request {
   std::string cache_salt;
   // HandOff::kExport: the peer has the prompt's pages before this one.
   int32_t first_exported_page = 0;
+  // The prompt's last so many tokens are output that another worker made. They
+  // count as such for min_tokens and the penalties.
+  int32_t resumed_tokens = 0;
+  std::vector<kernels::LogitBias> biases;  // No token occurs twice.
+  int32_t priority = 0;                    // The lowest is admitted first.
 };
 
 // Refuses, naming the field, whatever the kernels could not safely run.
@@ -70,7 +76,8 @@ struct Continuation {
 
 // What has happened to a request since the last update.
 struct Update {
-  absl::Status status;  // An error ends the request.
+  absl::Status status;    // An error ends the request.
+  bool admitted = false;  // It has left the queue.
   std::vector<Token> tokens;
   Finish finish = Finish::kNotYet;
   int32_t cached_tokens = 0;  // Of the prompt; valid from the first token on.

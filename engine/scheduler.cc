@@ -13,6 +13,8 @@ namespace {
 
 // A sound drafter has a draft accepted within so many attempts.
 constexpr int64_t kFairTrial = 64;
+// Of the speed of prompts, what each such step keeps.
+constexpr double kRecentShare = 0.98;
 
 using State = Sequence::State;
 
@@ -29,6 +31,12 @@ Token TokenOf(const kernels::SampleResult& result, int32_t top) {
           result.logprob,
           {result.top_tokens, result.top_tokens + top},
           {result.top_logprobs, result.top_logprobs + top}};
+}
+
+// A newcomer passes those of a later priority, unless they have begun.
+bool Precedes(const Sequence& newcomer, const Sequence& other) {
+  return newcomer.request.priority < other.request.priority &&
+         other.request.resumed_tokens == 0 && !other.cached_tokens;
 }
 
 template <typename List>
@@ -52,11 +60,20 @@ absl::Status Scheduler::Add(const SequencePtr& sequence) {
                           sequence->request.max_tokens) <= options_.pool_pages);
   BATON_CHECK(sequence->hand_off != HandOff::kExport ||
               sequence->request.max_tokens == 1);
-  if (std::ssize(waiting_) >= options_.max_waiting) {
+  // A resumed request was admitted once, and its client is reading.
+  const bool resumed = sequence->request.resumed_tokens > 0;
+  if (!resumed && std::ssize(waiting_) >= options_.max_waiting) {
     return ResourceExhausted("the worker's queue is full: {} requests wait",
                              waiting_.size());
   }
-  waiting_.push_back(sequence);
+  auto place = resumed ? waiting_.begin() : waiting_.end();
+  while (place != waiting_.begin() && Precedes(*sequence, **std::prev(place))) {
+    --place;
+  }
+  waiting_.insert(place, sequence);
+  sequence->uncached_on_arrival =
+      sequence->prompt_length() -
+      pool_.CountCached(sequence->keys) * options_.layout.page_size;
   ++stats_.requests;
   return absl::OkStatus();
 }
@@ -172,7 +189,10 @@ bool Scheduler::Admit(Outline& outline) {
   sequence->seat = free_seats_.back();
   free_seats_.pop_back();
   sequence->slots = SlotReserve(hits * page_size);
-  if (!sequence->cached_tokens) sequence->cached_tokens = hits * page_size;
+  const bool is_first = !sequence->cached_tokens;
+  if (is_first) sequence->cached_tokens = hits * page_size;
+  if (is_first && !imports)
+    sequence->mailbox.Post([](Update& update) { update.admitted = true; });
   AnnounceComputed(*sequence);
 
   if (imports) {
@@ -181,6 +201,7 @@ bool Scheduler::Admit(Outline& outline) {
                            .first(options_.layout.PagesFor(length))
                            .subspan(hits);
     sequence->mailbox.Post([&](Update& update) {
+      update.admitted = true;
       update.reservation = Reservation{hits, {pages.begin(), pages.end()}};
     });
     return true;
@@ -233,11 +254,7 @@ void Scheduler::AddRows(const SequencePtr& pointer, Outline& outline) {
   const bool samples = rows == wanted;
   if (samples) {
     entry.sampling = sequence.request.sampling;
-    if (sequence.planned_outputs() < sequence.request.min_tokens) {
-      entry.banned_tokens = sequence.request.stop_tokens;
-      entry.banned_until =
-          sequence.prompt_length() + sequence.request.min_tokens;
-    }
+    entry.biases = sequence.Biases();
     entry.awaited = sequence.hand_off == HandOff::kExport;
   }
   const bool generates =
@@ -257,9 +274,7 @@ void Scheduler::GrantDrafts(Outline& outline) {
   int32_t granted = 0;
   for (Work& work : outline.flight.work) {
     Sequence& sequence = *work.sequence;
-    // A request's last token needs no draft.
-    if (work.generates &&
-        sequence.planned_outputs() + 1 < sequence.request.max_tokens &&
+    if (work.generates && sequence.MayDraft() &&
         sequence.pages.Grow(PagesForStep(sequence, depth))) {
       work.drafts = depth;
       granted += depth;
@@ -318,6 +333,10 @@ void Scheduler::Complete(const StepResult& result) {
     Commit(sequence, *outcome);
   }
   BATON_CHECK(next == result.outcomes.size());
+  if (flight.load.other_rows > flight.load.requests) {
+    recent_rows_ = kRecentShare * recent_rows_ + flight.load.other_rows;
+    recent_seconds_ = kRecentShare * recent_seconds_ + result.seconds;
+  }
   if (flight.load.requests == 0) return;
   const bool was_untried = budget_.stats().attempts < kFairTrial;
   budget_.Observe(flight.load, verdicts, result.seconds);
@@ -362,6 +381,17 @@ SchedulerStats Scheduler::stats() const {
   SchedulerStats stats = stats_;
   stats.requests_waiting = static_cast<int32_t>(waiting_.size());
   stats.pages = pool_.counts();
+  for (const SequencePtr& sequence : waiting_) {
+    if (sequence->hand_off != HandOff::kImport)
+      stats.prompt_tokens_queued += sequence->uncached_on_arrival;
+  }
+  for (const SequencePtr& sequence : seated_) {
+    if (sequence->state != State::kRunning) continue;
+    stats.prompt_tokens_queued +=
+        std::max(0, sequence->prompt_length() - sequence->slots.computed());
+  }
+  if (recent_seconds_ > 0)
+    stats.prompt_tokens_per_second = recent_rows_ / recent_seconds_;
   stats.speculation = budget_.stats();
   return stats;
 }

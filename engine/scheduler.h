@@ -2,8 +2,8 @@
 // batching, chunked prefill, prefix reuse and preemption. It knows no device
 // and no clock, so tests can drive it directly.
 //
-// Requests are served first come, first served. When pages run out, the
-// youngest running request gives up its own and is recomputed later, so the
+// Requests are admitted by priority, and then as they came. When pages run out,
+// the youngest running request gives up its own and is recomputed later, so the
 // oldest always advances.
 //
 // Drafts take only pages that are to spare, so they never preempt a request.
@@ -50,6 +50,8 @@ struct SchedulerStats {
   int32_t requests_waiting = 0;
   PageCounts pages;
   int64_t prompt_tokens_computed = 0;
+  int64_t prompt_tokens_queued = 0;
+  double prompt_tokens_per_second = 0;
   int64_t tokens_generated = 0;
   int64_t preemptions = 0;
   int64_t non_finite_logits = 0;
@@ -88,6 +90,7 @@ class Scheduler {
   void FailAll(const absl::Status& status);
 
   SchedulerStats stats() const;
+  const PagePool& pool() const { return pool_; }
 
  private:
   struct Work {
@@ -137,6 +140,9 @@ class Scheduler {
   std::deque<Flight> in_flight_;
   DraftBudget budget_;
   SchedulerStats stats_;
+  // Fading sums over the steps that were mostly prompt.
+  double recent_rows_ = 0;
+  double recent_seconds_ = 0;
 };
 
 }  // namespace baton

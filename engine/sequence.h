@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "common/prefix_key.h"
 #include "engine/cache/page_pool.h"
-#include "engine/cache/prefix_key.h"
 #include "engine/cache/reserve.h"
 #include "engine/mailbox.h"
 #include "engine/request.h"
@@ -28,12 +28,18 @@ struct Sequence {
   // `request` is valid. Hashes the prompt, so call it outside any lock.
   Sequence(Request request, HandOff hand_off, int32_t page_size);
 
-  int32_t prompt_length() const { return request.sampling.prompt_length; }
+  int32_t prompt_length() const { return prompt_length_; }
   // Counting one token for each step in flight that samples.
   int32_t planned_length() const {
     return static_cast<int32_t>(tokens.size()) + samples_in_flight;
   }
   int32_t planned_outputs() const { return planned_length() - prompt_length(); }
+
+  // For its next step: the request's own, and bans for min_tokens.
+  std::vector<kernels::LogitBias> Biases() const;
+  // A token has one bias in a step, so no step may cross from banning a biased
+  // token to allowing it.
+  bool MayDraft() const;
 
   Request request;  // Its prompt has moved to `tokens`.
   HandOff hand_off;
@@ -57,6 +63,12 @@ struct Sequence {
   SlotReserve slots;
   int32_t steps_in_flight = 0;
   int32_t samples_in_flight = 0;
+  int32_t uncached_on_arrival = 0;  // Of the prompt's tokens.
+
+ private:
+  bool IsBanned(int32_t token) const;
+
+  const int32_t prompt_length_;  // Resumed tokens included.
 };
 
 }  // namespace baton

@@ -36,8 +36,7 @@ struct StepEntry {
 
   // Set if a token is sampled after its last row.
   std::optional<kernels::SampleParams> sampling;
-  std::vector<int32_t> banned_tokens;
-  int32_t banned_until = 0;  // A position.
+  std::vector<kernels::LogitBias> biases;
 
   // It has one row, samples, and makes the step's depth of drafts. It verifies
   // none that would take it past `end` tokens.

@@ -1,7 +1,6 @@
 #include "engine/step_inputs.h"
 
 #include <cstring>
-#include <limits>
 
 #include "engine/request.h"
 
@@ -46,7 +45,8 @@ const T* At(const std::byte* base, size_t offset) {
 StepInputs::StepInputs(int32_t max_seqs, kernels::Device& device,
                        DeviceArena& arena)
     : device_(device),
-      on_host_(Offsets(max_seqs).BytesWith(size_t{kMaxStopTokens} * max_seqs)),
+      on_host_(Offsets(max_seqs).BytesWith(size_t{kMaxStopTokens + kMaxBiases} *
+                                           max_seqs)),
       on_device_(arena.Array<std::byte>(on_host_.size())) {}
 
 StepInputs::Arrays StepInputs::ArraysFor(int32_t seqs) const {
@@ -82,12 +82,8 @@ void StepInputs::Upload(const Step& step, int32_t seqs) {
     if (!entry.sampling) continue;
     SampleParams params = *entry.sampling;
     params.first_bias = biases;
-    params.num_biases = static_cast<int32_t>(entry.banned_tokens.size());
-    for (const int32_t token : entry.banned_tokens) {
-      put(at.biases, biases++,
-          LogitBias{token, -std::numeric_limits<float>::infinity(),
-                    entry.banned_until});
-    }
+    params.num_biases = static_cast<int32_t>(entry.biases.size());
+    for (const LogitBias& bias : entry.biases) put(at.biases, biases++, bias);
     put(at.params, samples, params);
     put(at.batch_rows, samples++, rows - 1);
   }

@@ -4,9 +4,12 @@
 #include <utility>
 
 #include "common/grpc.h"
+#include "common/log.h"
+#include "common/log_scope.h"
 #include "common/status.h"
 #include "common/watchdog.h"
 #include "worker/convert.h"
+#include "worker/first_token_timer.h"
 
 namespace baton {
 namespace {
@@ -20,6 +23,7 @@ constexpr std::chrono::milliseconds kSignOfLifeInterval(250);
 absl::Status Announce(const Runtime& runtime, Ticket& ticket, Watchdog& lease,
                       grpc::ServerContext& context,
                       PrefillService::Stream& stream) {
+  FirstTokenTimer timer;
   Clock::time_point last_notice = Clock::now();
   for (bool last = false; !last;) {
     Update update = ticket.Wait(kCancelCheckInterval).value_or(Update{});
@@ -27,7 +31,9 @@ absl::Status Announce(const Runtime& runtime, Ticket& ticket, Watchdog& lease,
     if (context.IsCancelled()) return Cancelled("decode has gone");
     lease.Feed();  // It is decode that waits, so far.
 
+    timer.See(update);
     last = !update.tokens.empty();
+    const v1::FirstTokenTimes times = timer.Finish();
     if (update.finished.empty() &&
         (last || Clock::now() - last_notice >= kSignOfLifeInterval)) {
       update.finished.emplace_back();
@@ -39,6 +45,7 @@ absl::Status Announce(const Runtime& runtime, Ticket& ticket, Watchdog& lease,
                                      {finished.offset, finished.bytes}));
       if (last && &finished == &update.finished.back()) {
         SetContinuation(update, notice);
+        *notice.mutable_times() = times;
       }
       if (!stream.Write(notice)) return Cancelled("decode has gone");
       lease.Feed();
@@ -76,7 +83,10 @@ absl::Status PrefillService::Serve(grpc::ServerContext& context,
     return Unavailable("prefill worker {} has restarted since it was linked",
                        worker_.options().id);
   }
-  Request request = FromProto(start.request());
+  const v1::TokenRequest asked = start.request();  // `control` is read again.
+  const LogScope scope(asked.id(), asked.traceparent());
+  LogDebug("computing a prompt of {} tokens", asked.prompt_size());
+  Request request = FromProto(asked);
   request.first_exported_page = start.first_page();
   BATON_ASSIGN_OR_RETURN(
       const std::unique_ptr<Ticket> ticket,

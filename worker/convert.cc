@@ -1,9 +1,15 @@
 #include "worker/convert.h"
 
+#include <utility>
+#include <vector>
+
 namespace baton {
 
 Request FromProto(const v1::TokenRequest& message) {
   const v1::Sampling& sampling = message.sampling();
+  std::vector<kernels::LogitBias> biases;
+  for (const auto& [token, bias] : message.logit_bias())
+    biases.push_back({token, bias});
   return {.prompt = {message.prompt().begin(), message.prompt().end()},
           .sampling = {.seed = sampling.seed(),
                        .temperature = sampling.temperature(),
@@ -18,7 +24,10 @@ Request FromProto(const v1::TokenRequest& message) {
           .min_tokens = message.min_tokens(),
           .stop_tokens = {message.stop_token_ids().begin(),
                           message.stop_token_ids().end()},
-          .cache_salt = message.cache_salt()};
+          .cache_salt = message.cache_salt(),
+          .resumed_tokens = message.resumed_tokens(),
+          .biases = std::move(biases),
+          .priority = message.priority()};
 }
 
 Token FromProto(const v1::SampledToken& message) {

@@ -134,6 +134,7 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
                          StartTransfers(model, device, options, incarnation));
   SchedulerOptions scheduling = SchedulerOptionsFor(model);
   scheduling.local_prefill_tokens = options.local_prefill_tokens;
+  scheduling.max_waiting = options.engine.max_waiting;
   runtime->engine =
       std::make_unique<Engine>(model, device, std::move(scheduling));
 

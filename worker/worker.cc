@@ -11,8 +11,6 @@
 #include <thread>
 #include <utility>
 
-#include "baton/v1/worker.grpc.pb.h"
-#include "common/files.h"
 #include "common/grpc.h"
 #include "common/log.h"
 #include "common/log_format.h"
@@ -20,13 +18,13 @@
 #include "common/status.h"
 #include "common/watchdog.h"
 #include "worker/metrics_service.h"
+#include "worker/status_service.h"
 
 namespace baton {
 namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kStatusInterval(250);
 constexpr milliseconds kSignalInterval(50);
 // For the last messages of calls whose requests have ended.
 constexpr milliseconds kShutdownGrace(2000);
@@ -35,12 +33,6 @@ constexpr milliseconds kExitGrace(2000);
 uint64_t NewIncarnation() {
   std::random_device source;
   return std::uniform_int_distribution<uint64_t>(1)(source);
-}
-
-std::string NvidiaDriverVersion() {
-  const std::string text =
-      ReadTextFile("/sys/module/nvidia/version").value_or("");
-  return text.substr(0, text.find('\n'));
 }
 
 void ReportSpeculation(const DraftConfig& draft, const SpeculationStats& stats,
@@ -59,55 +51,6 @@ void ReportSpeculation(const DraftConfig& draft, const SpeculationStats& stats,
   report.set_depth(stats.latest.drafts.depth);
   report.set_budget(stats.latest.drafts.budget);
 }
-
-class StatusService final : public v1::Worker::Service {
- public:
-  StatusService(const Worker& worker, const Role& role)
-      : worker_(worker), role_(role) {}
-
-  grpc::Status GetStatus(grpc::ServerContext*,
-                         const v1::GetWorkerStatusRequest*,
-                         v1::WorkerStatus* status) override {
-    *status = Status();
-    return grpc::Status::OK;
-  }
-
-  grpc::Status WatchStatus(
-      grpc::ServerContext*, const v1::WatchWorkerStatusRequest*,
-      grpc::ServerWriter<v1::WorkerStatus>* stream) override {
-    for (;;) {
-      const v1::WorkerStatus status = Status();
-      if (status.state() == v1::WORKER_STATE_DOWN || !stream->Write(status)) {
-        return {grpc::StatusCode::UNAVAILABLE, "the worker has stopped"};
-      }
-      worker_.WaitWhile(status.state(), kStatusInterval);
-    }
-  }
-
-  grpc::Status DescribeHost(grpc::ServerContext*,
-                            const v1::DescribeHostRequest*,
-                            v1::HostDescription* host) override {
-    const absl::StatusOr<Runtime*> runtime = worker_.Serving();
-    if (!runtime.ok()) return ToGrpc(runtime.status());
-    const kvtransfer::Transport& transport = (*runtime)->transfer->transport();
-    host->set_nvidia_driver(NvidiaDriverVersion());
-    host->set_gpus(kernels::CountCudaDevices());
-    host->set_transport(transport.name() + " " + transport.version());
-    for (std::string& name : transport.ucx_transports())
-      host->add_ucx_transports(std::move(name));
-    return grpc::Status::OK;
-  }
-
- private:
-  v1::WorkerStatus Status() const {
-    v1::WorkerStatus status = worker_.status();
-    role_.Report(status);
-    return status;
-  }
-
-  const Worker& worker_;
-  const Role& role_;
-};
 
 }  // namespace
 
@@ -261,6 +204,11 @@ v1::WorkerStatus Worker::status() const {
   status.set_page_bytes(layout.page_bytes);
   status.set_prompt_tokens_computed(stats.prompt_tokens_computed);
   status.set_tokens_generated(stats.tokens_generated);
+  status.set_prompt_tokens_queued(stats.prompt_tokens_queued);
+  status.set_prompt_tokens_per_second(stats.prompt_tokens_per_second);
+  status.set_local_prefill_tokens(options_.local_prefill_tokens);
+  status.set_max_running(runtime_->model->plan().max_running);
+  status.set_max_waiting(options_.engine.max_waiting);
   status.set_preemptions(stats.preemptions);
   status.set_non_finite_logits(stats.non_finite_logits);
   const DraftConfig& draft = runtime_->model->plan().draft;

@@ -1,6 +1,7 @@
 #include "engine/cache/page_pool.h"
 
 #include <numeric>
+#include <utility>
 
 #include "common/status.h"
 
@@ -39,6 +40,7 @@ void PageList::Publish(std::span<const PrefixKey> keys) {
     // If another request got there first, this copy stays private.
     if (pool_->index_.emplace(keys[published_], id).second) {
       pool_->pages_[id].key = keys[published_];
+      pool_->journal_.Note(IdOf(keys[published_]), /*added=*/true);
     }
   }
 }
@@ -55,7 +57,9 @@ void PageList::Clear() {
   Shrink(0);
 }
 
-PagePool::PagePool(int32_t pages) : pages_(pages), free_(pages) {
+// Changes that outnumber the pages are no shorter than a fresh start.
+PagePool::PagePool(int32_t pages)
+    : pages_(pages), free_(pages), journal_(pages) {
   std::iota(free_.rbegin(), free_.rend(), 0);
 }
 
@@ -74,12 +78,22 @@ PageCounts PagePool::counts() const {
   return counts;
 }
 
+CacheChanges PagePool::ChangesSince(std::optional<int64_t> cursor) const {
+  if (auto changes = cursor ? journal_.Since(*cursor) : std::nullopt)
+    return *std::move(changes);
+  CacheChanges all{.reset = true, .cursor = journal_.cursor()};
+  all.added.reserve(index_.size());
+  for (const auto& [key, page] : index_) all.added.push_back(IdOf(key));
+  return all;
+}
+
 int32_t PagePool::TakeFresh() {
   int32_t id;
   if (free_.empty()) {
     id = evictable_.front();
     evictable_.pop_front();
     index_.erase(*pages_[id].key);
+    journal_.Note(IdOf(*pages_[id].key), /*added=*/false);
     pages_[id].key.reset();
   } else {
     id = free_.back();

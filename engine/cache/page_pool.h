@@ -13,7 +13,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "engine/cache/prefix_key.h"
+#include "common/prefix_key.h"
+#include "engine/cache/cache_journal.h"
 
 namespace baton {
 
@@ -73,6 +74,9 @@ class PagePool {
 
   PageCounts counts() const;
 
+  // Without a cursor, or with one that is too old, all that the cache holds.
+  CacheChanges ChangesSince(std::optional<int64_t> cursor) const;
+
  private:
   friend class PageList;
 
@@ -94,6 +98,7 @@ class PagePool {
   std::vector<int32_t> free_;
   std::list<int32_t> evictable_;  // Least recently used first.
   absl::flat_hash_map<PrefixKey, int32_t> index_;
+  CacheJournal journal_;
   int32_t pinned_ = 0;
 };
 

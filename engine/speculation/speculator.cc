@@ -55,8 +55,7 @@ void Speculator::Draft(const Step& step) {
     drafting.entries.push_back({.seat = entry.seat,
                                 .rows = 1,
                                 .sampling = sampling,
-                                .banned_tokens = entry.banned_tokens,
-                                .banned_until = entry.banned_until});
+                                .biases = entry.biases});
     reach = std::max(reach, entry.reach);
   }
   const auto seqs = static_cast<int32_t>(drafting.entries.size());

@@ -116,11 +116,14 @@ void ModelDevice::RunLayer(const Step& step) {
 void ModelDevice::Sample(const StepEntry& entry) {
   Seat& seat = seats_[entry.seat];
   BATON_CHECK(std::ssize(seat.tokens) == seat.length);
-  const std::span banned = entry.banned_tokens;
+  std::vector<int32_t> banned;
+  for (const kernels::LogitBias& bias : entry.biases) {
+    if (seat.length < bias.until) banned.push_back(bias.token);
+  }
   seat.tokens.push_back(NextToken(
       seat.length,
       [&](int32_t i, int32_t layer) { return Word(seat.pages, i, layer); },
-      seat.length < entry.banned_until ? banned : banned.first(0)));
+      banned));
   seat.results.push_back({.token = seat.tokens.back()});
 }
 

@@ -1,4 +1,4 @@
-#include "engine/cache/prefix_key.h"
+#include "common/prefix_key.h"
 
 #include <openssl/evp.h>
 
@@ -19,6 +19,12 @@ PrefixKey Sha256(std::string_view bytes) {
 }
 
 }  // namespace
+
+PrefixId IdOf(const PrefixKey& key) {
+  PrefixId id = 0;
+  for (size_t i = 0; i < sizeof(id); ++i) id = id << 8 | key[i];
+  return id;
+}
 
 void ExtendPrefixKeys(std::string_view salt, std::span<const int32_t> tokens,
                       int32_t page_size, std::vector<PrefixKey>& keys) {

@@ -15,6 +15,11 @@ namespace baton {
 // answer one from another's cache.
 using PrefixKey = std::array<uint8_t, 32>;
 
+// The start of a key: enough to place requests by, where a collision costs only
+// time.
+using PrefixId = uint64_t;
+PrefixId IdOf(const PrefixKey& key);
+
 // Appends to `keys` those of the full pages of `tokens` that it lacks.
 void ExtendPrefixKeys(std::string_view salt, std::span<const int32_t> tokens,
                       int32_t page_size, std::vector<PrefixKey>& keys);

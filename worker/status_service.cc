@@ -1,0 +1,103 @@
+#include "worker/status_service.h"
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "common/files.h"
+#include "common/grpc.h"
+
+namespace baton {
+namespace {
+
+constexpr std::chrono::milliseconds kStatusInterval(250);
+constexpr std::chrono::milliseconds kCacheInterval(50);
+constexpr size_t kPagesInAMessage = 1 << 16;
+
+std::string NvidiaDriverVersion() {
+  const std::string text =
+      ReadTextFile("/sys/module/nvidia/version").value_or("");
+  return text.substr(0, text.find('\n'));
+}
+
+void MoveSome(std::span<const PrefixId>& from,
+              google::protobuf::RepeatedField<uint64_t>& to) {
+  const auto some = from.first(std::min(from.size(), kPagesInAMessage));
+  to.Add(some.begin(), some.end());
+  from = from.subspan(some.size());
+}
+
+bool Send(const CacheChanges& changes, uint64_t incarnation,
+          grpc::ServerWriter<v1::CacheEvents>& stream) {
+  std::span<const PrefixId> added = changes.added;
+  std::span<const PrefixId> removed = changes.removed;
+  for (bool reset = changes.reset; reset || !added.empty() || !removed.empty();
+       reset = false) {
+    v1::CacheEvents events;
+    events.set_incarnation(incarnation);
+    events.set_reset(reset);
+    MoveSome(added, *events.mutable_added());
+    MoveSome(removed, *events.mutable_removed());
+    if (!stream.Write(events)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+v1::WorkerStatus StatusService::Status() const {
+  v1::WorkerStatus status = worker_.status();
+  role_.Report(status);
+  return status;
+}
+
+grpc::Status StatusService::GetStatus(grpc::ServerContext*,
+                                      const v1::GetWorkerStatusRequest*,
+                                      v1::WorkerStatus* status) {
+  *status = Status();
+  return grpc::Status::OK;
+}
+
+grpc::Status StatusService::WatchStatus(
+    grpc::ServerContext*, const v1::WatchWorkerStatusRequest*,
+    grpc::ServerWriter<v1::WorkerStatus>* stream) {
+  for (;;) {
+    const v1::WorkerStatus status = Status();
+    if (status.state() == v1::WORKER_STATE_DOWN || !stream->Write(status)) {
+      return {grpc::StatusCode::UNAVAILABLE, "the worker has stopped"};
+    }
+    worker_.WaitWhile(status.state(), kStatusInterval);
+  }
+}
+
+grpc::Status StatusService::WatchCache(
+    grpc::ServerContext* context, const v1::WatchCacheRequest*,
+    grpc::ServerWriter<v1::CacheEvents>* stream) {
+  for (std::optional<int64_t> cursor; !context->IsCancelled();) {
+    const absl::StatusOr<Runtime*> runtime = worker_.Serving();
+    if (!runtime.ok()) return ToGrpc(runtime.status());
+    const CacheChanges changes = (*runtime)->engine->CacheChangesSince(cursor);
+    if (!Send(changes, worker_.incarnation(), *stream)) break;
+    cursor = changes.cursor;
+    worker_.WaitWhile(v1::WORKER_STATE_READY, kCacheInterval);
+  }
+  return grpc::Status::CANCELLED;
+}
+
+grpc::Status StatusService::DescribeHost(grpc::ServerContext*,
+                                         const v1::DescribeHostRequest*,
+                                         v1::HostDescription* host) {
+  const absl::StatusOr<Runtime*> runtime = worker_.Serving();
+  if (!runtime.ok()) return ToGrpc(runtime.status());
+  const kvtransfer::Transport& transport = (*runtime)->transfer->transport();
+  host->set_nvidia_driver(NvidiaDriverVersion());
+  host->set_gpus(kernels::CountCudaDevices());
+  host->set_transport(transport.name() + " " + transport.version());
+  for (std::string& name : transport.ucx_transports())
+    host->add_ucx_transports(std::move(name));
+  return grpc::Status::OK;
+}
+
+}  // namespace baton
