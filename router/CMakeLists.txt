@@ -1,20 +1,25 @@
+# What decides, with no RPC or thread. The simulations link this alone.
+baton_library(baton_fleet
+  SOURCES failover.cc fleet.cc placement.cc placer.cc prefix_index.cc
+          shortlist.cc
+  DEPS baton_prefix_key baton_proto_admin baton_proto_worker)
+
 baton_library(baton_router
-  SOURCES client_json.cc diagnosis.cc fleet.cc generation.cc metrics.cc
-          output.cc placement.cc registry.cc request.cc router.cc
-          served_model.cc task_pool.cc tokenize.cc grpc/services.cc
+  SOURCES access.cc client_json.cc diagnosis.cc generation.cc metrics.cc
+          output.cc registry.cc relay.cc request.cc request_metrics.cc router.cc
+          served_model.cc task_pool.cc tokenize.cc
+          grpc/listener.cc grpc/services.cc
           http/anthropic_request.cc http/anthropic_response.cc http/errors.cc
-          http/json_writer.cc http/reply.cc http/request_fields.cc
-          http/token_routes.cc
-          http/json_fields.cc http/openai_request.cc http/openai_response.cc
-          http/routes.cc
-          access.cc grpc/listener.cc http/gate.cc
-  DEPS baton_grpc baton_text baton_proto_admin baton_proto_inference
-       baton_proto_worker absl::cord baton_http baton_status_metrics)
+          http/gate.cc http/json_fields.cc http/json_writer.cc
+          http/openai_request.cc http/openai_response.cc http/reply.cc
+          http/request_fields.cc http/routes.cc http/token_routes.cc
+  DEPS baton_fleet baton_grpc baton_http baton_status_metrics baton_text
+       baton_proto_inference absl::cord)
 
 baton_program(baton-router SOURCES main.cc DEPS baton_router)
 
 baton_test(router_test
-  SOURCES fleet_test.cc output_test.cc placement_test.cc request_test.cc
-          router_test.cc access_test.cc http/openai_test.cc
-          http/anthropic_test.cc
+  SOURCES access_test.cc failover_test.cc fleet_test.cc output_test.cc
+          placement_test.cc placer_test.cc request_test.cc router_test.cc
+          http/anthropic_test.cc http/openai_test.cc
   DEPS baton_router GTest::gmock)

@@ -39,6 +39,13 @@ v1::WorkerStatus Placeholder(const std::string& id, v1::WorkerRole role,
   return status;
 }
 
+std::vector<bool> ArePrefill(std::span<const WorkerAddress> workers) {
+  std::vector<bool> are_prefill;
+  for (const WorkerAddress& worker : workers)
+    are_prefill.push_back(worker.role == v1::WORKER_ROLE_PREFILL);
+  return are_prefill;
+}
+
 }  // namespace
 
 bool Fleet::Link::settled() const {
@@ -47,14 +54,13 @@ bool Fleet::Link::settled() const {
 
 Fleet::Fleet(std::span<const WorkerAddress> workers,
              std::string tokenizer_fingerprint)
-    : tokenizer_fingerprint_(std::move(tokenizer_fingerprint)) {
+    : tokenizer_fingerprint_(std::move(tokenizer_fingerprint)),
+      placer_(ArePrefill(workers)) {
   for (const WorkerAddress& listed : workers) {
     workers_.push_back(
         {.listed = listed,
          .status = Placeholder("", listed.role, v1::WORKER_STATE_STARTING),
          .problem = "not reached yet"});
-    candidates_.push_back(
-        {.is_prefill = listed.role == v1::WORKER_ROLE_PREFILL});
   }
 }
 
@@ -77,13 +83,12 @@ std::string Fleet::Objection(const Worker& worker) const {
 void Fleet::OnStatus(int index, const v1::WorkerStatus& status,
                      absl::Time now) {
   Worker& worker = workers_[index];
-  Candidate& candidate = candidates_[index];
   const bool restarted = status.incarnation() != worker.status.incarnation();
   worker.status = status;
   worker.connected = true;
-  worker.foreign = std::max(0, status.requests() - worker.assigned);
-  AddLoad(index, 0);
-  candidate.max_context = status.model().max_context();
+  if (status.state() == v1::WORKER_STATE_DRAINING)
+    worker.drained_incarnation = status.incarnation();
+  placer_.OnStatus(index, status);
 
   std::string problem = Objection(worker);
   if (!problem.empty() && problem != worker.problem) {
@@ -93,12 +98,11 @@ void Fleet::OnStatus(int index, const v1::WorkerStatus& status,
   worker.problem = std::move(problem);
   const bool usable =
       status.state() == v1::WORKER_STATE_READY && worker.problem.empty();
-  if (restarted || usable != candidate.usable) {
+  if (restarted || usable != placer_.worker(index).usable) {
     if (usable) {
       LogInfo("{} at {} is ready", status.id(), worker.listed.address);
     }
-    candidate.usable = usable;
-    ResetLinks(index);
+    SetUsable(index, usable);
   }
   NoteBrokenLinks(index, now);
   NoteIfWarm();
@@ -119,24 +123,42 @@ void Fleet::OnLost(int index, const std::string& cause) {
                               v1::WORKER_STATE_DOWN);
   worker.connected = false;
   worker.problem = "lost: " + cause;
-  candidates_[index].usable = false;
-  ResetLinks(index);
+  SetUsable(index, false);
 }
 
 // Forgets the worker's links, and plans new ones if it is usable.
-void Fleet::ResetLinks(int index) {
-  const bool is_prefill = candidates_[index].is_prefill;
+void Fleet::SetUsable(int index, bool usable) {
+  const bool is_prefill = placer_.worker(index).is_prefill;
+  if (!is_prefill && usable != placer_.worker(index).usable)
+    usable_decodes_ += usable ? 1 : -1;
+  placer_.SetUsable(index, usable);
   for (int other = 0; other < std::ssize(workers_); ++other) {
-    if (candidates_[other].is_prefill == is_prefill) continue;
+    if (placer_.worker(other).is_prefill == is_prefill) continue;
     const int decode = is_prefill ? other : index;
     const int prefill = is_prefill ? index : other;
-    workers_[decode].links.erase(prefill);
-    if (candidates_[decode].usable && candidates_[prefill].usable) {
-      workers_[decode].links.try_emplace(prefill);
+    std::map<int, Link>& links = workers_[decode].links;
+    if (links.contains(prefill)) CountLink(decode, prefill, -1);
+    links.erase(prefill);
+    if (usable && placer_.worker(other).usable) {
+      links.try_emplace(prefill);
+      CountLink(decode, prefill, 1);
     }
-    if (is_prefill) UpdateLinked(decode);
   }
-  if (!is_prefill) UpdateLinked(index);
+}
+
+void Fleet::CountLink(int decode, int prefill, int sign) {
+  const Link& link = workers_[decode].links.at(prefill);
+  if (!link.settled()) unsettled_links_ += sign;
+  if (link.state == LinkStatus::STATE_CONNECTING)
+    placer_.CountLinking(decode, sign);
+  if (link.state == LinkStatus::STATE_READY)
+    placer_.SetLink(decode, prefill, sign > 0 ? &link.path : nullptr);
+}
+
+void Fleet::SetLinkState(int decode, int prefill, LinkStatus::State state) {
+  CountLink(decode, prefill, -1);
+  workers_[decode].links.at(prefill).state = state;
+  CountLink(decode, prefill, 1);
 }
 
 void Fleet::NoteBrokenLinks(int decode, absl::Time now) {
@@ -149,7 +171,6 @@ void Fleet::NoteBrokenLinks(int decode, absl::Time now) {
       }
       if (now - link.ready_at >= kProvenAfter) link.back_off = {};
       Break(decode, prefill, broken.problem(), now);
-      UpdateLinked(decode);
     }
   }
 }
@@ -161,27 +182,15 @@ void Fleet::Break(int decode, int prefill, std::string_view problem,
     LogWarning("the link from {} to {} is broken: {}", status(prefill).id(),
                status(decode).id(), problem);
   }
-  link.state = LinkStatus::STATE_BROKEN;
+  SetLinkState(decode, prefill, LinkStatus::STATE_BROKEN);
   link.problem = problem;
   link.back_off = std::clamp(2 * link.back_off, kFirstBackOff, kLongestBackOff);
   link.retry_at = now + link.back_off;
 }
 
-void Fleet::UpdateLinked(int decode) {
-  Candidate& candidate = candidates_[decode];
-  candidate.linked.clear();
-  candidate.linking = false;
-  for (const auto& [prefill, link] : workers_[decode].links) {
-    if (link.state == LinkStatus::STATE_READY) {
-      candidate.linked.push_back(prefill);
-    } else if (link.state == LinkStatus::STATE_CONNECTING) {
-      candidate.linking = true;
-    }
-  }
-}
-
 std::vector<LinkAttempt> Fleet::TakeDueLinks(absl::Time now) {
   std::vector<LinkAttempt> attempts;
+  if (unsettled_links_ == 0) return attempts;
   for (int decode = 0; decode < std::ssize(workers_); ++decode) {
     for (auto& [prefill, link] : workers_[decode].links) {
       if (link.settled() || link.serial != 0 || now < link.retry_at) {
@@ -209,59 +218,34 @@ void Fleet::OnLinkResult(const LinkAttempt& attempt,
   const std::string pair = fmt::format("{} to {}", status(attempt.decode).id(),
                                        status(attempt.prefill).id());
   if (result.ok()) {
-    link.state = LinkStatus::STATE_READY;
     link.problem.clear();
     link.path = *result;
     link.ready_at = now;
+    SetLinkState(attempt.decode, attempt.prefill, LinkStatus::STATE_READY);
     LogInfo("linked {}", pair);
   } else if (absl::IsFailedPrecondition(result.status())) {
-    link.state = LinkStatus::STATE_REFUSED;
+    SetLinkState(attempt.decode, attempt.prefill, LinkStatus::STATE_REFUSED);
     link.problem = MessageOf(result.status());
     LogWarning("refused to link {}: {}", pair, link.problem);
   } else {
     Break(attempt.decode, attempt.prefill, MessageOf(result.status()), now);
   }
-  UpdateLinked(attempt.decode);
   NoteIfWarm();
 }
 
-std::optional<Placement> Fleet::Assign(const Demand& demand) {
-  const std::optional<Placement> placement = Place(candidates_, demand);
-  if (placement) {
-    AddLoad(placement->decode, 1);
-    if (placement->prefill) AddLoad(*placement->prefill, 1);
-  }
-  return placement;
-}
-
-void Fleet::Release(int index) { AddLoad(index, -1); }
-
-// A worker's own count lags, so a burst would all go to one worker. It is used
-// only for the requests that other routers sent.
-void Fleet::AddLoad(int index, int requests) {
-  Worker& worker = workers_[index];
-  worker.assigned += requests;
-  BATON_CHECK(worker.assigned >= 0);
-  candidates_[index].load = worker.assigned + worker.foreign;
-}
-
 void Fleet::NoteIfWarm() {
-  const auto settled = [](const auto& entry) { return entry.second.settled(); };
-  warm_ = warm_ || std::ranges::all_of(workers_, [&](const Worker& worker) {
-            return worker.status.state() == v1::WORKER_STATE_READY &&
-                   std::ranges::all_of(worker.links, settled);
-          });
+  warm_ = warm_ || (unsettled_links_ == 0 &&
+                    std::ranges::all_of(workers_, [](const Worker& worker) {
+                      return worker.status.state() == v1::WORKER_STATE_READY;
+                    }));
 }
 
-bool Fleet::healthy() const {
-  return warm_ && std::ranges::any_of(candidates_, [](const Candidate& worker) {
-           return worker.usable && !worker.is_prefill;
-         });
-}
+bool Fleet::healthy() const { return warm_ && usable_decodes_ > 0; }
 
 int Fleet::max_context() const {
   int largest = 0;
-  for (const Candidate& worker : candidates_) {
+  for (int index = 0; index < std::ssize(workers_); ++index) {
+    const Candidate& worker = placer_.worker(index);
     if (worker.usable && !worker.is_prefill) {
       largest = std::max(largest, worker.max_context);
     }

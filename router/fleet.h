@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "baton/v1/admin.pb.h"
-#include "router/placement.h"
+#include "router/placer.h"
 
 namespace baton::router {
 
@@ -51,9 +51,9 @@ class Fleet {
   void OnLinkResult(const LinkAttempt& attempt,
                     const absl::StatusOr<v1::LinkPath>& result, absl::Time now);
 
-  // Counts the request against the workers chosen until each is released.
-  std::optional<Placement> Assign(const Demand& demand);
-  void Release(int index);
+  // It is told of every status and link. Requests and cache events go to it.
+  Placer& placer() { return placer_; }
+  const Placer& placer() const { return placer_; }
 
   // False until every worker has been ready with every link ready or refused;
   // from then on, whether a decode worker is usable.
@@ -61,6 +61,10 @@ class Fleet {
   // The largest among usable decode workers; 0 if there is none.
   int max_context() const;
   bool connected(int index) const { return workers_[index].connected; }
+  // Whether that process, the worker's latest or not, was asked to stop.
+  bool HasDrained(int index, uint64_t incarnation) const {
+    return workers_[index].drained_incarnation == incarnation;
+  }
   const v1::WorkerStatus& status(int index) const {
     return workers_[index].status;
   }
@@ -88,24 +92,27 @@ class Fleet {
     v1::WorkerStatus status;
     bool connected = false;
     std::string problem;
-    int assigned = 0;  // By this router.
-    int foreign = 0;   // By others, as of the last status.
+    std::optional<uint64_t> drained_incarnation;
     // Decode only, by prefill worker. A link exists while both are usable.
     std::map<int, Link> links;
   };
 
   std::string Objection(const Worker& worker) const;
-  void ResetLinks(int index);
+  void SetUsable(int index, bool usable);
   void NoteBrokenLinks(int decode, absl::Time now);
   void Break(int decode, int prefill, std::string_view problem, absl::Time now);
-  void UpdateLinked(int decode);
-  void AddLoad(int index, int requests);
+  // Undoes what the link's present state counts for, or else counts it.
+  void CountLink(int decode, int prefill, int sign);
+  void SetLinkState(int decode, int prefill,
+                    v1::GetStatusResponse::Link::State state);
   void NoteIfWarm();
   void AddWarnings(v1::GetStatusResponse& response) const;
 
   std::string tokenizer_fingerprint_;
   std::vector<Worker> workers_;
-  std::vector<Candidate> candidates_;  // Parallel to workers_.
+  Placer placer_;
+  int unsettled_links_ = 0;
+  int usable_decodes_ = 0;
   uint64_t last_serial_ = 0;
   bool warm_ = false;
 };

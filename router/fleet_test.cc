@@ -42,7 +42,9 @@ class FleetTest : public testing::Test {
     broken.set_problem("reset");
   }
 
-  Placement Assign() { return fleet_.Assign({.prompt_tokens = 5}).value(); }
+  Placement Assign() {
+    return fleet_.placer().Assign({.prompt_tokens = 5}).value();
+  }
 
   absl::Time now_ = absl::UnixEpoch();
   std::vector<v1::WorkerStatus> statuses_ = {
@@ -70,7 +72,7 @@ TEST_F(FleetTest, IsHealthyOnceAllIsWarmAndThenWhileADecodeWorkerIsUsable) {
   statuses_[2].set_state(v1::WORKER_STATE_DRAINING);
   Report(2);
   EXPECT_FALSE(fleet_.healthy());
-  EXPECT_FALSE(fleet_.Assign({}));
+  EXPECT_FALSE(fleet_.placer().Assign({}));
   Report(1);
   EXPECT_TRUE(fleet_.healthy());
 }
@@ -201,7 +203,7 @@ TEST_F(FleetTest, SpreadsABurstBeforeWorkersReportIt) {
   // A report of this router's own requests is not counted a second time.
   statuses_[2].set_requests(2);
   ReportAll();
-  fleet_.Release(2);
+  fleet_.placer().OnEnd({.decode = 2});
   EXPECT_EQ(Assign().decode, 2);
 }
 

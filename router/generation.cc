@@ -1,17 +1,14 @@
 #include "router/generation.h"
 
-#include <grpcpp/channel.h>
-#include <grpcpp/client_context.h>
-
 #include <algorithm>
 #include <random>
 #include <utility>
-#include <vector>
 
-#include "baton/v1/worker.grpc.pb.h"
-#include "common/grpc.h"
 #include "common/log.h"
+#include "common/log_scope.h"
 #include "common/status.h"
+#include "router/clock.h"
+#include "router/field_error.h"
 #include "router/request.h"
 
 namespace baton::router {
@@ -22,87 +19,13 @@ uint64_t RandomBits() {
   return std::uniform_int_distribution<uint64_t>()(device);
 }
 
-// What the client is told of a worker's stream that ended before the output.
-absl::Status WorkerFailure(const std::string& worker,
-                           const absl::Status& result) {
-  const std::string context = fmt::format("decode worker {} failed", worker);
-  switch (result.code()) {
-    case absl::StatusCode::kInvalidArgument:
-    case absl::StatusCode::kResourceExhausted:
-      return result;
-    case absl::StatusCode::kOk:
-      return Internal("{}: its stream ended early", context);
-    case absl::StatusCode::kInternal:
-    case absl::StatusCode::kDataLoss:
-      return Annotate(result, context);
-    default:
-      // Codes such as CANCELLED would read as the client's own doing.
-      return Unavailable("{}: {}", context, MessageOf(result));
-  }
-}
-
 }  // namespace
 
-// What it takes to place a request. One attempt at a time uses it.
-struct Generation::Job {
-  v1::GenerateRequest request;
-  text::ChatPrompt prompt;
-  Demand demand;
-  const ServedModel* model;
-  Registry* registry;
-};
-
-// The call to the decode worker. It owns itself, and its generation, until the
-// call is done.
-class Generation::Stream final
-    : public grpc::ClientReadReactor<v1::DecodeEvent>,
-      public std::enable_shared_from_this<Stream> {
- public:
-  Stream(std::shared_ptr<Generation> generation, std::string worker,
-         const std::shared_ptr<grpc::Channel>& channel)
-      : generation_(std::move(generation)),
-        worker_(std::move(worker)),
-        stub_(v1::Decode::NewStub(channel)) {}
-
-  void Start(v1::DecodeRequest request) {
-    self_ = shared_from_this();
-    request_ = std::move(request);
-    stub_->async()->Generate(&context_, &request_, this);
-    AddHold();  // A paused stream is resumed from outside its callbacks.
-    Read();
-    StartCall();
-  }
-
-  void Read() { StartRead(&event_); }
-  // Allowed before Start too.
-  void Cancel() { context_.TryCancel(); }
-
-  void OnReadDone(bool ok) override {
-    if (!ok) {
-      RemoveHold();
-    } else if (generation_->OnEvent(event_)) {
-      Read();
-    }
-  }
-
-  void OnDone(const grpc::Status& result) override {
-    const std::shared_ptr<Stream> last_owner = std::move(self_);
-    generation_->OnStreamEnd(WorkerFailure(worker_, FromGrpc(result)));
-  }
-
- private:
-  // First, so that a shutdown that waits for it also waits for the rest.
-  const std::shared_ptr<Generation> generation_;
-  const std::string worker_;
-  std::shared_ptr<Stream> self_;
-  const std::unique_ptr<v1::Decode::Stub> stub_;
-  grpc::ClientContext context_;
-  v1::DecodeRequest request_;
-  v1::DecodeEvent event_;
-};
-
-Generation::Generation()
-    : id_(fmt::format("{:016x}{:016x}", RandomBits(), RandomBits())) {}
+Generation::Generation(Caller caller, RequestMetrics& metrics)
+    : id_(fmt::format("{:016x}{:016x}", RandomBits(), RandomBits())),
+      arrived_at_(SteadyNow()),
+      metrics_(metrics),
+      caller_(std::move(caller)) {}
 
 void Generation::Start(v1::GenerateRequest request, const ServedModel& model,
                        Registry& registry) {
@@ -119,90 +42,141 @@ void Generation::Start(v1::GenerateRequest request, const ServedModel& model,
 absl::Status Generation::Open(v1::GenerateRequest request,
                               const ServedModel& model, Registry& registry) {
   BATON_RETURN_IF_ERROR(ValidateRequest(request));
-  BATON_ASSIGN_OR_RETURN(text::ChatPrompt prompt, model.EncodePrompt(request));
-  Demand demand{.prompt_tokens = std::ssize(prompt.ids),
-                .output_tokens =
-                    std::max({1, request.max_tokens(), request.min_tokens()})};
-  return Place(std::make_shared<Job>(Job{.request = std::move(request),
-                                         .prompt = std::move(prompt),
-                                         .demand = std::move(demand),
-                                         .model = &model,
-                                         .registry = &registry}));
-}
-
-absl::Status Generation::Place(const std::shared_ptr<Job>& job) {
-  const v1::GenerateRequest& request = job->request;
-  const text::Tokenizer* tokenizer = job->model->tokenizer.get();
-  BATON_ASSIGN_OR_RETURN(Assignment assignment,
-                         job->registry->Assign(job->demand));
-  job->demand.tried.push_back(assignment.decode);
-  // Defaults and limits are this worker's: another may have other weights.
-  v1::TokenRequest& token_request = *assignment.call.mutable_request();
-  BATON_ASSIGN_OR_RETURN(
-      token_request,
-      MakeTokenRequest(request, job->prompt.ids, assignment.model,
-                       tokenizer ? tokenizer->eos_token_id() : std::nullopt,
-                       RandomBits()));
-  token_request.set_id(id_);
-  OutputBuilder output(request, token_request, *job->model, job->prompt.reply);
-  const auto stream = std::make_shared<Stream>(
-      shared_from_this(), assignment.decode_id, assignment.channel);
+  BATON_ASSIGN_OR_RETURN(job_.prompt, model.EncodePrompt(request));
+  job_.cache_salt = caller_.cache_salt + request.cache_salt();
+  job_.seed = request.has_seed() ? request.seed() : RandomBits();
+  job_.demand = {
+      .prompt_tokens = std::ssize(job_.prompt),
+      .output_tokens =
+          std::max({1, request.max_tokens(), request.min_tokens()}),
+      .pages = PagesOf(job_.cache_salt, job_.prompt, registry.page_size())};
+  job_.request = std::move(request);
+  job_.model = &model;
+  job_.registry = &registry;
   {
     const absl::MutexLock lock(&mutex_);
-    if (outcome_) return absl::OkStatus();
-    output_.emplace(std::move(output));
-    if (request.return_prompt_token_ids()) {
-      *unread_.mutable_prompt_token_ids() = token_request.prompt();
-    }
-    if (std::ssize(job->demand.tried) <= kMaxRetries) job_ = job;
-    stream_ = stream;
-    decode_load_ = std::move(assignment.decode_load);
-    prefill_load_ = std::move(assignment.prefill_load);
+    choices_.resize(std::max(1, job_.request.n()));
   }
-  stream->Start(std::move(assignment.call));
+  if (job_.request.timeout_seconds() > 0) WatchDeadline();
+  // The others wait for its first token, and then find its pages cached.
+  StartChoice(0, job_.demand);
   return absl::OkStatus();
 }
 
-void Generation::OnStreamEnd(absl::Status failure) {
-  std::shared_ptr<Job> job;
+void Generation::StartChoice(int index, Demand demand) {
+  const auto relay = std::make_shared<Relay>(shared_from_this(), index,
+                                             std::move(demand), *job_.registry);
   {
     const absl::MutexLock lock(&mutex_);
-    job = std::exchange(job_, nullptr);
-    decode_load_.reset();
-    prefill_load_.reset();
+    if (outcome_) return;
+    choices_[index].relay = relay;
   }
-  // If no other worker can take it, the first cause is the one that matters.
-  if (job && absl::IsUnavailable(failure) && Place(job).ok()) {
-    LogInfo("request {}: placed again, because {}", id_, MessageOf(failure));
-    return;
-  }
-  Cancel(std::move(failure));
+  relay->Start();
 }
 
-bool Generation::OnEvent(const v1::DecodeEvent& event) {
+void Generation::WatchDeadline() {
+  const double limit = job_.request.timeout_seconds();
+  if (absl::ToDoubleSeconds(SteadyNow() - arrived_at_) >= limit) {
+    return Cancel(DeadlineExceeded(
+        "the request did not finish within its timeout of {:g} s", limit));
+  }
+  job_.registry->Later([weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->WatchDeadline();
+  });
+}
+
+absl::StatusOr<v1::TokenRequest> Generation::Prepare(
+    int choice, const v1::ModelInfo& model) {
+  const text::Tokenizer* tokenizer = job_.model->tokenizer.get();
+  BATON_ASSIGN_OR_RETURN(
+      v1::TokenRequest request,
+      MakeTokenRequest(job_.request, job_.prompt, model,
+                       tokenizer ? tokenizer->eos_token_id() : std::nullopt,
+                       job_.seed));
+  request.set_id(choice == 0 ? id_ : fmt::format("{}-{}", id_, choice));
+  request.mutable_sampling()->set_seed(job_.seed + choice);
+  request.set_cache_salt(job_.cache_salt);
+  request.set_traceparent(caller_.traceparent);
+  OutputBuilder output(job_.request, request, *job_.model);
+
+  const absl::MutexLock lock(&mutex_);
+  if (choice == 0) first_model_ = model;
+  choices_[choice].output.emplace(std::move(output));
+  if (job_.request.return_prompt_token_ids())
+    *choices_[choice].unread.mutable_prompt_token_ids() = request.prompt();
+  return request;
+}
+
+void Generation::Record(Choice& choice, const v1::DecodeEvent& event) {
+  const absl::Time now = SteadyNow();
+  if (!first_token_after_) {
+    first_token_after_ = now - arrived_at_;
+    metrics_.OnFirstToken(absl::ToDoubleSeconds(*first_token_after_),
+                          event.times());
+    usage_.set_prompt_tokens(static_cast<int32_t>(job_.prompt.size()));
+    usage_.set_cached_tokens(event.cached_tokens());
+    *choice.unread.mutable_prompt_usage() = usage_;
+  }
+  if (const auto before = std::exchange(choice.last_token_at, now))
+    metrics_.OnTokens(absl::ToDoubleSeconds(now - *before),
+                      event.tokens_size());
+
+  const int unread = choice.unread.token_ids_size();
+  choice.output->Append(event, choice.unread);
+  // The usage is the whole request's, and a failover does not change it.
+  choice.unread.clear_usage();
+  usage_.set_completion_tokens(usage_.completion_tokens() +
+                               choice.unread.token_ids_size() - unread);
+  choice.finished =
+      choice.unread.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
+}
+
+bool Generation::OnEvent(int index, const v1::DecodeEvent& event) {
   bool read_on = true;
-  std::shared_ptr<Stream> unwanted;
+  std::shared_ptr<Relay> unwanted;
+  int others = 0;
+  Demand demand;
   {
     const absl::MutexLock lock(&mutex_);
-    if (outcome_) return true;  // Read to the end, for the call to finish.
-    if (!event.tokens().empty()) {
-      job_.reset();
-      prefill_load_.reset();
+    Choice& choice = choices_[index];
+    // Read to the end, for the call to finish.
+    if (outcome_ || choice.finished) return true;
+    if (!first_token_after_ && choices_.size() > 1) {
+      others = static_cast<int>(choices_.size()) - 1;
+      demand = job_.demand;
+      demand.weights = first_model_.weights_fingerprint();
+      demand.numerics = first_model_.numerics();
     }
-    output_->Append(event, unread_);
-    if (IsLast(unread_)) {
-      End(absl::OkStatus());
+    if (choice.unread.token_ids().empty()) ready_.push_back(index);
+    Record(choice, event);
+    if (choice.finished) {
       if (event.finish_reason() == v1::FINISH_REASON_UNSPECIFIED) {
-        unwanted = stream_.lock();  // The worker knows of no stop strings.
+        unwanted = choice.relay.lock();  // The worker knows of no stop strings.
       }
-    } else if (unread_.token_ids_size() >= kMaxUnreadTokens) {
-      paused_ = true;
+      if (++finished_ == choices_.size()) End(absl::OkStatus());
+    } else if (choice.unread.token_ids_size() >= kMaxUnreadTokens) {
+      choice.paused = true;
       read_on = false;
     }
   }
   if (unwanted) unwanted->Cancel();
+  for (int i = 1; i <= others; ++i) StartChoice(i, demand);
   Flush();
   return read_on;
+}
+
+void Generation::OnFailure(absl::Status failure) {
+  if (absl::IsResourceExhausted(failure) &&
+      !failure.GetPayload(kRetryAfterPayload)) {
+    failure = WithPayload(std::move(failure), kRetryAfterPayload, "1");
+  }
+  // Other failures are the client's, and their messages may quote it.
+  if (absl::IsInternal(failure) || absl::IsUnavailable(failure) ||
+      absl::IsDataLoss(failure)) {
+    const LogScope scope(id_, caller_.traceparent);
+    LogWarning("{}", MessageOf(failure));
+  }
+  Cancel(std::move(failure));
 }
 
 void Generation::Next(Callback callback) {
@@ -216,52 +190,60 @@ void Generation::Next(Callback callback) {
 
 void Generation::Cancel(absl::Status cause) {
   BATON_CHECK(!cause.ok());
-  std::shared_ptr<Stream> stream;
+  std::vector<std::pair<std::shared_ptr<Relay>, bool>> relays;
   {
     const absl::MutexLock lock(&mutex_);
-    stream = stream_.lock();
-    if (!outcome_) {
-      // Other failures are the client's, and their messages may quote it.
-      if (stream && !absl::IsCancelled(cause) &&
-          !absl::IsInvalidArgument(cause)) {
-        LogWarning("request {}: {}", id_, MessageOf(cause));
-      }
-      End(std::move(cause));
+    if (!outcome_) End(std::move(cause));
+    for (Choice& choice : choices_) {
+      if (auto relay = choice.relay.lock())
+        relays.emplace_back(std::move(relay),
+                            std::exchange(choice.paused, false));
     }
   }
-  if (stream) stream->Cancel();
+  for (const auto& [relay, paused] : relays) {
+    relay->Cancel();
+    if (paused) relay->Resume();
+  }
   Flush();
 }
 
 void Generation::End(absl::Status outcome) {
+  metrics_.OnEnd(outcome.code(), usage_);
+  const LogScope scope(id_, caller_.traceparent);
+  LogInfo("{}{}{}: {} prompt tokens ({} cached) and {} more, in {:.3f} s",
+          absl::StatusCodeToString(outcome.code()),
+          caller_.key_name.empty() ? "" : " for ", caller_.key_name,
+          usage_.prompt_tokens(), usage_.cached_tokens(),
+          usage_.completion_tokens(),
+          absl::ToDoubleSeconds(SteadyNow() - arrived_at_));
   outcome_ = std::move(outcome);
-  job_.reset();
-  decode_load_.reset();
-  prefill_load_.reset();
+  caller_.permit.reset();
 }
 
 void Generation::Flush() {
   Callback callback;
   absl::StatusOr<v1::GenerateResponse> result;
-  std::shared_ptr<Stream> resumed;
+  std::shared_ptr<Relay> resumed;
   {
     const absl::MutexLock lock(&mutex_);
-    if (callback_ && (!unread_.token_ids().empty() || IsLast(unread_))) {
-      unread_.set_id(id_);
-      result = std::exchange(unread_, {});
-      callback = std::exchange(callback_, nullptr);
-    } else if (callback_ && outcome_) {
+    if (!callback_ || (ready_.empty() && !outcome_)) return;
+    callback = std::exchange(callback_, nullptr);
+    if (ready_.empty()) {
       BATON_CHECK(!outcome_->ok());  // Next was called after the last response.
       result = *outcome_;
-      callback = std::exchange(callback_, nullptr);
-    }
-    if (paused_ && (outcome_ || unread_.token_ids().empty())) {
-      paused_ = false;
-      resumed = stream_.lock();
+    } else {
+      Choice& choice = choices_[ready_.front()];
+      result = std::exchange(choice.unread, {});
+      result->set_id(id_);
+      result->set_choice(ready_.front());
+      ready_.pop_front();
+      if (ready_.empty() && outcome_ && outcome_->ok())
+        *result->mutable_usage() = usage_;
+      if (std::exchange(choice.paused, false)) resumed = choice.relay.lock();
     }
   }
-  if (resumed) resumed->Read();
-  if (callback) callback(std::move(result));
+  if (resumed) resumed->Resume();
+  callback(std::move(result));
 }
 
 }  // namespace baton::router

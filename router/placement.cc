@@ -6,53 +6,149 @@
 namespace baton::router {
 namespace {
 
-std::optional<int> ChoosePrefill(std::span<const Candidate> workers,
-                                 const Candidate& decode,
-                                 const Demand& demand) {
-  std::optional<int> best;
-  for (const int i : decode.linked) {
-    // It samples the first token, so it needs room for one.
-    if (!workers[i].usable || workers[i].max_context <= demand.prompt_tokens) {
-      continue;
-    }
-    if (!best || workers[i].load < workers[*best].load) best = i;
-  }
-  return best;
+// Each request on a worker is priced at about a step, which spreads them.
+constexpr double kSecondsPerRequest = 0.005;
+// A request that finds no seat or no pages waits for another to finish.
+constexpr double kSecondsForRoom = 2;
+// Computing a token again also delays the prompts that come after it.
+constexpr double kWorkWeight = 3;
+
+double Seconds(int64_t tokens, double tokens_per_second) {
+  return static_cast<double>(tokens) / tokens_per_second;
 }
 
-std::optional<int> ChooseDecode(std::span<const Candidate> workers,
-                                const Demand& demand) {
-  const auto cost = [&](const Candidate& worker) {
-    // If none is large enough, the refusal should quote the largest.
-    const int64_t shortfall = std::max<int64_t>(
-        0, demand.prompt_tokens + demand.output_tokens - worker.max_context);
-    return std::tuple(shortfall, worker.linking && worker.linked.empty(),
-                      worker.load, !ChoosePrefill(workers, worker, demand));
-  };
-  std::optional<int> best;
-  for (int i = 0; i < std::ssize(workers); ++i) {
-    if (workers[i].is_prefill || !workers[i].usable ||
-        std::ranges::count(demand.tried, i) > 0) {
-      continue;
+// One way to get a prompt's pages onto a decode worker.
+struct Route {
+  std::optional<int> prefill;
+  int computer = 0;
+  int64_t uncached_tokens = 0;
+  double seconds = 0;
+  double cost = 0;
+  bool unlike = false;  // In numerics, to what the request began with.
+};
+
+bool IsUnlike(const Candidate& worker, const Demand& demand) {
+  return demand.weights && worker.numerics != demand.numerics;
+}
+
+Route ComputeOn(const Candidate& worker, const Option& option,
+                const Demand& demand) {
+  // The last token is always run.
+  const int64_t tokens =
+      std::max<int64_t>(1, demand.prompt_tokens - option.cached_tokens);
+  const double work = Seconds(tokens, worker.tokens_per_second);
+  return {.computer = option.worker,
+          .uncached_tokens = tokens,
+          .seconds = Delay(worker) + work,
+          .cost = Delay(worker) + kWorkWeight * work,
+          .unlike = IsUnlike(worker, demand)};
+}
+
+// `remotes` are the ways to compute the prompt on a prefill worker.
+Route BestRoute(const Candidate& decode, const Option& option,
+                std::span<const Route> remotes, const Demand& demand) {
+  const int64_t lacking = demand.prompt_tokens - option.cached_tokens;
+  std::optional<Route> best;
+  for (Route route : remotes) {
+    const auto link = decode.links.find(route.computer);
+    if (link == decode.links.end()) continue;
+    const double extra =
+        Seconds(lacking, link->second) + decode.load * kSecondsPerRequest;
+    route.prefill = route.computer;
+    route.seconds += extra;
+    route.cost += extra;
+    if (!best || std::tie(route.unlike, route.cost) <
+                     std::tie(best->unlike, best->cost)) {
+      best = route;
     }
-    if (!best || cost(workers[i]) < cost(workers[*best])) best = i;
   }
-  return best;
+  if (best && lacking >= decode.local_prefill_tokens) return *best;
+  Route local = ComputeOn(decode, option, demand);
+  // It holds up that worker's streams, and so is no better than a hand-off.
+  if (!best && !remotes.empty()) local.cost += kSecondsPerRequest / 2;
+  // The decode worker decides by what it really holds, and may yet want one.
+  if (best) local.prefill = best->prefill;
+  return local;
+}
+
+double SecondsForRoom(const Candidate& decode, int64_t new_tokens) {
+  const double queued = std::max(0.0, decode.load + 1.0 - decode.max_running) /
+                        decode.max_running;
+  const bool waits = queued > 0 || new_tokens > decode.free_tokens;
+  return waits ? kSecondsForRoom * (1 + queued) : 0;
 }
 
 }  // namespace
 
+std::shared_ptr<const PromptPages> PagesOf(std::string_view salt,
+                                           std::span<const int32_t> prompt,
+                                           int page_size) {
+  if (page_size <= 0) return nullptr;
+  std::vector<PrefixKey> keys;
+  ExtendPrefixKeys(salt, prompt, page_size, keys);
+  auto pages = std::make_shared<PromptPages>();
+  pages->page_size = page_size;
+  pages->ids.resize(keys.size());
+  std::ranges::transform(keys, pages->ids.begin(), IdOf);
+  return pages;
+}
+
+double Delay(const Candidate& worker) {
+  return Seconds(worker.backlog, worker.tokens_per_second) +
+         worker.load * kSecondsPerRequest;
+}
+
 std::optional<Placement> Place(std::span<const Candidate> workers,
+                               std::span<const Option> options,
                                const Demand& demand) {
-  const std::optional<int> decode = ChooseDecode(workers, demand);
-  if (!decode) return std::nullopt;
-  const std::optional<int> prefill =
-      ChoosePrefill(workers, workers[*decode], demand);
-  return Placement{
-      .decode = *decode,
-      .prefill = prefill,
-      .prefill_unavailable =
-          !prefill && std::ranges::any_of(workers, &Candidate::is_prefill)};
+  std::vector<Route> remotes;
+  for (const Option& option : options) {
+    const Candidate& worker = workers[option.worker];
+    // It samples the first token, so it needs room for one.
+    if (worker.is_prefill && worker.usable &&
+        worker.max_context > demand.prompt_tokens) {
+      remotes.push_back(ComputeOn(worker, option, demand));
+    }
+  }
+
+  std::optional<Placement> best;
+  std::tuple<int64_t, bool, bool, bool, double, bool> best_rank;
+  for (const Option& option : options) {
+    const Candidate& decode = workers[option.worker];
+    // If none is large enough, the refusal should quote the largest.
+    const int64_t shortfall = std::max<int64_t>(
+        0, demand.prompt_tokens + demand.output_tokens - decode.max_context);
+    if (decode.is_prefill || !decode.usable ||
+        std::ranges::count(demand.tried, option.worker) > 0 ||
+        (demand.weights &&
+         (decode.weights != *demand.weights || shortfall > 0))) {
+      continue;
+    }
+    const Route route = BestRoute(decode, option, remotes, demand);
+    const int64_t new_tokens = demand.prompt_tokens - option.cached_tokens;
+    const double room = SecondsForRoom(decode, new_tokens);
+    const bool unlike = route.unlike || IsUnlike(decode, demand);
+    const bool full = decode.load >= decode.max_load;
+    const std::tuple rank(shortfall, unlike, full,
+                          decode.linking > 0 && decode.links.empty(),
+                          route.cost + room, !route.prefill);
+    if (best && rank >= best_rank) continue;
+    best_rank = rank;
+    best = {.decode = option.worker,
+            .prefill = route.prefill,
+            .compromise = shortfall > 0 || unlike ||
+                          (!route.prefill && !decode.links.empty()),
+            .overloaded = full,
+            .seconds = route.seconds + room,
+            .computer = route.computer,
+            .uncached_tokens = route.uncached_tokens,
+            .new_tokens = new_tokens};
+  }
+  if (!best) return best;
+  best->pages = demand.pages;
+  best->prefill_unavailable =
+      !best->prefill && std::ranges::any_of(workers, &Candidate::is_prefill);
+  return best;
 }
 
 }  // namespace baton::router

@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <utility>
 #include <vector>
 
 namespace baton::router {
@@ -14,11 +13,20 @@ Candidate Prefill(int load) {
   return {.is_prefill = true, .usable = true, .load = load, .max_context = 100};
 }
 
-Candidate Decode(int load, std::vector<int> linked = {}) {
-  return {.usable = true,
-          .load = load,
-          .max_context = 100,
-          .linked = std::move(linked)};
+Candidate Decode(int load, const std::vector<int>& linked = {}) {
+  Candidate worker{.usable = true, .load = load, .max_context = 100};
+  for (const int prefill : linked) worker.links[prefill] = 1e6;
+  return worker;
+}
+
+// Among all of them, of which the first hold so many of the prompt's tokens.
+std::optional<Placement> Place(const std::vector<Candidate>& workers,
+                               const Demand& demand,
+                               std::vector<int64_t> cached = {}) {
+  cached.resize(workers.size());
+  std::vector<Option> options(workers.size());
+  for (int i = 0; i < std::ssize(workers); ++i) options[i] = {i, cached[i]};
+  return router::Place(workers, options, demand);
 }
 
 TEST(Place, TakesTheLeastLoadedOfEachRoleAndTheFirstOnATie) {
@@ -57,17 +65,75 @@ TEST(Place, NeedsAUsableDecodeWorker) {
 
 TEST(Place, AvoidsAWorkerThatAwaitsItsFirstLink) {
   std::vector workers = {Prefill(0), Decode(0), Decode(7, {0})};
-  workers[1].linking = true;
+  workers[1].linking = 1;
   EXPECT_EQ(Place(workers, kSmall).value().decode, 2);
-  workers[1].linking = false;
+  workers[1].linking = 0;
   EXPECT_EQ(Place(workers, kSmall).value().decode, 1);
 }
 
-TEST(Place, PrefersALinkedWorkerOnlyAtEqualLoad) {
+TEST(Place, PrefersALinkedWorkerUnlessItIsBusier) {
   std::vector workers = {Prefill(0), Decode(1), Decode(1, {0})};
   EXPECT_EQ(Place(workers, kSmall).value().decode, 2);
   workers[1].load = 0;
   EXPECT_EQ(Place(workers, kSmall).value().decode, 1);
+}
+
+std::vector<Candidate> Roomy(std::vector<Candidate> workers) {
+  for (Candidate& worker : workers) worker.max_context = 1 << 20;
+  return workers;
+}
+
+const Demand kLong{.prompt_tokens = 10000};
+
+TEST(Place, GoesToThePrefixUntilItsQueueOutweighsIt) {
+  auto workers = Roomy({Prefill(0), Prefill(0), Decode(0, {0, 1})});
+  workers[1].backlog = 5000;
+  const Placement placement = Place(workers, kLong, {0, 8000}).value();
+  EXPECT_EQ(placement.prefill, 1);
+  EXPECT_EQ(placement.uncached_tokens, 2000);
+  EXPECT_DOUBLE_EQ(placement.seconds, 0.5 + 0.2 + 0.01);
+  workers[1].backlog = 100000;
+  EXPECT_EQ(Place(workers, kLong, {0, 8000}).value().prefill, 0);
+}
+
+TEST(Place, CountsTheSpeedOfWorkersAndLinks) {
+  auto workers = Roomy({Prefill(0), Prefill(0), Decode(0, {0, 1})});
+  workers[1].tokens_per_second *= 2;
+  EXPECT_EQ(Place(workers, kLong).value().prefill, 1);
+  workers[2].links[1] = 1000;
+  EXPECT_EQ(Place(workers, kLong).value().prefill, 0);
+}
+
+TEST(Place, ExpectsADecodeWorkerToComputeLittleByItself) {
+  auto workers = Roomy({Prefill(0), Decode(0, {0}), Decode(3, {0})});
+  workers[2].local_prefill_tokens = 100;
+  const Placement placement = Place(workers, kLong, {0, 0, 9950}).value();
+  EXPECT_EQ(placement.decode, 2);
+  EXPECT_EQ(placement.computer, 2);
+  EXPECT_EQ(placement.prefill, 0);
+}
+
+TEST(Place, AvoidsWorkersWithoutRoomAndSaysIfAllAreFull) {
+  std::vector workers = {Decode(0), Decode(7)};
+  workers[0].free_tokens = 9;
+  EXPECT_EQ(Place(workers, kSmall).value().decode, 1);
+  workers[1].max_load = 7;
+  EXPECT_EQ(Place(workers, kSmall).value().decode, 0);
+  EXPECT_FALSE(Place(workers, kSmall).value().overloaded);
+  workers[0].max_load = 0;
+  EXPECT_TRUE(Place(workers, kSmall).value().overloaded);
+}
+
+TEST(Place, ResumesOnlyOnTheSameWeightsAndPrefersTheSameNumerics) {
+  std::vector workers = {Decode(0), Decode(1), Decode(9)};
+  workers[1].weights = workers[2].weights = "w";
+  workers[2].numerics = "n";
+  Demand demand{.prompt_tokens = 10, .weights = "w", .numerics = "n"};
+  EXPECT_EQ(Place(workers, demand).value().decode, 2);
+  demand.tried = {2};
+  EXPECT_EQ(Place(workers, demand).value().decode, 1);
+  demand.output_tokens = 91;
+  EXPECT_FALSE(Place(workers, demand));
 }
 
 TEST(Place, NeverReturnsToAWorkerThatWasTried) {

@@ -3,7 +3,10 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
+#include <algorithm>
+#include <cmath>
 #include <list>
+#include <type_traits>
 #include <utility>
 
 #include "absl/synchronization/blocking_counter.h"
@@ -11,20 +14,18 @@
 #include "baton/v1/worker.grpc.pb.h"
 #include "common/grpc.h"
 #include "common/status.h"
+#include "router/clock.h"
+#include "router/field_error.h"
 
 namespace baton::router {
 namespace {
 
 // How often broken watches are reopened and failed links looked at.
 constexpr absl::Duration kTick = absl::Milliseconds(100);
+constexpr absl::Duration kCacheRetry = absl::Seconds(1);
+constexpr double kLongestRetryHint = 30;
 // A cancelled call ends at once; this is only a net for bugs.
 constexpr absl::Duration kCancelTimeout = absl::Seconds(30);
-
-// A time that does not jump when the wall clock is set.
-absl::Time SteadyNow() {
-  return absl::UnixEpoch() +
-         absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
-}
 
 void SetTimeout(grpc::ClientContext& context, absl::Duration timeout) {
   context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
@@ -40,8 +41,10 @@ struct Registry::Call {
   std::shared_ptr<Call> self;
 };
 
+// A worker's stream of WorkerStatus or of CacheEvents.
+template <typename Message>
 class Registry::Watch final : public Call,
-                              public grpc::ClientReadReactor<v1::WorkerStatus> {
+                              public grpc::ClientReadReactor<Message> {
  public:
   Watch(Registry& registry, int index)
       : registry_(registry),
@@ -49,28 +52,40 @@ class Registry::Watch final : public Call,
         stub_(v1::Worker::NewStub(registry.channels_[index])) {}
 
   void Start() {
-    stub_->async()->WatchStatus(&context, &request_, this);
-    StartRead(&status_);
-    StartCall();
+    if constexpr (kIsStatus) {
+      stub_->async()->WatchStatus(&context, &request_, this);
+    } else {
+      stub_->async()->WatchCache(&context, &request_, this);
+    }
+    this->StartRead(&message_);
+    this->StartCall();
   }
 
   void OnReadDone(bool ok) override {
     if (!ok) return;
-    registry_.OnStatus(index_, status_);
-    StartRead(&status_);
+    registry_.OnMessage(index_, message_);
+    this->StartRead(&message_);
   }
 
   void OnDone(const grpc::Status& result) override {
-    registry_.OnWatchEnd(index_, FromGrpc(result));
+    if (kIsStatus) {
+      registry_.OnStatusEnd(index_, FromGrpc(result));
+    } else {
+      registry_.OnCacheEnd(index_);
+    }
     self.reset();
   }
 
  private:
+  static constexpr bool kIsStatus = std::is_same_v<Message, v1::WorkerStatus>;
+
   Registry& registry_;
   const int index_;
   const std::unique_ptr<v1::Worker::Stub> stub_;
-  v1::WatchWorkerStatusRequest request_;
-  v1::WorkerStatus status_;
+  std::conditional_t<kIsStatus, v1::WatchWorkerStatusRequest,
+                     v1::WatchCacheRequest>
+      request_;
+  Message message_;
 };
 
 Registry::Registry(RegistryOptions options, std::string tokenizer_fingerprint,
@@ -78,7 +93,8 @@ Registry::Registry(RegistryOptions options, std::string tokenizer_fingerprint,
     : options_(std::move(options)),
       on_health_(std::move(on_health)),
       fleet_(options_.workers, std::move(tokenizer_fingerprint)),
-      watches_(options_.workers.size()) {
+      watches_(options_.workers.size()),
+      cache_watches_(options_.workers.size()) {
   for (const WorkerAddress& worker : options_.workers) {
     channels_.push_back(OpenChannel(worker.address));
   }
@@ -104,6 +120,7 @@ void Registry::Maintain() {
       wake_ = false;
       if (stopping_) return;
       const absl::Time now = SteadyNow();
+      actions = std::exchange(later_, {});
       PlanWatches(now, actions);
       for (const LinkAttempt& attempt : fleet_.TakeDueLinks(now)) {
         actions.emplace_back([this, attempt] { StartLink(attempt); });
@@ -113,15 +130,29 @@ void Registry::Maintain() {
   }
 }
 
+template <typename Message>
+std::shared_ptr<Registry::Call> Registry::PlanWatch(int index,
+                                                    Actions& actions) {
+  const auto watch = std::static_pointer_cast<Watch<Message>>(
+      calls_.Add(std::make_unique<Watch<Message>>(*this, index)));
+  watch->self = watch;
+  actions.emplace_back([watch] { watch->Start(); });
+  return watch;
+}
+
 void Registry::PlanWatches(absl::Time now, Actions& actions) {
   for (int index = 0; index < std::ssize(watches_); ++index) {
+    if (CacheWatching& cache = cache_watches_[index];
+        !cache.open && now >= cache.retry_at &&
+        fleet_.placer().worker(index).usable) {
+      cache.open = true;
+      PlanWatch<v1::CacheEvents>(index, actions);
+    }
     Watching& watching = watches_[index];
     if (!watching.open) {
-      const auto watch = std::static_pointer_cast<Watch>(
-          calls_.Add(std::make_unique<Watch>(*this, index)));
-      watch->self = watch;
-      watching = {.open = true, .call = watch, .heard_at = now};
-      actions.emplace_back([watch] { watch->Start(); });
+      watching = {.open = true,
+                  .call = PlanWatch<v1::WorkerStatus>(index, actions),
+                  .heard_at = now};
     } else if (now - watching.heard_at > options_.silence_timeout) {
       watching.silent = true;
       actions.emplace_back(
@@ -156,7 +187,7 @@ void Registry::StartLink(const LinkAttempt& attempt) {
       ->Link(&call->context, &call->request, &call->response, done);
 }
 
-void Registry::OnStatus(int index, const v1::WorkerStatus& status) {
+void Registry::OnMessage(int index, const v1::WorkerStatus& status) {
   const absl::MutexLock lock(&mutex_);
   watches_[index].heard_at = SteadyNow();
   // There may be links to make.
@@ -165,7 +196,19 @@ void Registry::OnStatus(int index, const v1::WorkerStatus& status) {
   PublishHealth();
 }
 
-void Registry::OnWatchEnd(int index, const absl::Status& result) {
+void Registry::OnMessage(int index, const v1::CacheEvents& events) {
+  const absl::MutexLock lock(&mutex_);
+  fleet_.placer().OnCache(index, events);
+}
+
+// Events may have been lost, so the next stream starts from nothing.
+void Registry::OnCacheEnd(int index) {
+  const absl::MutexLock lock(&mutex_);
+  fleet_.placer().ForgetCache(index);
+  cache_watches_[index] = {.retry_at = SteadyNow() + kCacheRetry};
+}
+
+void Registry::OnStatusEnd(int index, const absl::Status& result) {
   const absl::MutexLock lock(&mutex_);
   if (stopping_) return;
   std::string cause(result.ok() ? "it closed its status stream"
@@ -185,34 +228,60 @@ void Registry::PublishHealth() {
   if (std::exchange(healthy_, healthy) != healthy) on_health_(healthy);
 }
 
-LoadTicket Registry::Ticket(int index) {
-  return {this, [index](Registry* registry) {
+LoadTicket Registry::Ticket(void (Placer::*release)(const Placement&),
+                            const Placement& placement) {
+  return {this, [release, placement](Registry* registry) {
             const absl::MutexLock lock(&registry->mutex_);
-            registry->fleet_.Release(index);
+            (registry->fleet_.placer().*release)(placement);
           }};
 }
 
-absl::StatusOr<Assignment> Registry::Assign(const Demand& demand) {
-  Assignment assignment;
+absl::StatusOr<Assignment> Registry::Assign(const Demand& demand,
+                                            bool admitted) {
+  Assignment assignment;  // Its tickets take the lock when they go.
   const absl::MutexLock lock(&mutex_);
-  const std::optional<Placement> placement = fleet_.Assign(demand);
+  const std::optional<Placement> placement = fleet_.placer().Assign(demand);
   if (!placement) {
     return Unavailable("no decode worker is usable; `baton status` says why");
+  }
+  assignment.prompt_ticket = Ticket(&Placer::OnPromptDone, *placement);
+  assignment.request_ticket = Ticket(&Placer::OnEnd, *placement);
+  if (placement->overloaded && !admitted) {
+    const double seconds =
+        std::clamp(std::ceil(placement->seconds), 1.0, kLongestRetryHint);
+    return WithPayload(
+        ResourceExhausted(
+            "every decode worker's queue is full (--max-waiting)"),
+        kRetryAfterPayload, fmt::format("{:.0f}", seconds));
   }
   const v1::WorkerStatus& decode = fleet_.status(placement->decode);
   assignment.decode = placement->decode;
   assignment.decode_id = decode.id();
+  assignment.incarnation = decode.incarnation();
   assignment.channel = channels_[placement->decode];
   assignment.model = decode.model();
-  assignment.decode_load = Ticket(placement->decode);
   assignment.call.set_prefill_unavailable(placement->prefill_unavailable);
   if (const std::optional<int> prefill = placement->prefill) {
     v1::PrefillPeer& peer = *assignment.call.mutable_prefill();
     peer.set_address(options_.workers[*prefill].address);
     peer.set_incarnation(fleet_.status(*prefill).incarnation());
-    assignment.prefill_load = Ticket(*prefill);
   }
   return assignment;
+}
+
+bool Registry::HasDrained(int index, uint64_t incarnation) const {
+  const absl::MutexLock lock(&mutex_);
+  return fleet_.HasDrained(index, incarnation);
+}
+
+void Registry::Later(std::function<void()> task) {
+  const absl::MutexLock lock(&mutex_);
+  later_.push_back(std::move(task));
+}
+
+int Registry::page_size() const {
+  const absl::MutexLock lock(&mutex_);
+  return fleet_.placer().page_size();
 }
 
 int Registry::max_context() const {

@@ -27,20 +27,23 @@ struct RegistryOptions {
   absl::Duration link_timeout = absl::Seconds(30);
   // For each worker's answer in Describe.
   absl::Duration status_timeout = absl::Seconds(2);
+  // How long a request that has lost its worker waits for another.
+  absl::Duration failover_timeout = absl::Seconds(60);
 };
 
-// Counts one request against one worker for as long as a copy exists.
+// Counts a request against its workers for as long as a copy exists.
 using LoadTicket = std::shared_ptr<void>;
 
 // The workers for one request. It must not outlive its registry.
 struct Assignment {
   int decode = 0;  // As Demand::tried names it.
   std::string decode_id;
+  uint64_t incarnation = 0;
   std::shared_ptr<grpc::Channel> channel;  // To the decode worker.
   v1::ModelInfo model;                     // The decode worker's.
   v1::DecodeRequest call;                  // Lacks only its `request`.
-  LoadTicket decode_load;
-  LoadTicket prefill_load;
+  LoadTicket prompt_ticket;                // To be held until the first token.
+  LoadTicket request_ticket;
 };
 
 // The fleet at one moment, and how to reach it.
@@ -59,8 +62,16 @@ class Registry {
            std::function<void(bool healthy)> on_health);
   ~Registry();
 
-  // Unavailable if no decode worker is usable.
-  absl::StatusOr<Assignment> Assign(const Demand& demand);
+  // Unavailable if no decode worker is usable. ResourceExhausted, with a retry
+  // hint, if their queues are full and the request was not `admitted` before.
+  absl::StatusOr<Assignment> Assign(const Demand& demand, bool admitted);
+  bool HasDrained(int index, uint64_t incarnation) const;
+
+  // Runs `task` within about 100 ms, with no lock held. It must not block.
+  void Later(std::function<void()> task);
+
+  absl::Duration failover_timeout() const { return options_.failover_timeout; }
+  int page_size() const;
 
   int max_context() const;
 
@@ -72,6 +83,7 @@ class Registry {
 
  private:
   struct Call;
+  template <typename Message>
   class Watch;
   struct Watching {
     bool open = false;
@@ -79,16 +91,25 @@ class Registry {
     absl::Time heard_at;
     bool silent = false;  // It was cancelled for that.
   };
+  struct CacheWatching {
+    bool open = false;
+    absl::Time retry_at = absl::InfinitePast();
+  };
   using Actions = std::vector<std::function<void()>>;
 
   void Maintain();
   void PlanWatches(absl::Time now, Actions& actions)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void StartLink(const LinkAttempt& attempt);
-  void OnStatus(int index, const v1::WorkerStatus& status);
-  void OnWatchEnd(int index, const absl::Status& result);
+  template <typename Message>
+  std::shared_ptr<Call> PlanWatch(int index, Actions& actions);
+  void OnMessage(int index, const v1::WorkerStatus& status);
+  void OnMessage(int index, const v1::CacheEvents& events);
+  void OnStatusEnd(int index, const absl::Status& result);
+  void OnCacheEnd(int index);
   void PublishHealth() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  LoadTicket Ticket(int index);
+  LoadTicket Ticket(void (Placer::*release)(const Placement&),
+                    const Placement& placement);
 
   const RegistryOptions options_;
   const std::function<void(bool)> on_health_;
@@ -98,6 +119,8 @@ class Registry {
   mutable absl::Mutex mutex_;
   Fleet fleet_ ABSL_GUARDED_BY(mutex_);
   std::vector<Watching> watches_ ABSL_GUARDED_BY(mutex_);
+  std::vector<CacheWatching> cache_watches_ ABSL_GUARDED_BY(mutex_);
+  Actions later_ ABSL_GUARDED_BY(mutex_);
   bool healthy_ ABSL_GUARDED_BY(mutex_) = false;
   bool wake_ ABSL_GUARDED_BY(mutex_) = true;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

@@ -48,8 +48,9 @@ void Router::Start(ServedModel model, RegistryOptions options,
 }
 
 std::shared_ptr<Generation> Router::Generate(v1::GenerateRequest request,
-                                             Caller /*caller*/) {
-  auto generation = generations_.Add(std::make_unique<Generation>());
+                                             Caller caller) {
+  auto generation = generations_.Add(
+      std::make_unique<Generation>(std::move(caller), metrics_));
   if (absl::Status status = Admit(generation, std::move(request));
       !status.ok()) {
     generation->Cancel(std::move(status));

@@ -55,6 +55,9 @@ class Router {
   // Unavailable while starting or draining.
   absl::StatusOr<Survey> TakeSurvey() const;
 
+  // In Prometheus's text format.
+  std::string FormatRequestMetrics() const { return metrics_.Format(); }
+
   // For a front end's own slow work.
   TaskPool& pool() { return pool_; }
 
@@ -74,6 +77,7 @@ class Router {
   // Start sets these two, and they never change afterwards.
   ServedModel model_;
   std::unique_ptr<Registry> registry_ ABSL_GUARDED_BY(mutex_);
+  RequestMetrics metrics_;
   LiveSet<Generation> generations_;
   TaskPool pool_;  // Last: its tasks use the rest.
 };

@@ -231,7 +231,7 @@ TEST_F(RouterTest, ASilentWorkerIsDownUntilItSpeaks) {
 class ReadyRouterTest : public RouterTest {
  protected:
   void SetUp() override {
-    Start();
+    Start({.failover_timeout = absl::Milliseconds(300)});
     ASSERT_TRUE(HealthBecomes(true));
   }
 };
@@ -265,7 +265,7 @@ TEST_F(ReadyRouterTest, CancellingReachesTheWorkerBeforeTheFirstToken) {
   EXPECT_TRUE(router_.AwaitIdle(kPatience));
 }
 
-TEST_F(ReadyRouterTest, AWorkerThatDiesInMidStreamIsAnError) {
+TEST_F(ReadyRouterTest, TheDeathOfTheLastWorkerIsAnErrorInTheEnd) {
   const auto generation = Begin();
   decode_.reset();
   ExpectError(Next(*generation).status(), absl::StatusCode::kUnavailable,
@@ -277,8 +277,7 @@ TEST_F(ReadyRouterTest, AStreamWithoutAFinishIsAnErrorAfterItsTokens) {
   for (const auto& [sent, seen] :
        {std::pair(grpc::OK, absl::StatusCode::kInternal),
         std::pair(grpc::RESOURCE_EXHAUSTED,
-                  absl::StatusCode::kResourceExhausted),
-        std::pair(grpc::NOT_FOUND, absl::StatusCode::kUnavailable)}) {
+                  absl::StatusCode::kResourceExhausted)}) {
     decode_->SetScript([code = sent](EventWriter& writer) {
       writer.Write(Token(7));
       return grpc::Status(code, "");
@@ -413,17 +412,42 @@ TEST_F(RetryTest, KeepsTheFirstCauseIfNoOtherWorkerCanTakeIt) {
               "d0 failed: not now");
 }
 
-TEST_F(RetryTest, DoesNotRetryAfterATokenOrAnotherError) {
-  FakeWorker& first = Add([](EventWriter& writer) {
-    writer.Write(Token(7));
-    return grpc::Status(grpc::UNAVAILABLE, "");
-  });
+TEST_F(RetryTest, DoesNotRetryWhatWouldFailAgain) {
+  Add(Fail(grpc::INTERNAL));
+  StartAll();
+  EXPECT_TRUE(absl::IsInternal(Next(*Generate()).status()));
+  EXPECT_EQ(decode_->calls, 0);
+}
+
+std::optional<grpc::Status> OneTokenThenDie(EventWriter& writer) {
+  writer.Write(Token(7));
+  return grpc::Status(grpc::UNAVAILABLE, "");
+}
+
+TEST_F(RetryTest, GoesOnFromItsTokensWithTheSameWeightsAndSeed) {
+  const FakeWorker& first = Add(OneTokenThenDie);
+  const FakeWorker& other = Add(nullptr, "model { weights_fingerprint: 'x' }");
+  decode_->SetScript(OneTokenThenWait);
   StartAll();
   const auto generation = Generate();
-  EXPECT_TRUE(Next(*generation).ok());
-  EXPECT_TRUE(absl::IsUnavailable(Next(*generation).status()));
-  first.SetScript(Fail(grpc::INTERNAL));
-  EXPECT_TRUE(absl::IsInternal(Next(*Generate()).status()));
+  int tokens = 0;
+  while (tokens < 2) tokens += Next(*generation).value().token_ids_size();
+  v1::TokenRequest expected = first.last_call().request();
+  expected.add_prompt(7);
+  expected.set_resumed_tokens(1);
+  expected.set_max_tokens(expected.max_tokens() - 1);
+  ExpectProto(decode_->last_call().request(), expected.ShortDebugString());
+  EXPECT_EQ(other.calls, 0);
+}
+
+TEST_F(RetryTest, ARequestThatTwoWorkersDiedWithReachesNoThird) {
+  Add(OneTokenThenDie);
+  Add(OneTokenThenDie);
+  StartAll();
+  const auto generation = Generate();
+  absl::Status status;
+  while (status.ok()) status = Next(*generation).status();
+  ExpectError(status, absl::StatusCode::kInternal, "2 workers failed");
   EXPECT_EQ(decode_->calls, 0);
 }
 

@@ -18,14 +18,14 @@ std::vector<bool> EitherSpelling(const std::vector<bool>& names,
                                  const char* names_key,
                                  const ConfigReader& holder,
                                  const char* flags_key,
-                                 std::vector<bool> fallback) {
+                                 const std::vector<bool>& fallback) {
   const std::vector<bool> flags =
       holder.LayerFlags(flags_key, static_cast<int32_t>(fallback.size()));
   if (!names.empty() && !flags.empty() && names != flags) {
     holder.Reject(flags_key, fmt::format("{} says otherwise", names_key));
   }
   if (!names.empty()) return names;
-  return flags.empty() ? std::move(fallback) : flags;
+  return flags.empty() ? fallback : flags;
 }
 
 void RejectIndexValues(const ConfigReader& sparse,

@@ -107,7 +107,8 @@ void ServePost(Router& router, const PostRoute& route, HttpRequest request,
 
 void ServeMetrics(Router& router, const Exchange& exchange) {
   const auto respond = [&router, exchange] {
-    exchange->Respond({.body = FormatMetrics(router.LastStatus()),
+    exchange->Respond({.body = FormatMetrics(router.LastStatus()) +
+                               router.FormatRequestMetrics(),
                        .content_type = kMetricsContentType});
   };
   // A large fleet's page takes a while. If the pool is full, it is all the more

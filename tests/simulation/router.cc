@@ -11,7 +11,7 @@ namespace {
 constexpr Duration kTick = 100ms;
 constexpr Duration kSilenceTimeout = 5s;
 constexpr Duration kLinkTimeout = 30s;
-constexpr int kMaxRetries = 2;
+constexpr absl::Duration kFailoverTimeout = absl::Seconds(20);
 
 std::vector<router::WorkerAddress> Addresses(const Deployment& deployment) {
   std::vector<router::WorkerAddress> addresses;
@@ -105,24 +105,39 @@ void Router::CollectLinks() {
 }
 
 int64_t Router::Generate(v1::TokenRequest request, Listener listener) {
-  generations_.emplace(++last_number_,
-                       Generation{std::move(request), std::move(listener)});
-  if (!Place(last_number_)) {
-    End(last_number_, Unavailable("no decode worker is usable"));
-  }
+  const std::vector prompt(request.prompt().begin(), request.prompt().end());
+  generations_.emplace(
+      ++last_number_,
+      Generation{.request = std::move(request),
+                 .listener = std::move(listener),
+                 .policy = {/*admitted=*/false, kFailoverTimeout},
+                 .demand = {.pages = router::PagesOf(
+                                "", prompt,
+                                context_.deployment.decode.layout.page_size)}});
+  Place(last_number_);
   return last_number_;
 }
 
-bool Router::Place(int64_t number) {
-  Generation& generation = generations_.at(number);
+void Router::Place(int64_t number) {
+  const auto found = generations_.find(number);
+  if (found == generations_.end()) return;
+  Generation& generation = found->second;
+  router::Demand& demand = generation.demand;
+  demand.prompt_tokens = generation.request.prompt_size();
+  demand.output_tokens = generation.request.max_tokens();
   const std::optional<router::Placement> placement =
-      fleet_.Assign({.prompt_tokens = generation.request.prompt_size(),
-                     .output_tokens = generation.request.max_tokens(),
-                     .tried = generation.tried});
-  if (!placement) return false;
-  generation.tried.push_back(placement->decode);
-  generation.decode = placement->decode;
-  generation.prefill = placement->prefill;
+      fleet_.placer().Assign(demand);
+  if (!placement) {
+    const absl::Status end = generation.policy.OnNoWorker(
+        Unavailable("no decode worker is usable"), Now());
+    if (!end.ok()) return End(number, end);
+    demand.tried.clear();
+    return context_.clock.After(kTick, [this, number] { Place(number); });
+  }
+  demand.tried.push_back(placement->decode);
+  generation.visited.push_back(placement->decode);
+  generation.prompt_placement = generation.placement = placement;
+  generation.taken = false;
 
   v1::DecodeRequest call;
   *call.mutable_request() = generation.request;
@@ -132,18 +147,23 @@ bool Router::Place(int64_t number) {
       network_.Call({Method::kGenerate, node_, placement->decode}));
   stream.OnNews(thread_.Bind([this, number] { ReadEvents(number); }));
   stream.Write(std::move(call));
-  return true;
 }
 
 void Router::ReadEvents(int64_t number) {
   const auto found = generations_.find(number);
   if (found == generations_.end()) return;
   Generation& generation = found->second;
+  if (!generation.stream) return;
   while (const auto event = generation.stream->Read<v1::DecodeEvent>()) {
-    generation.has_tokens = true;
-    Release(generation.prefill);
+    if (!std::exchange(generation.taken, true) &&
+        generation.policy.OnTaken(Now())) {
+      context_.Note(generation.visited.back(), "resumed in mid-stream");
+    }
+    ReleasePrompt(generation);
     for (const v1::SampledToken& token : event->tokens()) {
-      generation.listener.on_token(token.id());
+      const int32_t id = token.id();
+      router::Resume({&id, 1}, generation.request);
+      generation.listener.on_token(id);
     }
     if (event->finish_reason() != v1::FINISH_REASON_UNSPECIFIED) {
       return End(number, absl::OkStatus());
@@ -152,13 +172,13 @@ void Router::ReadEvents(int64_t number) {
   if (!generation.stream->end()) return;
   const absl::Status status = *generation.stream->end();
   context_.Require(!status.ok(), "a stream ended before its last token");
-  Release(generation.decode);
-  Release(generation.prefill);
-  if (!generation.has_tokens && std::ssize(generation.tried) <= kMaxRetries &&
-      Place(number)) {
-    return context_.Note(generation.tried.back(), "placed again");
-  }
-  End(number, status);
+  generation.stream.reset();
+  Release(generation);
+  const absl::Status end = generation.policy.OnFailure(
+      Unavailable("{}", MessageOf(status)), /*drained=*/false, Now());
+  if (!end.ok()) return End(number, end);
+  context_.Note(generation.visited.back(), "placed again");
+  Place(number);
 }
 
 void Router::Cancel(int64_t number) {
@@ -168,16 +188,22 @@ void Router::Cancel(int64_t number) {
   End(number, Cancelled("the client has gone"));
 }
 
-void Router::Release(std::optional<int>& node) {
-  if (node) fleet_.Release(*std::exchange(node, std::nullopt));
+void Router::ReleasePrompt(Generation& generation) {
+  if (const auto placement = std::exchange(generation.prompt_placement, {}))
+    fleet_.placer().OnPromptDone(*placement);
+}
+
+void Router::Release(Generation& generation) {
+  ReleasePrompt(generation);
+  if (const auto placement = std::exchange(generation.placement, {}))
+    fleet_.placer().OnEnd(*placement);
 }
 
 void Router::End(int64_t number, const absl::Status& status) {
   Generation generation = std::move(generations_.extract(number).mapped());
-  Release(generation.decode);
-  Release(generation.prefill);
+  Release(generation);
   if (generation.listener.on_end)
-    generation.listener.on_end(status, generation.tried);
+    generation.listener.on_end(status, generation.visited);
 }
 
 }  // namespace baton::simulation

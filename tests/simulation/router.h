@@ -1,5 +1,5 @@
-// router/registry.cc and generation.cc in simulated time, around the real
-// Fleet.
+// router/registry.cc and relay.cc in simulated time, around the real
+// Fleet and FailoverPolicy.
 #ifndef BATON_TESTS_SIMULATION_ROUTER_H_
 #define BATON_TESTS_SIMULATION_ROUTER_H_
 
@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "router/failover.h"
 #include "router/fleet.h"
 #include "tests/simulation/network.h"
 
@@ -46,12 +47,14 @@ class Router {
   struct Generation {
     v1::TokenRequest request;
     Listener listener;
-    std::vector<int> tried;  // Decode workers, the present one last.
-    bool has_tokens = false;
+    router::FailoverPolicy policy;
+    router::Demand demand;
+    std::vector<int> visited;  // Decode workers, the present one last.
     std::optional<Stream> stream;
-    // The workers that it counts against.
-    std::optional<int> decode;
-    std::optional<int> prefill;
+    bool taken = false;
+    // What it counts against: until its first token, and until its end.
+    std::optional<router::Placement> prompt_placement;
+    std::optional<router::Placement> placement;
   };
 
   absl::Time Now() const;
@@ -60,10 +63,10 @@ class Router {
   void ReadStatus(int node);
   void StartLink(const router::LinkAttempt& attempt);
   void CollectLinks();
-  // False if no worker can take it.
-  bool Place(int64_t number);
+  void Place(int64_t number);
   void ReadEvents(int64_t number);
-  void Release(std::optional<int>& node);
+  void ReleasePrompt(Generation& generation);
+  void Release(Generation& generation);
   void End(int64_t number, const absl::Status& status);
 
   Context& context_;
