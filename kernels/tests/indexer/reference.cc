@@ -85,8 +85,9 @@ std::vector<int32_t> TopK(std::span<const float> logits, int first_key,
   std::vector<int32_t> positions(
       std::max<int64_t>(std::ssize(logits) - first_key, 0));
   std::iota(positions.begin(), positions.end(), first_key);
-  std::ranges::stable_sort(positions, std::greater(), [&](int32_t position) {
-    return std::isnan(logits[position]) ? -INFINITY : logits[position];
+  std::ranges::sort(positions, std::greater(), [&](int32_t position) {
+    const float logit = logits[position];
+    return std::pair(std::isnan(logit) ? -INFINITY : logit, -position);
   });
   positions.resize(std::min<size_t>(positions.size(), top_k));
   std::ranges::sort(positions);
