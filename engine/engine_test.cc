@@ -230,11 +230,16 @@ TEST(Engine, ExportsTheLastChunkByLayerGroup) {
 
 void ExpectFailureIsReported(RunningEngine& engine, const std::string& cause) {
   const auto ticket = engine->Submit(RequestNumber(8), HandOff::kNone).value();
-  const Update update = ticket->Wait(std::chrono::minutes(1)).value();
-  EXPECT_TRUE(update.tokens.empty());
+  Update update;
+  while (update.status.ok()) {
+    update = ticket->Wait(std::chrono::minutes(1)).value();
+    ASSERT_TRUE(update.tokens.empty());
+  }
+  EXPECT_TRUE(absl::IsUnavailable(update.status));
   EXPECT_NE(MessageOf(update.status).find(cause), std::string::npos)
       << update.status;
-  EXPECT_EQ(engine->CheckHealth(std::chrono::minutes(1)), update.status);
+  EXPECT_EQ(engine->CheckHealth(std::chrono::minutes(1)).message(),
+            update.status.message());
   EXPECT_EQ(engine->Submit(RequestNumber(0), HandOff::kNone).status(),
             update.status);
   EXPECT_EQ(engine->stats().pages.cached, 0);

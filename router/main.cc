@@ -40,6 +40,7 @@ struct Options {
   double drain_timeout = 30;
   FrontEndOptions front_end;
   std::string log_format = "text";
+  double failover_timeout = 60;
 };
 
 void AddFlags(Flags& flags, Options& options) {
@@ -54,6 +55,8 @@ void AddFlags(Flags& flags, Options& options) {
   flags.Add("--grpc-port", options.grpc_port, 0, kMaxPort, "0 picks one");
   flags.AddList("--prefill", options.prefill, "Prefill workers: HOST:PORT,...");
   flags.AddList("--decode", options.decode, "Decode workers: HOST:PORT,...");
+  flags.Add("--failover-timeout", options.failover_timeout, 0, 86400,
+            "Seconds that a request whose worker has gone waits for another");
   flags.Add("--drain-timeout", options.drain_timeout, 0, 86400,
             "Seconds that requests may go on after SIGTERM or SIGINT");
   AddFrontEndFlags(flags, options.front_end);
@@ -150,7 +153,9 @@ absl::Status Serve(const Options& options, std::vector<WorkerAddress> workers) {
   BATON_ASSIGN_OR_RETURN(
       ServedModel model,
       ServedModel::Load(options.model, options.chat_template));
-  router.Start(std::move(model), {.workers = std::move(workers)},
+  router.Start(std::move(model),
+               {.workers = std::move(workers),
+                .failover_timeout = absl::Seconds(options.failover_timeout)},
                [&grpc](bool healthy) { (*grpc)->SetReady(healthy); });
   LogInfo("listening on {}://{} and gRPC {}", settings.tls ? "https" : "http",
           JoinHostPort(options.host, (*http)->port()),

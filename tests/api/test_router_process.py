@@ -143,7 +143,7 @@ def test_defaults_and_limits_come_from_the_worker(model):
 
 
 def test_a_killed_worker_gives_errors_until_it_is_back(model):
-    with Pair(model=model) as server:
+    with Pair("--failover-timeout", 0.2, model=model) as server:
         server.assert_ready(True)
         streamed = server.post(COMPLETIONS, endless_body() | {"stream": True}, stream=True)
         with send_without_reading(server, COMPLETIONS, endless_body()) as unstreamed:

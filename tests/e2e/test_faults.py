@@ -73,8 +73,7 @@ def test_decode_killed_in_mid_transfer(slow, slow_combined):
         pid = cluster.worker("decode")["pid"]
         with in_transfer(cluster) as answer:
             os.kill(pid, signal.SIGKILL)
-            with pytest.raises(AssertionError, match="decode-0"):
-                answer.result()
+            assert answer.result() == ask(slow_combined, LONG_PROMPT)
         wait_for_restart(cluster, "decode", pid)
         cluster.wait_clean()
         assert_hands_off(cluster, slow_combined)

@@ -113,11 +113,7 @@ def run_round(
         fleet.wait_linked()
         afterwards = [future.result() for future in send(count - len(exposed))]
 
-    harmless = ("finished", "cancelled")
-    assert set(afterwards) <= set(harmless), faults
-    excuses = [f"decode worker {name} failed" for name in faults.killed + faults.frozen]
-    for outcome in outcomes:
-        assert outcome in harmless or any(excuse in outcome for excuse in excuses), faults
+    assert set(outcomes + afterwards) <= {"finished", "cancelled"}, faults
     fleet.wait_clean()
     fleet.wait_linked()
-    return Counter(o if o in harmless else "failed" for o in outcomes + afterwards)
+    return Counter(outcomes + afterwards)

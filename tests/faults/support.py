@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+import requests
+
 from harness import Cluster, wait_until
 from harness.answers import ask, measure, pages, random_prompt
 from harness.cluster import Json
@@ -52,6 +54,13 @@ class StrictFleet(Fleet):
             return link if link.get("state") == "broken" else {}
 
         return wait_until(broken, "the link to be shown as broken")
+
+
+def router_metric(cluster: Cluster, series: str) -> float:
+    """`series` is a name, with its labels if it has any."""
+    page = requests.get(cluster.url + "/metrics", timeout=cluster.patience).text
+    (line,) = (line for line in page.splitlines() if line.startswith(series + " "))
+    return float(line.split()[-1])
 
 
 @contextmanager

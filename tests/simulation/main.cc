@@ -53,6 +53,7 @@ constexpr std::array kPaths = {
     "request answered",
     "request cancelled",
     "request failed",
+    "resumed in mid-stream",
     "scattered runs",
     "sign of life",
     "the lease ran out",
