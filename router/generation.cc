@@ -42,7 +42,9 @@ void Generation::Start(v1::GenerateRequest request, const ServedModel& model,
 absl::Status Generation::Open(v1::GenerateRequest request,
                               const ServedModel& model, Registry& registry) {
   BATON_RETURN_IF_ERROR(ValidateRequest(request));
-  BATON_ASSIGN_OR_RETURN(job_.prompt, model.EncodePrompt(request));
+  BATON_ASSIGN_OR_RETURN(text::ChatPrompt prompt, model.EncodePrompt(request));
+  job_.prompt = std::move(prompt.ids);
+  job_.reply = std::move(prompt.reply);
   job_.cache_salt = caller_.cache_salt + request.cache_salt();
   job_.seed = request.has_seed() ? request.seed() : RandomBits();
   job_.demand = {
@@ -97,7 +99,7 @@ absl::StatusOr<v1::TokenRequest> Generation::Prepare(
   request.mutable_sampling()->set_seed(job_.seed + choice);
   request.set_cache_salt(job_.cache_salt);
   request.set_traceparent(caller_.traceparent);
-  OutputBuilder output(job_.request, request, *job_.model);
+  OutputBuilder output(job_.request, request, *job_.model, job_.reply);
 
   const absl::MutexLock lock(&mutex_);
   if (choice == 0) first_model_ = model;

@@ -58,6 +58,7 @@ class Generation : public Relay::Listener,
   struct Job {
     v1::GenerateRequest request;
     std::vector<int32_t> prompt;
+    text::ReplyOptions reply;
     std::string cache_salt;
     uint64_t seed = 0;
     Demand demand;
