@@ -228,17 +228,21 @@ void Generation::Flush() {
   std::shared_ptr<Relay> resumed;
   {
     const absl::MutexLock lock(&mutex_);
-    if (!callback_ || (ready_.empty() && !outcome_)) return;
+    // OpenAI's client needs the choices to begin in order.
+    const auto next = std::ranges::find_if(
+        ready_, [begun = begun_](int index) { return index <= begun; });
+    if (!callback_ || (next == ready_.end() && !outcome_)) return;
     callback = std::exchange(callback_, nullptr);
-    if (ready_.empty()) {
+    if (next == ready_.end()) {
       BATON_CHECK(!outcome_->ok());  // Next was called after the last response.
       result = *outcome_;
     } else {
-      Choice& choice = choices_[ready_.front()];
+      Choice& choice = choices_[*next];
       result = std::exchange(choice.unread, {});
       result->set_id(id_);
-      result->set_choice(ready_.front());
-      ready_.pop_front();
+      result->set_choice(*next);
+      begun_ = std::max(begun_, *next + 1);
+      ready_.erase(next);
       if (ready_.empty() && outcome_ && outcome_->ok())
         *result->mutable_usage() = usage_;
       if (std::exchange(choice.paused, false)) resumed = choice.relay.lock();

@@ -102,6 +102,7 @@ class Generation : public Relay::Listener,
   std::vector<Choice> choices_ ABSL_GUARDED_BY(mutex_);
   // Those with unread output, in the order in which it came.
   std::deque<int> ready_ ABSL_GUARDED_BY(mutex_);
+  int begun_ ABSL_GUARDED_BY(mutex_) = 0;  // Choices that Next has given.
   size_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
   v1::ModelInfo first_model_ ABSL_GUARDED_BY(mutex_);
   std::optional<absl::Duration> first_token_after_ ABSL_GUARDED_BY(mutex_);

@@ -108,15 +108,16 @@ def test_the_only_decode_worker_is_killed_and_restarted(model, undisturbed):
         assert failovers(cluster) >= 16
 
 
-def test_drains_are_not_held_against_a_request(model, undisturbed):
-    flags = (*FLAGS, "--drain-timeout", 0)
-    with StrictFleet(FLAGS, flags, prefills=0, model=model) as fleet:
-        with in_flight(fleet, undisturbed[:16]):
-            for _ in range(2):
-                fleet.restart("decode-0", signal.SIGTERM)
-                fleet.wait_linked()
-                wait_until(lambda: fleet.worker("decode")["requests"], "the requests to return")
-        fleet.wait_linked()
+def test_drains_are_not_held_against_a_request(model):
+    body, flags = BODIES[1] | {"max_tokens": 1500}, (*FLAGS, "--drain-timeout", 0)
+    with StrictFleet((), flags, prefills=0, model=model) as fleet, ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(read, fleet, body)
+        for _ in range(2):
+            wait_until(lambda: fleet.worker("decode")["tokens_generated"], "a token")
+            fleet.restart("decode-0", signal.SIGTERM)
+            fleet.wait_linked()
+        assert answer.result() == read(fleet, body)
+        assert failovers(fleet) == 2
 
 
 def test_a_frozen_decode_worker(model, undisturbed):
