@@ -90,13 +90,8 @@ int Worker::Run(Role& role) {
   };
   set_ready(false);
 
-  MetricsService metrics(
-      [&] {
-        v1::WorkerStatus report = status();
-        role.Report(report);
-        return report;
-      },
-      JoinHostPort(options_.host, grpc->port));
+  MetricsService metrics([&] { return status_service.Status(); },
+                         JoinHostPort(options_.host, grpc->port));
   const auto http = metrics.Listen(options_.host, options_.metrics_port);
   absl::Status status = Annotate(http.status(), "--metrics-port");
   if (status.ok()) status = Load();

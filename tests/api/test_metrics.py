@@ -44,9 +44,11 @@ class Scrape:
             elif not line.startswith("# HELP "):
                 sample = SAMPLE.fullmatch(line)
                 assert sample, line
-                assert sample["name"] == name
+                suffixes = ("_count", "_sum", "_bucket") if kind == "histogram" else ("",)
+                assert sample["name"] in [name + suffix for suffix in suffixes]
                 labels = LABEL.findall(line)
-                key = name, frozenset((k, json.loads(f'"{v}"', strict=False)) for k, v in labels)
+                texts = frozenset((k, json.loads(f'"{v}"', strict=False)) for k, v in labels)
+                key = sample["name"], texts
                 assert key not in self.samples
                 self.samples[key] = float(sample["value"])
 
