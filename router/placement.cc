@@ -10,8 +10,9 @@ namespace {
 constexpr double kSecondsPerRequest = 0.005;
 // A request that finds no seat or no pages waits for another to finish.
 constexpr double kSecondsForRoom = 2;
-// Computing a token again also delays the prompts that come after it.
-constexpr double kWorkWeight = 3;
+// Computing a token again also delays the prompts that come after it. On a
+// production trace, less loses reuse and more loses goodput.
+constexpr double kWorkWeight = 8;
 
 double Seconds(int64_t tokens, double tokens_per_second) {
   return static_cast<double>(tokens) / tokens_per_second;

@@ -92,7 +92,7 @@ TEST(Place, GoesToThePrefixUntilItsQueueOutweighsIt) {
   EXPECT_EQ(placement.prefill, 1);
   EXPECT_EQ(placement.uncached_tokens, 2000);
   EXPECT_DOUBLE_EQ(placement.seconds, 0.5 + 0.2 + 0.01);
-  workers[1].backlog = 100000;
+  workers[1].backlog = 1000000;
   EXPECT_EQ(Place(workers, kLong, {0, 8000}).value().prefill, 0);
 }
 
