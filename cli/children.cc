@@ -131,6 +131,7 @@ ChildSpec DescribeRouter(const ServerOptions& options,
     AddFlag(command, "--decode", fmt::format("{}:{}", kWorkerHost, port));
   }
   AddFlag(command, "--drain-timeout", options.drain_timeout);
+  AddFlag(command, "--failover-timeout", options.failover_timeout);
   AddFlag(command, "--log-format", options.log_format);
   AddFrontEndArguments(command, options.front_end);
   Environment secrets = {{kWorkerSecretVariable, deployment.worker_secret},

@@ -130,6 +130,8 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
   flags.Add("--step-timeout", options.step_timeout, 0.1, kMaxSeconds,
             "Restart a worker whose step takes this many seconds [60 on a GPU, "
             "600 on the CPU]");
+  flags.Add("--failover-timeout", options.failover_timeout, 0.0, kMaxSeconds,
+            "Seconds that a request whose worker has gone waits for another");
   flags.Add("--drain-timeout", options.drain_timeout, 0.0, kMaxSeconds,
             "Seconds that requests get to finish after a stop signal");
   AddFrontEndFlags(flags, options.front_end);

@@ -38,6 +38,7 @@ struct ServerOptions {
   double transfer_timeout = 0;
   double step_timeout = 0;
   double drain_timeout = 30;
+  double failover_timeout = 60;
 
   // Only these values are implemented.
   int prefill_tp = 1;

@@ -111,9 +111,8 @@ void Fleet::OnStatus(int index, const v1::WorkerStatus& status,
 void Fleet::OnLost(int index, const std::string& cause) {
   Worker& worker = workers_[index];
   if (!worker.connected) {
-    if (worker.status.state() == v1::WORKER_STATE_STARTING) {
-      worker.problem = "not reached yet: " + cause;
-    }
+    const bool is_new = worker.status.state() == v1::WORKER_STATE_STARTING;
+    worker.problem = (is_new ? "not reached yet: " : "lost: ") + cause;
     return;
   }
   const bool expected = worker.status.state() == v1::WORKER_STATE_DRAINING;

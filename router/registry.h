@@ -11,8 +11,8 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "baton/v1/worker.pb.h"
+#include "common/live_set.h"
 #include "router/fleet.h"
-#include "router/live_set.h"
 
 namespace grpc {
 class Channel;

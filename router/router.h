@@ -7,9 +7,9 @@
 #include <string>
 
 #include "absl/synchronization/mutex.h"
+#include "common/live_set.h"
 #include "router/caller.h"
 #include "router/generation.h"
-#include "router/live_set.h"
 #include "router/registry.h"
 #include "router/served_model.h"
 #include "router/task_pool.h"

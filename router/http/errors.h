@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "router/http/server.h"
+#include "router/http/handler.h"
 
 namespace baton::router {
 

@@ -2,7 +2,7 @@
 #define BATON_ROUTER_HTTP_GATE_H_
 
 #include "router/access.h"
-#include "router/http/server.h"
+#include "router/http/handler.h"
 
 namespace baton::router {
 

@@ -9,7 +9,7 @@
 #include "baton/v1/inference.pb.h"
 #include "router/caller.h"
 #include "router/http/errors.h"
-#include "router/http/server.h"
+#include "router/http/handler.h"
 
 namespace baton::router {
 

@@ -175,10 +175,6 @@ void HttpRoutes::Handle(HttpRequest request,
   exchange->Respond(path == "/health" ? Health() : Models(path));
 }
 
-HttpResponse HttpRoutes::Refusal(int status, std::string_view message) const {
-  return RefusalAt("", status, message);
-}
-
 HttpResponse HttpRoutes::Health() const {
   if (router_.healthy()) return {.body = R"({"status":"ok"})"};
   return RefusalAt("/health", 503,

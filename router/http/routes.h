@@ -6,7 +6,7 @@
 #include <memory>
 #include <string_view>
 
-#include "router/http/server.h"
+#include "router/http/handler.h"
 
 namespace baton::router {
 
@@ -19,7 +19,6 @@ class HttpRoutes final : public HttpHandler {
 
   void Handle(HttpRequest request,
               std::shared_ptr<HttpExchange> exchange) override;
-  HttpResponse Refusal(int status, std::string_view message) const override;
 
  private:
   HttpResponse Health() const;

@@ -1,6 +1,6 @@
 // What the routes see of the HTTP server: requests that have passed the gate.
-#ifndef BATON_ROUTER_HTTP_SERVER_H_
-#define BATON_ROUTER_HTTP_SERVER_H_
+#ifndef BATON_ROUTER_HTTP_HANDLER_H_
+#define BATON_ROUTER_HTTP_HANDLER_H_
 
 #include <memory>
 #include <string>
@@ -25,10 +25,8 @@ class HttpHandler {
 
   virtual void Handle(HttpRequest request,
                       std::shared_ptr<HttpExchange> exchange) = 0;
-  // The response for a request that is refused with an HTTP status.
-  virtual HttpResponse Refusal(int status, std::string_view message) const = 0;
 };
 
 }  // namespace baton::router
 
-#endif  // BATON_ROUTER_HTTP_SERVER_H_
+#endif  // BATON_ROUTER_HTTP_HANDLER_H_
