@@ -9,7 +9,6 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from api_support import IM_END, edit_json
 
 from harness.checkpoints import Tensor, copy_model, read_tensors, write_tensors
 
@@ -24,6 +23,7 @@ SPLIT_TEXT = "猫 é雨🙂x"
 # Each string is one token. A marker is a special token once, and is spelt out elsewhere.
 MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 END = "<|im_end|>"
+NOTE_START, NOTE_END = '<tool_call>\n{"name": "note", "arguments": {"text": "', '"}}\n</tool_call>'
 SCRIPTS: list[list[str | int]] = [
     ["?", "<think>", "\nTwo cities,", " so two calls.\n", "</think>", "\n\n", "Let me"],
     ["~", "Let me", " look.\n", "<tool_call>", '\n{"name": "wea', 'ther", "arguments": {"ci'],
@@ -32,9 +32,7 @@ SCRIPTS: list[list[str | int]] = [
     ['{"city": "東京", "days": 2}}\n</tool_c', "all>", END],
     ["C", "It is", " mild", " in both.", END],
     ["s", " mild"],
-    ["!", '<tool_call>\n{"name": "note", "arguments": {"text": "']
-    + [json.dumps(line)[1:-1] for line in NOTE_LINES]
-    + ['"}}\n</tool_call>', END],
+    ["!", NOTE_START, *(json.dumps(line)[1:-1] for line in NOTE_LINES), NOTE_END, END],
     [":", *SPLIT_TEXT.encode(), END],
 ]
 
@@ -63,7 +61,9 @@ def _add_tokens(folder: Path) -> dict[str | int, int]:
     tokenizer = json.loads(path.read_text())
     vocab, added = tokenizer["model"]["vocab"], tokenizer["added_tokens"]
     letters = {byte: letter for letter, byte in vocab.items()}
-    added += [added[0] | {"id": IM_END + 1 + i, "content": m} for i, m in enumerate(MARKERS)]
+    added += [
+        added[0] | {"id": len(vocab) + len(added) + i, "content": m} for i, m in enumerate(MARKERS)
+    ]
     vocab |= {token["content"]: token["id"] for token in added}
     ids: dict[str | int, int] = {}
     for piece in (piece for script in SCRIPTS for piece in script):
@@ -87,7 +87,7 @@ def make_scripted_model(folder: Path) -> Path:
     (width,) = tensors["model.norm.weight"].shape
     embedding, head = np.zeros((2, max(ids.values()) + 1, width))
     # Each scripted token has a dimension of its own. The rest share one, which ends the output.
-    embedding[:, 0], head[IM_END, 0] = 1, 4
+    embedding[:, 0], head[ids[END], 0] = 1, 4
     for dimension, (token, successor) in enumerate(successors.items(), start=1):
         embedding[token] = np.eye(width)[dimension]
         head[successor, dimension] = 4
@@ -98,5 +98,6 @@ def make_scripted_model(folder: Path) -> Path:
     tensors["model.norm.weight"] = _bfloat16(np.ones(width))
     tensors["lm_head.weight"] = _bfloat16(head)
     write_tensors(folder, tensors)
-    edit_json(folder / "config.json", vocab_size=len(head))
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"vocab_size": len(head)}))
     return folder
