@@ -30,9 +30,16 @@ class Reply : public std::enable_shared_from_this<Reply> {
   }
 
  private:
+  void Respond(HttpResponse response) const {
+    response.headers.emplace_back(
+        writer_->api() == Api::kAnthropic ? "request-id" : "x-request-id",
+        generation_->id());
+    exchange_->Respond(std::move(response));
+  }
+
   void Fail(const absl::Status& error) {
     const Api api = writer_->api();
-    if (!started_) return exchange_->Respond(ErrorResponse(api, error));
+    if (!started_) return Respond(ErrorResponse(api, error));
     exchange_->Stream(ErrorEvent(api, error), nullptr);
   }
 
@@ -53,10 +60,8 @@ class Reply : public std::enable_shared_from_this<Reply> {
     JoinResponse(std::move(response), choices_[index]);
     if (!last) return Pull();
     const auto respond = [self = shared_from_this(), index] {
-      const v1::GenerateResponse& closing = self->choices_[index];
-      self->exchange_->Respond(
-          {.body = self->writer_->Body(self->choices_, closing.usage()),
-           .headers = {{"x-request-id", closing.id()}}});
+      const v1::Usage& usage = self->choices_[index].usage();
+      self->Respond({.body = self->writer_->Body(self->choices_, usage)});
     };
     // Logprobs can run to megabytes. If the pool is full, a finished answer is
     // still worth the delay.

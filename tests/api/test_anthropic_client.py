@@ -172,6 +172,7 @@ def test_the_sequence_of_events(scripted):
 def test_errors_raise_the_clients_errors(cluster, stream):
     with pytest.raises(anthropic.NotFoundError) as unknown:
         create(cluster, user("hi"), stream, model="other")
+    assert unknown.value.request_id
     assert unknown.value.body["error"]["type"] == "not_found_error"
     with pytest.raises(anthropic.APIStatusError) as late:
         create(
