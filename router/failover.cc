@@ -31,6 +31,8 @@ absl::Status FailoverPolicy::OnFailure(const absl::Status& failure,
     return ++retries_ <= kMaxRetries ? absl::OkStatus() : failure;
   }
   cause_.Update(failure);
+  // A worker with a full queue is alive, and will have room.
+  if (queue_was_full) waiting_since_.reset();
   if (taken_at && !drained) {
     if (now - *taken_at >= kInnocentAfter) deaths_ = 0;
     // Not Unavailable, which would tell the client to try again.

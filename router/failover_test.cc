@@ -41,5 +41,14 @@ TEST_F(Failover, TheWaitEndsWithItsFirstCause) {
               absl::StatusCode::kUnavailable, "gone; no worker with the same");
 }
 
+TEST_F(Failover, AFullQueueIsWaitedOut) {
+  ASSERT_TRUE(Die(absl::Seconds(1)).ok());
+  for (int i = 0; i < 9; ++i) {
+    now_ += absl::Seconds(1);
+    EXPECT_TRUE(policy_.OnFailure(ResourceExhausted("full"), false, now_).ok());
+    EXPECT_TRUE(policy_.OnNoWorker(Unavailable("none"), now_).ok());
+  }
+}
+
 }  // namespace
 }  // namespace baton::router

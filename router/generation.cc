@@ -51,7 +51,8 @@ absl::Status Generation::Open(v1::GenerateRequest request,
       .prompt_tokens = std::ssize(job_.prompt),
       .output_tokens =
           std::max({1, request.max_tokens(), request.min_tokens()}),
-      .pages = PagesOf(job_.cache_salt, job_.prompt, registry.page_size())};
+      .pages = PagesOf(job_.cache_salt, job_.prompt, registry.page_size()),
+      .open_ended = !request.has_max_tokens()};
   job_.request = std::move(request);
   job_.model = &model;
   job_.registry = &registry;

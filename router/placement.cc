@@ -119,10 +119,12 @@ std::optional<Placement> Place(std::span<const Candidate> workers,
     // If none is large enough, the refusal should quote the largest.
     const int64_t shortfall = std::max<int64_t>(
         0, demand.prompt_tokens + demand.output_tokens - decode.max_context);
+    const bool fits = demand.open_ended
+                          ? decode.max_context > demand.prompt_tokens
+                          : shortfall == 0;
     if (decode.is_prefill || !decode.usable ||
         std::ranges::count(demand.tried, option.worker) > 0 ||
-        (demand.weights &&
-         (decode.weights != *demand.weights || shortfall > 0))) {
+        (demand.weights && (decode.weights != *demand.weights || !fits))) {
       continue;
     }
     const Route route = BestRoute(decode, option, remotes, demand);

@@ -60,6 +60,8 @@ struct Demand {
   // weights and room for all of its tokens, and prefers those numerics.
   std::optional<std::string> weights;
   std::string numerics;
+  // It asked for whatever the context allows, so room for one token will do.
+  bool open_ended = false;
 };
 
 // A worker to consider, and how much of the prompt it holds.

@@ -42,11 +42,13 @@ void Placer::OnStatus(int index, const v1::WorkerStatus& status) {
   worker.local_prefill_tokens = status.local_prefill_tokens();
   if (status.prompt_tokens_per_second() > 0)
     worker.tokens_per_second = status.prompt_tokens_per_second();
-  if (status.max_running() > 0) {
-    worker.max_running = status.max_running();
-    worker.max_load = status.max_running() + status.max_waiting();
-  }
   Account& account = accounts_[index];
+  if (status.max_running() > 0) {
+    // Such as those that it has finished, and a slow client has yet to read.
+    const int not_there = std::max(0, account.requests - status.requests());
+    worker.max_running = status.max_running() + not_there;
+    worker.max_load = worker.max_running + status.max_waiting();
+  }
   account.page_size = status.page_size();
   if (status.page_size() > 0) {
     account.bytes_per_token =

@@ -39,6 +39,19 @@ TEST(PrefixIndex, AgreesWithAPlainCountUnderRandomChanges) {
   }
 }
 
+TEST(Placer, FinishedRequestsThatAreUnreadFillNoQueue) {
+  Placer placer(std::vector<bool>{false});
+  auto status = ReadyWorker("", v1::WORKER_ROLE_DECODE);
+  status.set_max_running(1);
+  status.set_max_waiting(1);
+  placer.OnStatus(0, status);
+  placer.SetUsable(0, true);
+  for (const bool full : {false, false, true})
+    EXPECT_EQ(placer.Assign({}).value().overloaded, full);
+  placer.OnStatus(0, status);
+  EXPECT_FALSE(placer.Assign({}).value().overloaded);
+}
+
 // More combined workers than are all considered.
 class PlacerTest : public testing::Test {
  protected:

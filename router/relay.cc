@@ -3,6 +3,7 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "baton/v1/worker.grpc.pb.h"
@@ -120,6 +121,11 @@ absl::Status Relay::Open() {
   }
   v1::DecodeRequest call = assignment_.call;
   *call.mutable_request() = request_;
+  if (demand_.open_ended) {
+    call.mutable_request()->set_max_tokens(
+        std::min(request_.max_tokens(),
+                 assignment_.model.max_context() - request_.prompt_size()));
+  }
   taken_ = false;
   const auto stream =
       std::make_shared<Stream>(shared_from_this(), assignment_.channel);

@@ -440,6 +440,14 @@ TEST_F(RetryTest, GoesOnFromItsTokensWithTheSameWeightsAndSeed) {
   EXPECT_EQ(other.calls, 0);
 }
 
+TEST_F(RetryTest, AnOpenEndedRequestGoesOnInASmallerContext) {
+  Add(OneTokenThenDie, "model { max_context: 2000000 }");
+  StartAll();
+  const auto generation = Generate();
+  ASSERT_TRUE(Eventually([&] { return decode_->running == 1; }));
+  EXPECT_EQ(decode_->last_call().request().max_tokens(), 1000000 - 2);
+}
+
 TEST_F(RetryTest, ARequestThatTwoWorkersDiedWithReachesNoThird) {
   Add(OneTokenThenDie);
   Add(OneTokenThenDie);
