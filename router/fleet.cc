@@ -111,8 +111,12 @@ void Fleet::OnStatus(int index, const v1::WorkerStatus& status,
 void Fleet::OnLost(int index, const std::string& cause) {
   Worker& worker = workers_[index];
   if (!worker.connected) {
-    const bool is_new = worker.status.state() == v1::WORKER_STATE_STARTING;
-    worker.problem = (is_new ? "not reached yet: " : "lost: ") + cause;
+    // Its successor may be out of reach for another reason.
+    constexpr char kNow[] = "; now: ";
+    worker.problem = worker.status.state() == v1::WORKER_STATE_STARTING
+                         ? "not reached yet: " + cause
+                         : worker.problem.substr(0, worker.problem.find(kNow)) +
+                               kNow + cause;
     return;
   }
   const bool expected = worker.status.state() == v1::WORKER_STATE_DRAINING;

@@ -88,7 +88,7 @@ TEST_F(FleetTest, TellsNeverReachedFromLost) {
       address: "a:1" problem: "not reached yet: refused"
       status { role: WORKER_ROLE_PREFILL state: WORKER_STATE_STARTING })");
   ExpectProto(fleet_.Describe().workers(1), R"(
-      address: "a:2" problem: "lost: reset"
+      address: "a:2" problem: "lost: reset; now: refused"
       status { id: "d1" role: WORKER_ROLE_DECODE state: WORKER_STATE_DOWN })");
 }
 

@@ -5,8 +5,8 @@
 
 namespace baton::text {
 
-// The wording under "## Tools" is part of the format: the model was trained on
-// exactly these tokens.
+// The wording under "## Tools" is DeepSeek's, and part of the format: the model
+// was trained on exactly these tokens.
 std::string_view DeepSeekV32Template() {
   return R"jinja(
 {%- macro describe(tools) %}
