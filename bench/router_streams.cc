@@ -271,6 +271,7 @@ class Servers {
     // The user's credentials are for other servers.
     const cli::Environment open = {{"BATON_API_KEY", ""},
                                    {"BATON_ADMIN_KEY", ""},
+                                   {"BATON_LOG_LEVEL", "warn"},
                                    {"BATON_WORKER_SECRET", ""}};
     BATON_ASSIGN_OR_RETURN(auto process,
                            cli::Process::Start(command, STDERR_FILENO, open));
