@@ -69,9 +69,11 @@ Engine::Engine(LoadedModel& model, kernels::Device& device,
         Stop(status);
       }) {}
 
-Engine::~Engine() {
+Engine::~Engine() { Abort(Unavailable("the worker is stopping")); }
+
+void Engine::Abort(const absl::Status& cause) {
   const absl::MutexLock lock(&mutex_);
-  Stop(Unavailable("the worker is stopping"));
+  Stop(cause);
 }
 
 void Engine::Stop(const absl::Status& cause) {

@@ -57,6 +57,9 @@ class Engine {
   absl::StatusOr<std::unique_ptr<Ticket>> Submit(Request request,
                                                  HandOff hand_off);
 
+  // Ends every request as Unavailable, and runs nothing more.
+  void Abort(const absl::Status& cause);
+
   SchedulerStats stats() const;
   // As PagePool::ChangesSince.
   CacheChanges CacheChangesSince(std::optional<int64_t> cursor) const;

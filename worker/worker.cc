@@ -153,6 +153,8 @@ absl::Status Worker::Serve(const Runtime& runtime,
       if (requests == 0) return absl::OkStatus();
       if (signalled || Clock::now() >= *drain_deadline) {
         LogWarning("stopping with {} requests unfinished", requests);
+        // At once, so that routers can resume them elsewhere.
+        runtime.engine->Abort(Unavailable("the worker's drain has ended"));
         return absl::OkStatus();
       }
     } else if (signalled) {

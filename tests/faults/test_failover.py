@@ -109,7 +109,7 @@ def test_the_only_decode_worker_is_killed_and_restarted(model, undisturbed):
 
 
 def test_drains_are_not_held_against_a_request(model):
-    body, flags = BODIES[1] | {"max_tokens": 1500}, (*FLAGS, "--drain-timeout", 0)
+    body, flags = BODIES[1] | {"max_tokens": 2500}, (*FLAGS, "--drain-timeout", 0)
     with StrictFleet((), flags, prefills=0, model=model) as fleet, ThreadPoolExecutor(1) as pool:
         answer = pool.submit(read, fleet, body)
         for _ in range(2):
