@@ -33,6 +33,10 @@ add_link_options(LINKER:--as-needed)
 if(BATON_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=${BATON_SANITIZE}
                       -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # With a sanitizer, GCC takes a moved std::optional for uninitialised, and
+  # warns that it cannot see Asio's fences.
+  add_compile_options(
+    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized;-Wno-tsan>")
   add_link_options(-fsanitize=${BATON_SANITIZE})
 endif()
 
