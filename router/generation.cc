@@ -112,9 +112,8 @@ absl::StatusOr<v1::TokenRequest> Generation::Prepare(
 
 void Generation::Record(Choice& choice, const v1::DecodeEvent& event) {
   const absl::Time now = SteadyNow();
-  if (!first_token_after_) {
-    first_token_after_ = now - arrived_at_;
-    metrics_.OnFirstToken(absl::ToDoubleSeconds(*first_token_after_),
+  if (!std::exchange(has_token_, true)) {
+    metrics_.OnFirstToken(absl::ToDoubleSeconds(now - arrived_at_),
                           event.times());
     usage_.set_prompt_tokens(static_cast<int32_t>(job_.prompt.size()));
     usage_.set_cached_tokens(event.cached_tokens());
@@ -144,7 +143,7 @@ bool Generation::OnEvent(int index, const v1::DecodeEvent& event) {
     Choice& choice = choices_[index];
     // Read to the end, for the call to finish.
     if (outcome_ || choice.finished) return true;
-    if (!first_token_after_ && choices_.size() > 1) {
+    if (!has_token_ && choices_.size() > 1) {
       others = static_cast<int>(choices_.size()) - 1;
       demand = job_.demand;
       demand.weights = first_model_.weights_fingerprint();

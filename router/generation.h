@@ -70,7 +70,6 @@ class Generation : public Relay::Listener,
     std::optional<OutputBuilder> output;
     v1::GenerateResponse unread;
     std::optional<absl::Time> last_token_at;
-    int32_t tokens = 0;
     bool paused = false;
     bool finished = false;
   };
@@ -105,7 +104,7 @@ class Generation : public Relay::Listener,
   int begun_ ABSL_GUARDED_BY(mutex_) = 0;  // Choices that Next has given.
   size_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
   v1::ModelInfo first_model_ ABSL_GUARDED_BY(mutex_);
-  std::optional<absl::Duration> first_token_after_ ABSL_GUARDED_BY(mutex_);
+  bool has_token_ ABSL_GUARDED_BY(mutex_) = false;
   v1::Usage usage_ ABSL_GUARDED_BY(mutex_);
   Callback callback_ ABSL_GUARDED_BY(mutex_);
 };
