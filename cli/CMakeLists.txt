@@ -14,7 +14,11 @@ baton_library(baton_cli
 target_compile_options(baton_cli PRIVATE -O0)
 
 add_subdirectory(bench)
-baton_program(baton SOURCES main.cc DEPS baton_bench baton_cli)
+add_subdirectory(incident)
+add_subdirectory(scale)
+add_subdirectory(sizing)
+baton_program(baton SOURCES main.cc
+  DEPS baton_bench baton_cli baton_incident baton_scale baton_sizing)
 
 baton_test(cli_test
   SOURCES devices_test.cc findings_test.cc process_test.cc startup_test.cc

@@ -4,9 +4,12 @@
 #include "cli/bench/command.h"
 #include "cli/chat.h"
 #include "cli/doctor.h"
+#include "cli/incident/commands.h"
 #include "cli/plan.h"
 #include "cli/router_client.h"
+#include "cli/scale/commands.h"
 #include "cli/server_options.h"
+#include "cli/sizing/commands.h"
 #include "cli/status.h"
 #include "cli/terminal.h"
 #include "cli/up.h"
@@ -43,7 +46,18 @@ int Main(int argc, char** argv) {
   AddChatFlags(chat, chat_options);
   AddPlanFlags(plan, plan_options);
   AddBenchFlags(bench, bench_options);
+  Commands commands;
+  AddScaleCommands(flags, commands);
+  AddSizingCommands(flags, commands);
+  AddIncidentCommands(flags, commands);
   if (const std::optional<int> code = flags.Parse(argc, argv)) return *code;
+
+  for (const Command& command : commands) {
+    if (!command.flags.chosen()) continue;
+    const absl::Status result = command.run();
+    if (!result.ok()) PrintError(result);
+    return ExitStatusOf(result);
+  }
 
   const absl::Status result = up.chosen()       ? RunUp(server)
                               : status.chosen() ? RunStatus(router, json)

@@ -64,6 +64,10 @@ void Flags::Add(const std::string& name, double& target, double min, double max,
   if (target < min || target > max) option->default_str("");
 }
 
+void Flags::Require(const std::string& name) {
+  app_->get_option(name)->required();
+}
+
 std::optional<int> Flags::Parse(int argc, const char* const* argv) {
   try {
     app_->parse(argc, argv);

@@ -42,6 +42,17 @@ class Flags {
   void Add(const std::string& name, double& target, double min, double max,
            const std::string& help);
 
+  // Makes a flag or positional argument that has been added a required one.
+  void Require(const std::string& name);
+
+  // From now on a flag that is not given may come from the environment:
+  // --kv-pages from BATON_KV_PAGES.
+  void ReadEnvironment();
+  // What may follow `words`, the arguments so far, of which the last is the one
+  // being typed: subcommands, flags and choices.
+  std::vector<std::string> Complete(
+      const std::vector<std::string>& words) const;
+
   // Returns an exit code if the program should stop now: 0 after --help or
   // --version, 2 after printing what is wrong.
   std::optional<int> Parse(int argc, const char* const* argv);

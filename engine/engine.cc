@@ -107,6 +107,17 @@ SchedulerStats Engine::stats() const {
   return scheduler_.stats();
 }
 
+std::vector<RequestReport> Engine::Report() const {
+  const absl::MutexLock lock(&mutex_);
+  return scheduler_.Report();
+}
+
+int32_t Engine::FlushCache() {
+  int32_t pages = 0;
+  Poke([&](Scheduler& scheduler) { pages = scheduler.FlushCache(); });
+  return pages;
+}
+
 CacheChanges Engine::CacheChangesSince(std::optional<int64_t> cursor) const {
   const absl::MutexLock lock(&mutex_);
   return scheduler_.pool().ChangesSince(cursor);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <thread>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
@@ -60,7 +61,10 @@ class Engine {
   // Ends every request as Unavailable, and runs nothing more.
   void Abort(const absl::Status& cause);
 
+  // These three are the scheduler's.
+  int32_t FlushCache();
   SchedulerStats stats() const;
+  std::vector<RequestReport> Report() const;
   // As PagePool::ChangesSince.
   CacheChanges CacheChangesSince(std::optional<int64_t> cursor) const;
   // An error means that the device has failed for good or is stuck, and that

@@ -30,6 +30,7 @@ struct Request {
   int32_t resumed_tokens = 0;
   std::vector<kernels::LogitBias> biases;  // No token occurs twice.
   int32_t priority = 0;                    // The lowest is admitted first.
+  std::string id;                          // For reports.
 };
 
 // Refuses, naming the field, whatever the kernels could not safely run.

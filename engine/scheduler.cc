@@ -75,12 +75,15 @@ absl::Status Scheduler::Add(const SequencePtr& sequence) {
       sequence->prompt_length() -
       pool_.CountCached(sequence->keys) * options_.layout.page_size;
   ++stats_.requests;
+  ++stats_.requests_received;
+  stats_.prompt_tokens_received += sequence->uncached_on_arrival;
   return absl::OkStatus();
 }
 
 void Scheduler::Remove(Sequence& sequence) {
   if (sequence.state != State::kDone) {
     if (sequence.state == State::kWaiting) EraseSequence(waiting_, sequence);
+    if (sequence.state == State::kHolding) EraseSequence(holding_, sequence);
     if (sequence.seat >= 0) Unseat(sequence);
     sequence.state = State::kDone;
     --stats_.requests;
@@ -216,7 +219,7 @@ bool Scheduler::Admit(Outline& outline) {
 
 bool Scheduler::IsBeingComputed(const Sequence& sequence, int32_t page) const {
   return std::ranges::any_of(seated_, [&](const SequencePtr& other) {
-    return other->state == State::kRunning &&
+    return other->state == State::kRunning && !other->pages.is_private() &&
            other->pages.published() <= page && page < std::ssize(other->keys) &&
            other->keys[page] == sequence.keys[page];
   });
@@ -333,6 +336,8 @@ void Scheduler::Complete(const StepResult& result) {
     Commit(sequence, *outcome);
   }
   BATON_CHECK(next == result.outcomes.size());
+  stats_.busy_seconds += result.seconds;
+  stats_.generating_seconds += result.seconds * flight.load.requests;
   if (flight.load.other_rows > flight.load.requests) {
     recent_rows_ = kRecentShare * recent_rows_ + flight.load.other_rows;
     recent_seconds_ = kRecentShare * recent_seconds_ + result.seconds;
@@ -396,6 +401,34 @@ SchedulerStats Scheduler::stats() const {
   return stats;
 }
 
+int32_t Scheduler::FlushCache() {
+  // What they compute from now on rests on the pages that are being forgotten.
+  for (const SequencePtr& sequence : seated_) sequence->pages.KeepPrivate();
+  return pool_.Flush();
+}
+
+std::vector<RequestReport> Scheduler::Report() const {
+  std::vector<RequestReport> reports;
+  for (const SequencePtr& sequence : holding_)
+    reports.push_back(ReportOf(*sequence));
+  for (const SequencePtr& sequence : seated_) {
+    reports.push_back(ReportOf(*sequence));
+    if (RowsWanted(*sequence) > 0 &&
+        sequence->pages.size() < PagesForStep(*sequence, 0) &&
+        sequence->steps_in_flight == 0) {
+      reports.back().waits_for = "a free page";
+    }
+  }
+  for (size_t i = 0; i < waiting_.size(); ++i) {
+    reports.push_back(ReportOf(*waiting_[i]));
+    reports.back().waits_for =
+        i > 0                 ? fmt::format("{} ahead of it in the queue", i)
+        : free_seats_.empty() ? "a seat (--max-running)"
+                              : "free pages, or its turn in a step";
+  }
+  return reports;
+}
+
 void Scheduler::Requeue(SequencePtr sequence) {
   BATON_CHECK(sequence->steps_in_flight == 0);
   Unseat(*sequence);
@@ -430,6 +463,8 @@ void Scheduler::Accept(Sequence& sequence, Token token,
     finish = Finish::kLength;
   }
   if (sequence.hand_off == HandOff::kExport) {
+    holding_.push_back(
+        *std::ranges::find(seated_, &sequence, &SequencePtr::get));
     Unseat(sequence);
     sequence.state = State::kHolding;
   } else if (finish != Finish::kNotYet) {

@@ -24,6 +24,7 @@
 #include "absl/status/status.h"
 #include "engine/cache/layout.h"
 #include "engine/cache/page_pool.h"
+#include "engine/request_report.h"
 #include "engine/sequence.h"
 #include "engine/speculation/draft_budget.h"
 #include "engine/step.h"
@@ -49,12 +50,16 @@ struct SchedulerStats {
   int32_t requests = 0;
   int32_t requests_waiting = 0;
   PageCounts pages;
+  int64_t requests_received = 0;
+  int64_t prompt_tokens_received = 0;  // That were uncached on arrival.
   int64_t prompt_tokens_computed = 0;
   int64_t prompt_tokens_queued = 0;
   double prompt_tokens_per_second = 0;
   int64_t tokens_generated = 0;
   int64_t preemptions = 0;
   int64_t non_finite_logits = 0;
+  double busy_seconds = 0;
+  double generating_seconds = 0;  // Each step's, for each that generated in it.
   SpeculationStats speculation;
 };
 
@@ -89,7 +94,12 @@ class Scheduler {
   // Ends every request with `status`.
   void FailAll(const absl::Status& status);
 
+  // As PagePool::Flush. Live requests offer none of their pages afterwards.
+  int32_t FlushCache();
+
   SchedulerStats stats() const;
+  // Every live request.
+  std::vector<RequestReport> Report() const;
   const PagePool& pool() const { return pool_; }
 
  private:
@@ -136,7 +146,8 @@ class Scheduler {
   PagePool pool_;  // Before the sequences, which return their pages to it.
   std::vector<int32_t> free_seats_;
   std::deque<SequencePtr> waiting_;
-  std::vector<SequencePtr> seated_;  // Oldest first.
+  std::vector<SequencePtr> seated_;   // Oldest first.
+  std::vector<SequencePtr> holding_;  // Exported, and not yet removed.
   std::deque<Flight> in_flight_;
   DraftBudget budget_;
   SchedulerStats stats_;

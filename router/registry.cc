@@ -263,6 +263,7 @@ absl::StatusOr<Assignment> Registry::Assign(const Demand& demand,
   assignment.call.set_prefill_unavailable(placement->prefill_unavailable);
   if (const std::optional<int> prefill = placement->prefill) {
     v1::PrefillPeer& peer = *assignment.call.mutable_prefill();
+    assignment.prefill_id = fleet_.status(*prefill).id();
     peer.set_address(options_.workers[*prefill].address);
     peer.set_incarnation(fleet_.status(*prefill).incarnation());
   }

@@ -38,6 +38,7 @@ using LoadTicket = std::shared_ptr<void>;
 struct Assignment {
   int decode = 0;  // As Demand::tried names it.
   std::string decode_id;
+  std::string prefill_id;  // Empty if the decode worker computes the prompt.
   uint64_t incarnation = 0;
   std::shared_ptr<grpc::Channel> channel;  // To the decode worker.
   v1::ModelInfo model;                     // The decode worker's.

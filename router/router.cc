@@ -22,8 +22,9 @@ int PoolThreads() {
 
 }  // namespace
 
-Router::Router(std::string model_name)
+Router::Router(std::string model_name, std::string id)
     : model_name_(std::move(model_name)),
+      id_(std::move(id)),
       pool_(PoolThreads(), kMaxQueuedTasks) {}
 
 Router::~Router() {

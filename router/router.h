@@ -21,7 +21,7 @@ namespace baton::router {
 // destroying it.
 class Router {
  public:
-  explicit Router(std::string model_name);
+  explicit Router(std::string model_name, std::string id = "router");
   ~Router();
 
   // Call it once. `on_health` is told of healthy() now and whenever it has
@@ -46,6 +46,7 @@ class Router {
   // False if responses have token ids but no text.
   bool has_tokenizer() const;
   const std::string& model_name() const { return model_name_; }
+  const std::string& id() const { return id_; }
   v1::ListModelsResponse ListModels() const;
   // Blocks while it asks the workers.
   v1::GetStatusResponse GetStatus() const;
@@ -70,6 +71,7 @@ class Router {
   absl::StatusOr<Registry*> Serving() const;
 
   const std::string model_name_;
+  const std::string id_;
   mutable absl::Mutex mutex_;
   bool fleet_healthy_ ABSL_GUARDED_BY(mutex_) = false;
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;

@@ -27,7 +27,8 @@ Request FromProto(const v1::TokenRequest& message) {
           .cache_salt = message.cache_salt(),
           .resumed_tokens = message.resumed_tokens(),
           .biases = std::move(biases),
-          .priority = message.priority()};
+          .priority = message.priority(),
+          .id = message.id()};
 }
 
 Token FromProto(const v1::SampledToken& message) {

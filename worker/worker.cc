@@ -121,7 +121,7 @@ absl::Status Worker::Load() {
                             incarnation_);
   while (loading.wait_for(kSignalInterval) != std::future_status::ready) {
     // Loading cannot be interrupted, and there is nothing to drain yet.
-    if (WaitForStopSignal(milliseconds(0))) std::_Exit(0);
+    if (WaitForStopSignal(milliseconds(0)) || drain_requested_) std::_Exit(0);
   }
   BATON_ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, loading.get());
   const absl::MutexLock lock(&mutex_);
@@ -157,7 +157,7 @@ absl::Status Worker::Serve(const Runtime& runtime,
         runtime.engine->Abort(Unavailable("the worker's drain has ended"));
         return absl::OkStatus();
       }
-    } else if (signalled) {
+    } else if (signalled || drain_requested_) {
       set_ready(false);
       SetState(v1::WORKER_STATE_DRAINING);
       drain_deadline = Clock::now() + options_.drain_timeout();
@@ -176,6 +176,11 @@ absl::StatusOr<Runtime*> Worker::Serving() const {
   return Unavailable(
       "worker {} is {}", options_.id,
       state_ == v1::WORKER_STATE_STARTING ? "starting" : "draining");
+}
+
+Runtime* Worker::runtime() const {
+  const absl::MutexLock lock(&mutex_);
+  return runtime_.get();
 }
 
 v1::WorkerStatus Worker::status() const {
@@ -206,6 +211,10 @@ v1::WorkerStatus Worker::status() const {
   status.set_local_prefill_tokens(options_.local_prefill_tokens);
   status.set_max_running(runtime_->model->plan().max_running);
   status.set_max_waiting(options_.engine.max_waiting);
+  status.set_requests_received(stats.requests_received);
+  status.set_prompt_tokens_received(stats.prompt_tokens_received);
+  status.set_busy_seconds(stats.busy_seconds);
+  status.set_generating_seconds(stats.generating_seconds);
   status.set_preemptions(stats.preemptions);
   status.set_non_finite_logits(stats.non_finite_logits);
   const DraftConfig& draft = runtime_->model->plan().draft;

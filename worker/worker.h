@@ -3,6 +3,7 @@
 #ifndef BATON_WORKER_WORKER_H_
 #define BATON_WORKER_WORKER_H_
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -49,8 +50,14 @@ class Worker {
   // Returns the process's exit code. Call it once.
   int Run(Role& role);
 
+  // Begins what a first SIGTERM does. Idempotent.
+  void RequestDrain() { drain_requested_ = true; }
+
   // For a new call: valid while this worker lives. Unavailable unless ready.
   absl::StatusOr<Runtime*> Serving() const;
+
+  // Null until it has loaded; unlike Serving, it stays while the worker drains.
+  Runtime* runtime() const;
 
   const WorkerOptions& options() const { return options_; }
   uint64_t incarnation() const { return incarnation_; }
@@ -69,6 +76,7 @@ class Worker {
   const v1::WorkerRole role_;
   WorkerOptions options_;
   const uint64_t incarnation_;
+  std::atomic<bool> drain_requested_ = false;
 
   mutable absl::Mutex mutex_;
   v1::WorkerState state_ ABSL_GUARDED_BY(mutex_) = v1::WORKER_STATE_STARTING;

@@ -35,6 +35,7 @@ bool PageList::Grow(int32_t count) {
 
 void PageList::Publish(std::span<const PrefixKey> keys) {
   BATON_CHECK(keys.size() <= ids_.size());
+  if (private_) return;
   for (; published_ < keys.size(); ++published_) {
     const int32_t id = ids_[published_];
     // If another request got there first, this copy stays private.
@@ -54,6 +55,7 @@ void PageList::Shrink(int32_t count) {
 
 void PageList::Clear() {
   published_ = 0;
+  private_ = false;
   Shrink(0);
 }
 
@@ -67,6 +69,16 @@ int32_t PagePool::CountCached(std::span<const PrefixKey> keys) const {
   size_t count = 0;
   while (count < keys.size() && index_.contains(keys[count])) ++count;
   return static_cast<int32_t>(count);
+}
+
+int32_t PagePool::Flush() {
+  for (const auto& [key, id] : index_) {
+    journal_.Note(IdOf(key), /*added=*/false);
+    pages_[id].key.reset();
+  }
+  free_.insert(free_.end(), evictable_.begin(), evictable_.end());
+  evictable_.clear();
+  return static_cast<int32_t>(std::exchange(index_, {}).size());
 }
 
 PageCounts PagePool::counts() const {

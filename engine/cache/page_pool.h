@@ -55,12 +55,17 @@ class PageList {
   // written again, to later requests.
   void Publish(std::span<const PrefixKey> keys);
 
+  // Until Clear, Publish does nothing.
+  void KeepPrivate() { private_ = true; }
+  bool is_private() const { return private_; }
+
   void Clear();
 
  private:
   PagePool* pool_ = nullptr;
   std::vector<int32_t> ids_;
   size_t published_ = 0;
+  bool private_ = false;
 };
 
 class PagePool {
@@ -71,6 +76,10 @@ class PagePool {
 
   // How many leading `keys` are in the cache.
   int32_t CountCached(std::span<const PrefixKey> keys) const;
+
+  // Empties the prefix cache, and returns how many pages it had. Those that are
+  // pinned stay their holders'.
+  int32_t Flush();
 
   PageCounts counts() const;
 

@@ -9,14 +9,13 @@
 #include <chrono>
 #include <utility>
 
-#include "baton/v1/admin.grpc.pb.h"
 #include "baton/v1/inference.grpc.pb.h"
 #include "common/grpc.h"
 #include "common/grpc_security.h"
 #include "common/status.h"
 #include "router/access.h"
-#include "router/diagnosis.h"
 #include "router/field_error.h"
+#include "router/grpc/admin_service.h"
 #include "router/grpc/listener.h"
 #include "router/request.h"
 #include "router/router.h"
@@ -181,38 +180,6 @@ class InferenceService final : public v1::Inference::CallbackService {
   const Access& access_;
 };
 
-// Synchronous, because it blocks.
-class AdminService final : public v1::Admin::Service {
- public:
-  explicit AdminService(Router& router) : router_(router) {}
-
-  grpc::Status GetStatus(grpc::ServerContext* /*context*/,
-                         const v1::GetStatusRequest* /*request*/,
-                         v1::GetStatusResponse* response) override {
-    *response = router_.GetStatus();
-    return grpc::Status::OK;
-  }
-
-  grpc::Status Diagnose(grpc::ServerContext* context,
-                        const v1::DiagnoseRequest* /*request*/,
-                        v1::DiagnoseResponse* response) override {
-    const absl::StatusOr<Survey> survey = router_.TakeSurvey();
-    if (!survey.ok()) return ToGrpc(survey.status());
-    // Two at once would spoil each other's figures.
-    if (diagnosing_.exchange(true)) {
-      return ToGrpc(ResourceExhausted(
-          "the router is already timing its links; try again shortly"));
-    }
-    *response = router::Diagnose(*survey, context);
-    diagnosing_ = false;
-    return grpc::Status::OK;
-  }
-
- private:
-  Router& router_;
-  std::atomic<bool> diagnosing_ = false;
-};
-
 // A service that is added later needs the admin key until it is named here.
 absl::Status CheckCall(const Access& access, std::string_view service,
                        const Headers& metadata) {
@@ -226,10 +193,10 @@ absl::Status CheckCall(const Access& access, std::string_view service,
 
 struct GrpcFrontEnd::Parts {
   Parts(Router& router, const Access& access)
-      : inference(router, access), admin(router) {}
+      : inference(router, access), admin(MakeAdminService(router, nullptr)) {}
 
   InferenceService inference;
-  AdminService admin;
+  std::unique_ptr<grpc::Service> admin;
   std::unique_ptr<grpc::Server> server;
   std::unique_ptr<Listener> listener;
 };
@@ -243,7 +210,7 @@ absl::StatusOr<std::unique_ptr<GrpcFrontEnd>> GrpcFrontEnd::Start(
 
   EnableStandardServices();
   grpc::ServerBuilder builder;
-  ConfigureServer(builder, {&parts->inference, &parts->admin});
+  ConfigureServer(builder, {&parts->inference, parts->admin.get()});
   const int idle_ms = static_cast<int>(settings.idle_timeout.count());
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, idle_ms);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, idle_ms);

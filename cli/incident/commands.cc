@@ -1,0 +1,7 @@
+#include "cli/incident/commands.h"
+
+namespace baton::cli {
+
+void AddIncidentCommands(Flags& /*root*/, Commands& /*commands*/) {}
+
+}  // namespace baton::cli
