@@ -1,6 +1,7 @@
 import pytest
 
 from harness import Cluster
+from harness.kube import TOOLS, Kube
 
 
 @pytest.fixture(scope="module")
@@ -11,4 +12,13 @@ def cluster():
     answers "Say it:" with "猫 é雨🙂x".
     """
     with Cluster("--local-prefill-tokens", 0) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def kube(tmp_path_factory):
+    """A Kubernetes API server."""
+    if not (TOOLS / "kube-apiserver").exists():
+        pytest.skip("kube-apiserver is not installed: scripts/setup needs micromamba for it")
+    with Kube(tmp_path_factory.mktemp("kube")) as running:
         yield running
