@@ -1,0 +1,14 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: any
+spec:
+  template:
+    spec:
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      containers:
+        - name: baton
+          resources:
+            requests: {cpu: "4", memory: 24Gi}
+            limits: {memory: 24Gi, nvidia.com/gpu: "1"}

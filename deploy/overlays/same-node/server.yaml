@@ -1,0 +1,40 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: baton-router
+spec:
+  template:
+    spec:
+      # The pause below, then the router's drain and the workers'.
+      terminationGracePeriodSeconds: 180
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      initContainers:
+        - name: download
+          args: [--into=/served]
+      containers:
+        - name: baton
+          command: [baton, up]
+          # Ask for as many GPUs below as there are workers here.
+          args:
+            - --host=0.0.0.0
+            - --http-port=8000
+            - --grpc-port=50051
+            - --prefill=1
+            - --decode=1
+          env:
+            # `download` has used these: the model is a folder by now.
+            - {name: BATON_REVISION, value: ""}
+            - {name: BATON_DRAFT_REVISION, value: ""}
+          # Serves on until the Service has stopped sending new connections.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 10}
+          resources:
+            requests: {cpu: "8", memory: 48Gi}
+            limits: {memory: 48Gi, nvidia.com/gpu: "2"}
+          volumeMounts:
+            - {name: shm, mountPath: /dev/shm}
+      volumes:
+        - name: shm
+          emptyDir: {medium: Memory, sizeLimit: 2Gi}
