@@ -144,7 +144,9 @@ OrderedJson WorkerJson(const Worker& worker) {
   using Field = google::protobuf::FieldDescriptor;
   const v1::WorkerStatus& status = worker.status();
   OrderedJson json = IdentityJson(worker);
-  // Every signed integer is a gauge or a counter, those added later included.
+  json["release"] = status.release();
+  json["protocol_version"] = status.protocol_version();
+  // Every signed number is a gauge or a counter, those added later included.
   const auto& fields = *v1::WorkerStatus::GetDescriptor();
   const auto& reflection = *v1::WorkerStatus::GetReflection();
   for (int i = 0; i < fields.field_count(); ++i) {
@@ -154,6 +156,8 @@ OrderedJson WorkerJson(const Worker& worker) {
       json[field->name()] = reflection.GetInt32(status, field);
     } else if (field->cpp_type() == Field::CPPTYPE_INT64) {
       json[field->name()] = reflection.GetInt64(status, field);
+    } else if (field->cpp_type() == Field::CPPTYPE_DOUBLE) {
+      json[field->name()] = reflection.GetDouble(status, field);
     }
   }
   json["local_fallbacks_by_cause"] = FallbacksByCause(status);
@@ -211,6 +215,22 @@ OrderedJson LinkJson(const Link& link) {
           {"staged", link.path().staged()},  {"problem", link.problem()}};
 }
 
+OrderedJson RouterJson(const v1::RouterStatus& router) {
+  const auto latency = [](const v1::RouterStatus::Latency& seconds) {
+    if (seconds.p50() == 0) return OrderedJson();
+    return OrderedJson{
+        {"p50", seconds.p50()}, {"p95", seconds.p95()}, {"p99", seconds.p99()}};
+  };
+  return {{"id", router.id()},
+          {"release", router.release()},
+          {"requests", router.requests()},
+          {"requests_finished", router.requests_finished()},
+          {"requests_failed", router.requests_failed()},
+          {"failovers", router.failovers()},
+          {"first_token_seconds", latency(router.first_token())},
+          {"between_tokens_seconds", latency(router.between_tokens())}};
+}
+
 std::string FormatJson(const OrderedJson& json) {
   return json.dump(2, ' ', /*ensure_ascii=*/true,
                    OrderedJson::error_handler_t::replace) +
@@ -263,6 +283,7 @@ std::string StatusTable(const v1::GetStatusResponse& report) {
 std::string StatusJson(const v1::GetStatusResponse& report) {
   OrderedJson json = {{"healthy", report.healthy()},
                       {"model", report.model()},
+                      {"router", RouterJson(report.router())},
                       {"workers", OrderedJson::array()},
                       {"links", OrderedJson::array()},
                       {"warnings", OrderedJson::array()}};

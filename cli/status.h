@@ -1,4 +1,4 @@
-// `baton status`, and the parts of its report that `baton doctor` shares.
+// `baton status`, and the parts of its report that other commands share.
 #ifndef BATON_CLI_STATUS_H_
 #define BATON_CLI_STATUS_H_
 
@@ -23,6 +23,7 @@ std::string NameOf(const v1::LinkPath& path);
 // A worker's fields, without its counters.
 OrderedJson IdentityJson(const v1::GetStatusResponse::Worker& worker);
 OrderedJson LinkJson(const v1::GetStatusResponse::Link& link);
+OrderedJson RouterJson(const v1::RouterStatus& router);
 // In ASCII, so that it cannot steer a terminal.
 std::string FormatJson(const OrderedJson& json);
 

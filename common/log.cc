@@ -3,16 +3,25 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
 #include "common/headers.h"
 #include "common/log_format.h"
+#include "common/log_level.h"
 #include "common/log_scope.h"
+#include "common/status.h"
 #include "common/utf8.h"
 
 namespace baton {
 namespace {
+
+// In the order of LogLevel.
+constexpr std::string_view kLevelNames[] = {"debug", "info", "warn", "error"};
+constexpr spdlog::level::level_enum kLevels[] = {
+    spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+    spdlog::level::err};
 
 bool log_json = false;
 
@@ -80,6 +89,25 @@ void SetLogFormat(std::string_view format) {
   delete std::exchange(CurrentLogger(), MakeLogger(CurrentLogger()->name()));
 }
 
+absl::Status CheckLogLevel(std::string_view level) {
+  if (level.empty() || std::ranges::count(kLevelNames, level) > 0)
+    return absl::OkStatus();
+  return InvalidArgument("the log level must be debug, info, warn or error");
+}
+
+std::string ExchangeLogLevel(std::string_view level) {
+  spdlog::logger& logger = *CurrentLogger();
+  const auto old = std::ranges::lower_bound(kLevels, logger.level()) - kLevels;
+  if (!level.empty() && level != kLevelNames[old]) {
+    const auto chosen = std::ranges::find(kLevelNames, level) - kLevelNames;
+    // The change is logged under whichever of the two shows more.
+    logger.set_level(kLevels[std::min(old, chosen)]);
+    LogInfo("the log level changes from {} to {}", kLevelNames[old], level);
+    logger.set_level(kLevels[chosen]);
+  }
+  return std::string(kLevelNames[old]);
+}
+
 std::string Printable(std::string_view text) {
   std::string result;
   for (const char c : text) {
@@ -94,9 +122,6 @@ std::string Printable(std::string_view text) {
 }
 
 void LogLine(LogLevel level, std::string_view message) {
-  constexpr spdlog::level::level_enum kLevels[] = {
-      spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
-      spdlog::level::err};
   const spdlog::level::level_enum severity = kLevels[static_cast<int>(level)];
   if (!CurrentLogger()->should_log(severity)) return;
   const std::string line =

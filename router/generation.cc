@@ -21,11 +21,16 @@ uint64_t RandomBits() {
 
 }  // namespace
 
-Generation::Generation(Caller caller, RequestMetrics& metrics)
+Generation::Generation(Caller caller, RequestMetrics& metrics,
+                       TraceHistory& history)
     : id_(fmt::format("{:016x}{:016x}", RandomBits(), RandomBits())),
       arrived_at_(SteadyNow()),
       metrics_(metrics),
-      caller_(std::move(caller)) {}
+      history_(history),
+      timeline_(std::make_shared<Timeline>(id_, caller)),
+      caller_(std::move(caller)) {
+  metrics_.OnArrival();
+}
 
 void Generation::Start(v1::GenerateRequest request, const ServedModel& model,
                        Registry& registry) {
@@ -59,6 +64,9 @@ absl::Status Generation::Open(v1::GenerateRequest request,
   {
     const absl::MutexLock lock(&mutex_);
     choices_.resize(std::max(1, job_.request.n()));
+    timeline_->OnTokenized(static_cast<int>(job_.prompt.size()),
+                           static_cast<int>(choices_.size()),
+                           job_.request.priority(), job_.seed);
   }
   if (job_.request.timeout_seconds() > 0) WatchDeadline();
   // The others wait for its first token, and then find its pages cached.
@@ -67,8 +75,8 @@ absl::Status Generation::Open(v1::GenerateRequest request,
 }
 
 void Generation::StartChoice(int index, Demand demand) {
-  const auto relay = std::make_shared<Relay>(shared_from_this(), index,
-                                             std::move(demand), *job_.registry);
+  const auto relay = std::make_shared<Relay>(
+      shared_from_this(), index, std::move(demand), *job_.registry, *timeline_);
   {
     const absl::MutexLock lock(&mutex_);
     if (outcome_) return;
@@ -80,8 +88,9 @@ void Generation::StartChoice(int index, Demand demand) {
 void Generation::WatchDeadline() {
   const double limit = job_.request.timeout_seconds();
   if (absl::ToDoubleSeconds(SteadyNow() - arrived_at_) >= limit) {
-    return Cancel(DeadlineExceeded(
+    Cancel(DeadlineExceeded(
         "the request did not finish within its timeout of {:g} s", limit));
+    return;
   }
   job_.registry->Later([weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->WatchDeadline();
@@ -96,10 +105,11 @@ absl::StatusOr<v1::TokenRequest> Generation::Prepare(
       MakeTokenRequest(job_.request, job_.prompt, model,
                        tokenizer ? tokenizer->eos_token_id() : std::nullopt,
                        job_.seed));
-  request.set_id(choice == 0 ? id_ : fmt::format("{}-{}", id_, choice));
+  request.set_id(ChoiceId(id_, choice));
   request.mutable_sampling()->set_seed(job_.seed + choice);
   request.set_cache_salt(job_.cache_salt);
   request.set_traceparent(caller_.traceparent);
+  if (choice == 0) timeline_->SetSampling(request.sampling());
   OutputBuilder output(job_.request, request, *job_.model, job_.reply);
 
   const absl::MutexLock lock(&mutex_);
@@ -119,9 +129,11 @@ void Generation::Record(Choice& choice, const v1::DecodeEvent& event) {
     usage_.set_cached_tokens(event.cached_tokens());
     *choice.unread.mutable_prompt_usage() = usage_;
   }
-  if (const auto before = std::exchange(choice.last_token_at, now))
-    metrics_.OnTokens(absl::ToDoubleSeconds(now - *before),
-                      event.tokens_size());
+  if (const auto before = std::exchange(choice.last_token_at, now)) {
+    const absl::Duration gap = now - *before;
+    metrics_.OnTokens(absl::ToDoubleSeconds(gap), event.tokens_size());
+    choice.longest_gap = std::max(choice.longest_gap, gap);
+  }
 
   const int unread = choice.unread.token_ids_size();
   choice.output->Append(event, choice.unread);
@@ -152,6 +164,8 @@ bool Generation::OnEvent(int index, const v1::DecodeEvent& event) {
     if (choice.unread.token_ids().empty()) ready_.push_back(index);
     Record(choice, event);
     if (choice.finished) {
+      timeline_->OnFinished(index, choice.unread.finish_reason(),
+                            choice.longest_gap);
       if (event.finish_reason() == v1::FINISH_REASON_UNSPECIFIED) {
         unwanted = choice.relay.lock();  // The worker knows of no stop strings.
       }
@@ -190,12 +204,14 @@ void Generation::Next(Callback callback) {
   Flush();
 }
 
-void Generation::Cancel(absl::Status cause) {
+bool Generation::Cancel(absl::Status cause) {
   BATON_CHECK(!cause.ok());
   std::vector<std::pair<std::shared_ptr<Relay>, bool>> relays;
+  bool was_live = false;
   {
     const absl::MutexLock lock(&mutex_);
-    if (!outcome_) End(std::move(cause));
+    was_live = !outcome_;
+    if (was_live) End(std::move(cause));
     for (Choice& choice : choices_) {
       if (auto relay = choice.relay.lock())
         relays.emplace_back(std::move(relay),
@@ -207,10 +223,23 @@ void Generation::Cancel(absl::Status cause) {
     if (paused) relay->Resume();
   }
   Flush();
+  return was_live;
+}
+
+RequestView Generation::View(bool with_events) const {
+  const absl::MutexLock lock(&mutex_);
+  RequestView view = timeline_->View(with_events);
+  view.trace.mutable_summary()->set_cached_tokens(usage_.cached_tokens());
+  view.trace.mutable_summary()->set_output_tokens(usage_.completion_tokens());
+  for (size_t i = 0; i < view.choices.size(); ++i)
+    view.choices[i].paused = choices_[i].paused;
+  return view;
 }
 
 void Generation::End(absl::Status outcome) {
   metrics_.OnEnd(outcome.code(), usage_);
+  timeline_->OnEnd(outcome, usage_);
+  history_.Add(id_, timeline_, timeline_->troubled());
   const LogScope scope(id_, caller_.traceparent);
   LogInfo("{}{}{}: {} prompt tokens ({} cached) and {} more, in {:.3f} s",
           absl::StatusCodeToString(outcome.code()),

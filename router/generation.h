@@ -18,6 +18,8 @@
 #include "router/relay.h"
 #include "router/request_metrics.h"
 #include "router/served_model.h"
+#include "router/timeline.h"
+#include "router/trace_history.h"
 
 namespace baton::router {
 
@@ -34,8 +36,8 @@ class Generation : public Relay::Listener,
   // further.
   static constexpr int kMaxUnreadTokens = 256;
 
-  // `metrics` must outlive it.
-  Generation(Caller caller, RequestMetrics& metrics);
+  // `metrics` and `history` must outlive it.
+  Generation(Caller caller, RequestMetrics& metrics, TraceHistory& history);
 
   // Checks, tokenizes and places the request, and opens the worker's stream.
   // It may take long. A failure comes out of Next. `model` and `registry` must
@@ -49,7 +51,10 @@ class Generation : public Relay::Listener,
   void Next(Callback callback);
 
   // Stops the workers. Unless the output was complete, Next ends in `cause`.
-  void Cancel(absl::Status cause);
+  // Returns whether this is what ended the request.
+  bool Cancel(absl::Status cause);
+
+  RequestView View(bool with_events) const;
 
   const std::string& id() const { return id_; }
 
@@ -70,6 +75,7 @@ class Generation : public Relay::Listener,
     std::optional<OutputBuilder> output;
     v1::GenerateResponse unread;
     std::optional<absl::Time> last_token_at;
+    absl::Duration longest_gap;
     bool paused = false;
     bool finished = false;
   };
@@ -93,10 +99,12 @@ class Generation : public Relay::Listener,
   const std::string id_;
   const absl::Time arrived_at_;
   RequestMetrics& metrics_;
+  TraceHistory& history_;
+  const std::shared_ptr<Timeline> timeline_;
   Caller caller_;  // Only its permit changes, under the mutex.
   Job job_;
 
-  absl::Mutex mutex_;
+  mutable absl::Mutex mutex_;
   std::optional<absl::Status> outcome_ ABSL_GUARDED_BY(mutex_);
   std::vector<Choice> choices_ ABSL_GUARDED_BY(mutex_);
   // Those with unread output, in the order in which it came.

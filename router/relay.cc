@@ -83,10 +83,11 @@ class Relay::Stream final : public grpc::ClientReadReactor<v1::DecodeEvent>,
 };
 
 Relay::Relay(std::shared_ptr<Listener> listener, int choice, Demand demand,
-             Registry& registry)
+             Registry& registry, Timeline& timeline)
     : listener_(std::move(listener)),
       choice_(choice),
       registry_(registry),
+      timeline_(timeline),
       demand_(std::move(demand)),
       policy_(demand_.weights.has_value(), registry.failover_timeout()) {}
 
@@ -98,6 +99,7 @@ void Relay::Place() {
   assignment_ = {};
   if (absl::Status end = policy_.OnNoWorker(refusal, SteadyNow()); !end.ok())
     return listener_->OnFailure(std::move(end));
+  timeline_.OnNoWorker(choice_, refusal);
   demand_.tried.clear();  // One of them may have restarted by then.
   registry_.Later([self = shared_from_this()] { self->Place(); });
 }
@@ -127,6 +129,8 @@ absl::Status Relay::Open() {
                  assignment_.model.max_context() - request_.prompt_size()));
   }
   taken_ = false;
+  timeline_.OnPlaced(choice_, assignment_.decode_id, assignment_.prefill_id,
+                     request_.resumed_tokens());
   const auto stream =
       std::make_shared<Stream>(shared_from_this(), assignment_.channel);
   {
@@ -139,11 +143,16 @@ absl::Status Relay::Open() {
 }
 
 bool Relay::OnEvent(const v1::DecodeEvent& event) {
-  if (!std::exchange(taken_, true) && policy_.OnTaken(SteadyNow()))
-    listener_->OnFailover();
+  if (!std::exchange(taken_, true)) {
+    const bool failover = policy_.OnTaken(SteadyNow());
+    timeline_.OnAccepted(choice_, failover);
+    if (failover) listener_->OnFailover();
+  }
   finished_ = event.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
   if (event.tokens().empty() && !finished_) return true;
 
+  if (output_.empty())
+    timeline_.OnFirstToken(choice_, event.cached_tokens(), event.times());
   assignment_.prompt_ticket.reset();
   // The other choices are placed at the first event, by this one's pages.
   if (finished_ && has_output_) assignment_.request_ticket.reset();
@@ -172,6 +181,7 @@ void Relay::OnStreamEnd(const absl::Status& result) {
       !end.ok()) {
     return listener_->OnFailure(std::move(end));
   }
+  timeline_.OnLost(choice_, failure);
   if (taken_ || !policy_.admitted()) {
     const LogScope scope(request_.id(), request_.traceparent());
     LogInfo("placed again, because {}", MessageOf(failure));

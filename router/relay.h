@@ -12,6 +12,7 @@
 #include "baton/v1/worker.pb.h"
 #include "router/failover.h"
 #include "router/registry.h"
+#include "router/timeline.h"
 
 namespace baton::router {
 
@@ -34,9 +35,10 @@ class Relay : public std::enable_shared_from_this<Relay> {
     virtual void OnFailure(absl::Status failure) = 0;
   };
 
-  // `registry` must outlive it. A demand with weights counts as admitted.
+  // `registry` must outlive it, and `timeline` the listener. A demand with
+  // weights counts as admitted.
   Relay(std::shared_ptr<Listener> listener, int choice, Demand demand,
-        Registry& registry);
+        Registry& registry, Timeline& timeline);
 
   void Start();
   void Resume();
@@ -55,6 +57,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
   const std::shared_ptr<Listener> listener_;
   const int choice_;
   Registry& registry_;
+  Timeline& timeline_;
   Demand demand_;
   FailoverPolicy policy_;
   v1::TokenRequest request_;

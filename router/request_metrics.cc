@@ -6,6 +6,11 @@
 #include <prometheus/text_serializer.h>
 
 #include <array>
+#include <atomic>
+
+#include "baton/v1/admin.pb.h"
+#include "router/clock.h"
+#include "router/latency_window.h"
 
 namespace baton::router {
 namespace {
@@ -38,6 +43,14 @@ Histogram& Seconds(Family<Histogram>& family,
   return family.Add(labels, Histogram::BucketBoundaries{
                                 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
                                 0.25, 0.5, 1, 2.5, 5, 10, 25, 60});
+}
+
+void ReportLatency(const LatencyWindow& window,
+                   v1::RouterStatus::Latency& latency) {
+  const absl::Time now = SteadyNow();
+  latency.set_p50(window.Percentile(now, 0.5));
+  latency.set_p95(window.Percentile(now, 0.95));
+  latency.set_p99(window.Percentile(now, 0.99));
 }
 
 }  // namespace
@@ -84,6 +97,10 @@ struct RequestMetrics::Series {
                "Requests that went on elsewhere after a worker had taken them")
           .Add({});
 
+  std::atomic<int32_t> live = 0;
+  LatencyWindow recent_first_token;
+  LatencyWindow recent_between;
+
   Counter& Ended(StatusCode code) {
     return requests.Add({{"outcome", OutcomeName(code)}});
   }
@@ -101,9 +118,12 @@ RequestMetrics::RequestMetrics() : series_(std::make_unique<Series>()) {
 
 RequestMetrics::~RequestMetrics() = default;
 
+void RequestMetrics::OnArrival() { ++series_->live; }
+
 void RequestMetrics::OnFirstToken(double seconds,
                                   const v1::FirstTokenTimes& parts) {
   series_->first_token.Observe(seconds);
+  series_->recent_first_token.Add(SteadyNow(), seconds);
   series_->queue.Observe(parts.queue());
   series_->prefill.Observe(parts.prefill());
   series_->transfer.Observe(parts.transfer());
@@ -111,11 +131,13 @@ void RequestMetrics::OnFirstToken(double seconds,
 
 void RequestMetrics::OnTokens(double seconds, int tokens) {
   for (int i = 0; i < tokens; ++i) series_->between.Observe(seconds / tokens);
+  series_->recent_between.Add(SteadyNow(), seconds / tokens, tokens);
 }
 
 void RequestMetrics::OnFailover() { series_->failovers.Increment(); }
 
 void RequestMetrics::OnEnd(StatusCode outcome, const v1::Usage& usage) {
+  --series_->live;
   series_->Ended(outcome).Increment();
   series_->prompt_tokens.Increment(usage.prompt_tokens());
   series_->cached_tokens.Increment(usage.cached_tokens());
@@ -124,6 +146,21 @@ void RequestMetrics::OnEnd(StatusCode outcome, const v1::Usage& usage) {
 
 std::string RequestMetrics::Format() const {
   return prometheus::TextSerializer().Serialize(series_->registry.Collect());
+}
+
+void RequestMetrics::Report(v1::RouterStatus& status) const {
+  const auto ended = [this](StatusCode code) {
+    return static_cast<int64_t>(series_->Ended(code).Value());
+  };
+  status.set_requests(series_->live);
+  status.set_requests_finished(ended(StatusCode::kOk));
+  // A client that leaves, or sends a bad request, is no failure of the server.
+  status.set_requests_failed(ended(StatusCode::kResourceExhausted) +
+                             ended(StatusCode::kDeadlineExceeded) +
+                             ended(StatusCode::kInternal));
+  status.set_failovers(static_cast<int64_t>(series_->failovers.Value()));
+  ReportLatency(series_->recent_first_token, *status.mutable_first_token());
+  ReportLatency(series_->recent_between, *status.mutable_between_tokens());
 }
 
 }  // namespace baton::router

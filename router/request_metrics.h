@@ -1,5 +1,5 @@
-// What /metrics says of the requests that this router has served. Any thread
-// may call it.
+// What /metrics and `baton top` say of the requests that this router has
+// served. Any thread may call it.
 #ifndef BATON_ROUTER_REQUEST_METRICS_H_
 #define BATON_ROUTER_REQUEST_METRICS_H_
 
@@ -9,6 +9,10 @@
 #include "absl/status/status.h"
 #include "baton/v1/inference.pb.h"
 
+namespace baton::v1 {
+class RouterStatus;
+}  // namespace baton::v1
+
 namespace baton::router {
 
 class RequestMetrics {
@@ -16,6 +20,7 @@ class RequestMetrics {
   RequestMetrics();
   ~RequestMetrics();
 
+  void OnArrival();
   void OnFirstToken(double seconds, const v1::FirstTokenTimes& parts);
   // `tokens` more came together, so long after those before them.
   void OnTokens(double seconds, int tokens);
@@ -24,6 +29,8 @@ class RequestMetrics {
 
   // In Prometheus's text format.
   std::string Format() const;
+  // Sets its counts and latencies.
+  void Report(v1::RouterStatus& status) const;
 
  private:
   struct Series;

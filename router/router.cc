@@ -4,7 +4,9 @@
 #include <thread>
 #include <utility>
 
+#include "common/flags.h"
 #include "common/status.h"
+#include "common/utf8.h"
 #include "router/request.h"
 
 namespace baton::router {
@@ -22,9 +24,9 @@ int PoolThreads() {
 
 }  // namespace
 
-Router::Router(std::string model_name, std::string id)
+Router::Router(std::string model_name, const std::string& id)
     : model_name_(std::move(model_name)),
-      id_(std::move(id)),
+      id_(WithValidUtf8(id)),
       pool_(PoolThreads(), kMaxQueuedTasks) {}
 
 Router::~Router() {
@@ -44,14 +46,14 @@ void Router::Start(ServedModel model, RegistryOptions options,
       std::move(options), model_.tokenizer_fingerprint, [this](bool healthy) {
         const absl::MutexLock report_lock(&mutex_);
         fleet_healthy_ = healthy;
-        if (!draining_) on_health_(healthy);
+        if (!withdrawn_) on_health_(healthy);
       });
 }
 
 std::shared_ptr<Generation> Router::Generate(v1::GenerateRequest request,
                                              Caller caller) {
   auto generation = generations_.Add(
-      std::make_unique<Generation>(std::move(caller), metrics_));
+      std::make_unique<Generation>(std::move(caller), metrics_, history_));
   if (absl::Status status = Admit(generation, std::move(request));
       !status.ok()) {
     generation->Cancel(std::move(status));
@@ -69,9 +71,15 @@ absl::Status Router::Admit(const std::shared_ptr<Generation>& generation,
       });
 }
 
-void Router::BeginDrain() {
+void Router::Withdraw() {
   const absl::MutexLock lock(&mutex_);
-  if (!std::exchange(draining_, true) && on_health_) on_health_(false);
+  if (!std::exchange(withdrawn_, true) && on_health_) on_health_(false);
+}
+
+void Router::BeginDrain() {
+  Withdraw();
+  const absl::MutexLock lock(&mutex_);
+  draining_ = true;
 }
 
 bool Router::AwaitIdle(absl::Duration timeout) const {
@@ -85,9 +93,39 @@ void Router::CancelAll() {
   }
 }
 
+std::vector<RequestView> Router::LiveRequests() const {
+  std::vector<RequestView> views;
+  for (const auto& generation : generations_.Snapshot()) {
+    RequestView view = generation->View(/*with_events=*/false);
+    if (view.live()) views.push_back(std::move(view));
+  }
+  return views;
+}
+
+std::shared_ptr<Generation> Router::FindGeneration(
+    const std::string& id) const {
+  const auto generations = generations_.Snapshot();
+  const auto found = std::ranges::find(generations, id, &Generation::id);
+  return found == generations.end() ? nullptr : *found;
+}
+
+std::optional<RequestView> Router::FindRequest(const std::string& id) const {
+  // In this order, so that one which ends meanwhile is not missed.
+  if (const auto generation = FindGeneration(id))
+    return generation->View(/*with_events=*/true);
+  if (const auto timeline = history_.Find(id))
+    return timeline->View(/*with_events=*/true);
+  return std::nullopt;
+}
+
+bool Router::Cancel(const std::string& id, absl::Status cause) {
+  const auto generation = FindGeneration(id);
+  return generation && generation->Cancel(std::move(cause));
+}
+
 bool Router::healthy() const {
   const absl::MutexLock lock(&mutex_);
-  return fleet_healthy_ && !draining_;
+  return fleet_healthy_ && !withdrawn_;
 }
 
 Registry* Router::registry() const {
@@ -136,11 +174,16 @@ v1::GetStatusResponse Router::WithOwnStatus(
     v1::GetStatusResponse response) const {
   response.set_healthy(response.healthy() && healthy());
   response.set_model(model_name_);
+  v1::RouterStatus& own = *response.mutable_router();
+  own.set_id(id_);
+  own.set_release(Version());
+  metrics_.Report(own);
   return response;
 }
 
 absl::StatusOr<Survey> Router::TakeSurvey() const {
-  BATON_ASSIGN_OR_RETURN(const Registry* workers, Serving());
+  const Registry* workers = registry();
+  if (workers == nullptr) return Unavailable("the router is starting");
   return workers->TakeSurvey();
 }
 

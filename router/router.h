@@ -4,7 +4,9 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/synchronization/mutex.h"
 #include "common/live_set.h"
@@ -13,6 +15,7 @@
 #include "router/registry.h"
 #include "router/served_model.h"
 #include "router/task_pool.h"
+#include "router/trace_history.h"
 
 namespace baton::router {
 
@@ -21,11 +24,11 @@ namespace baton::router {
 // destroying it.
 class Router {
  public:
-  explicit Router(std::string model_name, std::string id = "router");
+  explicit Router(std::string model_name, const std::string& id = "router");
   ~Router();
 
   // Call it once. `on_health` is told of healthy() now and whenever it has
-  // changed, until BeginDrain returns. It must not call the router.
+  // changed, until Withdraw or BeginDrain returns. It must not call the router.
   void Start(ServedModel model, RegistryOptions options,
              std::function<void(bool)> on_health);
 
@@ -33,12 +36,21 @@ class Router {
   std::shared_ptr<Generation> Generate(v1::GenerateRequest request,
                                        Caller caller = {});
 
+  // From now on health is false, but requests are still served.
+  void Withdraw();
   // From now on new requests are refused, and health is false.
   void BeginDrain();
   // Whether the front ends were done with every request within `timeout`.
   bool AwaitIdle(absl::Duration timeout) const;
   // Fails every request that is still running.
   void CancelAll();
+
+  // Oldest first, and without their events.
+  std::vector<RequestView> LiveRequests() const;
+  // A live or a recent one.
+  std::optional<RequestView> FindRequest(const std::string& id) const;
+  // Returns whether the request was live.
+  bool Cancel(const std::string& id, absl::Status cause);
 
   bool healthy() const;
   // Unavailable while starting or draining.
@@ -53,7 +65,7 @@ class Router {
   // The same from the workers' latest reports, at once. Unlike GetStatus it
   // never mixes fresh and stale figures, so a counter cannot step back.
   v1::GetStatusResponse LastStatus() const;
-  // Unavailable while starting or draining.
+  // Unavailable while starting.
   absl::StatusOr<Survey> TakeSurvey() const;
 
   // In Prometheus's text format.
@@ -65,6 +77,7 @@ class Router {
  private:
   absl::Status Admit(const std::shared_ptr<Generation>& generation,
                      v1::GenerateRequest request);
+  std::shared_ptr<Generation> FindGeneration(const std::string& id) const;
   Registry* registry() const;
   v1::GetStatusResponse WithOwnStatus(v1::GetStatusResponse response) const;
   // Unavailable while starting or draining.
@@ -74,12 +87,14 @@ class Router {
   const std::string id_;
   mutable absl::Mutex mutex_;
   bool fleet_healthy_ ABSL_GUARDED_BY(mutex_) = false;
+  bool withdrawn_ ABSL_GUARDED_BY(mutex_) = false;
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   std::function<void(bool)> on_health_ ABSL_GUARDED_BY(mutex_);
   // Start sets these two, and they never change afterwards.
   ServedModel model_;
   std::unique_ptr<Registry> registry_ ABSL_GUARDED_BY(mutex_);
   RequestMetrics metrics_;
+  TraceHistory history_;
   LiveSet<Generation> generations_;
   TaskPool pool_;  // Last: its tasks use the rest.
 };

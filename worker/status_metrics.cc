@@ -11,7 +11,8 @@ class WorkerSamples {
   WorkerSamples(MetricsPage& page, MetricLabels identity)
       : page_(page), identity_(std::move(identity)) {}
 
-  void Add(const char* name, const char* help, int64_t value,
+  template <typename Number>
+  void Add(const char* name, const char* help, Number value,
            MetricLabels labels = {}) const {
     labels.insert(labels.begin(), identity_.begin(), identity_.end());
     page_.Add(name, help, static_cast<double>(value), std::move(labels));
@@ -28,6 +29,9 @@ void AddLoad(const v1::WorkerStatus& status, const WorkerSamples& samples) {
               status.requests() - status.requests_waiting());
   samples.Add("baton_worker_requests_waiting",
               "Requests in the worker's queue.", status.requests_waiting());
+  samples.Add("baton_worker_queued_prompt_tokens",
+              "Prompt tokens that the worker has yet to compute.",
+              status.prompt_tokens_queued());
   const int32_t free =
       status.pages_total() - status.pages_cached() - status.pages_pinned();
   for (const auto& [state, pages] : {std::pair("free", free),
@@ -44,6 +48,17 @@ void AddLoad(const v1::WorkerStatus& status, const WorkerSamples& samples) {
 }
 
 void AddCounters(const v1::WorkerStatus& status, const WorkerSamples& samples) {
+  samples.Add("baton_worker_received_requests_total",
+              "Requests that the worker has taken.",
+              status.requests_received());
+  samples.Add("baton_worker_received_prompt_tokens_total",
+              "Their prompt tokens that were not cached on arrival.",
+              status.prompt_tokens_received());
+  samples.Add("baton_worker_busy_seconds_total",
+              "Time that the device spent on steps.", status.busy_seconds());
+  samples.Add("baton_worker_generating_seconds_total",
+              "Each step's time, once for each request that generated in it.",
+              status.generating_seconds());
   samples.Add("baton_worker_computed_prompt_tokens_total",
               "Prompt tokens computed, rather than cached or received.",
               status.prompt_tokens_computed());
@@ -118,6 +133,10 @@ void AddWorkerMetrics(const v1::WorkerStatus& status,
   const WorkerSamples samples(page, WorkerLabels(status, address));
   samples.Add("baton_worker_info", "What the worker runs on. Always 1.", 1,
               {{"device", status.device()}});
+  samples.Add(
+      "baton_worker_build_info", "The worker's version. Always 1.", 1,
+      {{"release", status.release()},
+       {"protocol_version", std::to_string(status.protocol_version())}});
   AddLoad(status, samples);
   AddCounters(status, samples);
   if (status.has_speculation()) AddSpeculation(status.speculation(), samples);

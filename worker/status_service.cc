@@ -8,6 +8,9 @@
 
 #include "common/files.h"
 #include "common/grpc.h"
+#include "common/log.h"
+#include "common/log_level.h"
+#include "common/status.h"
 
 namespace baton {
 namespace {
@@ -97,6 +100,54 @@ grpc::Status StatusService::DescribeHost(grpc::ServerContext*,
   host->set_transport(transport.name() + " " + transport.version());
   for (std::string& name : transport.ucx_transports())
     host->add_ucx_transports(std::move(name));
+  return grpc::Status::OK;
+}
+
+grpc::Status StatusService::ListRequests(
+    grpc::ServerContext*, const v1::ListWorkerRequestsRequest*,
+    v1::ListWorkerRequestsResponse* response) {
+  const Runtime* runtime = worker_.runtime();
+  if (runtime == nullptr) return grpc::Status::OK;
+  for (const RequestReport& report : runtime->engine->Report()) {
+    v1::WorkerRequest& entry = *response->add_requests();
+    entry.set_id(report.id);
+    entry.set_phase(report.phase);
+    entry.set_waits_for(report.waits_for);
+    entry.set_prompt_tokens(report.prompt_tokens);
+    entry.set_prompt_tokens_computed(report.prompt_tokens_computed);
+    entry.set_output_tokens(report.output_tokens);
+    entry.set_pages(report.pages);
+  }
+  return grpc::Status::OK;
+}
+
+// Routers learn of it as of any eviction, through WatchCache.
+grpc::Status StatusService::FlushCache(grpc::ServerContext*,
+                                       const v1::FlushWorkerCacheRequest*,
+                                       v1::FlushWorkerCacheResponse* response) {
+  if (const Runtime* runtime = worker_.runtime()) {
+    response->set_pages(runtime->engine->FlushCache());
+    LogInfo("flushed {} pages from the prefix cache", response->pages());
+  }
+  return grpc::Status::OK;
+}
+
+grpc::Status StatusService::SetLogLevel(
+    grpc::ServerContext*, const v1::SetWorkerLogLevelRequest* request,
+    v1::SetWorkerLogLevelResponse* response) {
+  const absl::Status valid = CheckLogLevel(request->level());
+  if (valid.ok()) response->set_previous(ExchangeLogLevel(request->level()));
+  return ToGrpc(valid);
+}
+
+grpc::Status StatusService::Drain(grpc::ServerContext*,
+                                  const v1::DrainRequest* request,
+                                  v1::DrainResponse*) {
+  if (request->incarnation() != worker_.incarnation()) {
+    return ToGrpc(FailedPrecondition(
+        "another process has taken its address since it was last seen"));
+  }
+  worker_.RequestDrain();
   return grpc::Status::OK;
 }
 

@@ -1,4 +1,5 @@
-// baton.v1.Worker: what a worker of either role tells routers about itself.
+// baton.v1.Worker: what a worker of either role tells routers about itself, and
+// what operators ask of it through them.
 #ifndef BATON_WORKER_STATUS_SERVICE_H_
 #define BATON_WORKER_STATUS_SERVICE_H_
 
@@ -10,7 +11,7 @@ namespace baton {
 // `worker` and `role` outlive it.
 class StatusService final : public v1::Worker::Service {
  public:
-  StatusService(const Worker& worker, const Role& role)
+  StatusService(Worker& worker, const Role& role)
       : worker_(worker), role_(role) {}
 
   v1::WorkerStatus Status() const;
@@ -27,9 +28,21 @@ class StatusService final : public v1::Worker::Service {
   grpc::Status DescribeHost(grpc::ServerContext* context,
                             const v1::DescribeHostRequest* request,
                             v1::HostDescription* host) override;
+  grpc::Status ListRequests(grpc::ServerContext* context,
+                            const v1::ListWorkerRequestsRequest* request,
+                            v1::ListWorkerRequestsResponse* response) override;
+  grpc::Status FlushCache(grpc::ServerContext* context,
+                          const v1::FlushWorkerCacheRequest* request,
+                          v1::FlushWorkerCacheResponse* response) override;
+  grpc::Status SetLogLevel(grpc::ServerContext* context,
+                           const v1::SetWorkerLogLevelRequest* request,
+                           v1::SetWorkerLogLevelResponse* response) override;
+  grpc::Status Drain(grpc::ServerContext* context,
+                     const v1::DrainRequest* request,
+                     v1::DrainResponse* response) override;
 
  private:
-  const Worker& worker_;
+  Worker& worker_;
   const Role& role_;
 };
 

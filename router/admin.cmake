@@ -1,0 +1,4 @@
+# What the operator's calls need.
+target_sources(baton_router PRIVATE
+  latency_window.cc request_phase.cc timeline.cc trace_history.cc
+  worker_calls.cc)
