@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace baton::cli {
+namespace baton::cli::scale {
 
 enum class Role : uint8_t { kPrefill, kDecode, kRouter };
 inline constexpr Role kRoles[] = {Role::kPrefill, Role::kDecode, Role::kRouter};
@@ -64,6 +64,6 @@ struct Group {
 // then the newest.
 std::vector<Member> ChooseToRemove(const Group& group, int count);
 
-}  // namespace baton::cli
+}  // namespace baton::cli::scale
 
 #endif  // BATON_CLI_SCALE_GROUP_H_

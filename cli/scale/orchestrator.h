@@ -12,7 +12,7 @@
 #include "cli/scale/group.h"
 #include "common/flags.h"
 
-namespace baton::cli {
+namespace baton::cli::scale {
 
 struct OrchestratorOptions {
   // The address is empty unless --router was given.
@@ -66,19 +66,23 @@ class Orchestrator {
   absl::StatusOr<Change> Scale(Role role, int count,
                                const ChangeOptions& options = {});
 
-  // Whether Apply can start a member's replacement and hold the member until
+  // Whether Apply can start a member's replacement and keep the member until
   // that is ready. If not, the caller grows the group first.
   virtual bool CanReplace() const = 0;
 
-  // Gives the members of `group` their loads. If it cannot, it leaves them all
-  // without, and says why in the group's notes.
-  virtual absl::Status Weigh(Group& group) = 0;
+  // Fails if making the group smaller might remove another instead.
+  virtual absl::Status CheckRemovable(const Group& group,
+                                      const Member& member) const = 0;
+
+  // Gives the members of `group` their loads. False, with the reason in the
+  // group's notes, if the choice among them must be left to the platform.
+  virtual absl::StatusOr<bool> Weigh(Group& group) = 0;
 
   // Makes a change that was worked out from `group`.
   virtual absl::Status Apply(const Group& group, const Change& change,
                              bool dry_run) = 0;
 };
 
-}  // namespace baton::cli
+}  // namespace baton::cli::scale
 
 #endif  // BATON_CLI_SCALE_ORCHESTRATOR_H_
