@@ -14,21 +14,21 @@ spec:
     - from:
         - podSelector: *workers
       ports:
-        - {port: 50052}
-        - {port: 50100, endPort: 50999}
+        - {protocol: TCP, port: 50052}
+        - {protocol: TCP, port: 20000, endPort: 20999}
     - from:
         - podSelector:
             matchLabels:
               app.kubernetes.io/name: baton
               app.kubernetes.io/component: router
       ports:
-        - {port: 50052}
+        - {protocol: TCP, port: 50052}
     - from:
         - namespaceSelector:
             matchLabels:
               kubernetes.io/metadata.name: monitoring
       ports:
-        - {port: 9400}
+        - {protocol: TCP, port: 9400}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -42,5 +42,5 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports:
-        - {port: 8000}
-        - {port: 50051}
+        - {protocol: TCP, port: 8000}
+        - {protocol: TCP, port: 50051}

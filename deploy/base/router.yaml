@@ -6,6 +6,9 @@ metadata:
   labels:
     app.kubernetes.io/component: router
 spec:
+  # With a new tokenizer, all new routers turn ready with the first new worker.
+  strategy:
+    rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
   selector:
     matchLabels:
       app.kubernetes.io/component: router
@@ -45,12 +48,14 @@ spec:
         - name: baton
           command: [baton-router]
           args:
-            - --host=0.0.0.0
+            - "--host=::"
             - --http-port=8000
             - --grpc-port=50051
+            # The kubelet's probes cannot speak TLS, so they have their own port.
+            - --probe-port=50053
             - --prefill-dns=baton-prefill:50052
             - --decode-dns=baton-decode:50052
-            - --drain-delay=10
+            - --drain-delay=15
           env:
             - name: BATON_API_KEY
               valueFrom:
@@ -64,17 +69,17 @@ spec:
           # Only readiness depends on the workers: a router that waits for them
           # must not be restarted.
           startupProbe:
-            grpc: {port: 50051}
+            grpc: {port: 50053}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 60
           readinessProbe:
-            grpc: {port: 50051, service: baton.v1.Inference}
+            grpc: {port: 50053, service: baton.v1.Inference}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 2
           livenessProbe:
-            grpc: {port: 50051}
+            grpc: {port: 50053}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
@@ -92,7 +97,7 @@ spec:
               - downwardAPI:
                   items:
                     - path: namespace
-                      fieldRef: {fieldPath: metadata.namespace}
+                      fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}
 ---
 # For clients.
 apiVersion: v1

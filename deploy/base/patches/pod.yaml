@@ -5,14 +5,8 @@ kind: Deployment
 metadata:
   name: any
 spec:
-  # Time for every router to find a new worker, and to link it, before an old
-  # one goes. CoreDNS keeps an answer for up to 30 s.
-  minReadySeconds: 40
   progressDeadlineSeconds: 3600
   revisionHistoryLimit: 5
-  strategy:
-    type: RollingUpdate
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     spec:
       automountServiceAccountToken: false
@@ -60,7 +54,7 @@ spec:
           env:
             - name: BATON_ID
               valueFrom:
-                fieldRef: {fieldPath: metadata.name}
+                fieldRef: {apiVersion: v1, fieldPath: metadata.name}
             - name: BATON_WORKER_SECRET
               valueFrom:
                 secretKeyRef: {name: baton, key: worker-secret}

@@ -4,6 +4,11 @@ kind: Deployment
 metadata:
   name: any
 spec:
+  # Time for every router to find a new worker, and to link it, before an old
+  # one goes. Cluster DNS may keep an answer for 30 s.
+  minReadySeconds: 45
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     spec:
       initContainers:
@@ -17,11 +22,11 @@ spec:
             - --port=50052
             - --metrics-port=9400
             # network-policy.yaml opens the same range.
-            - --ucx-port-range=50100-50999
+            - --ucx-port-range=20000-20999
           env:
             - name: POD_IP
               valueFrom:
-                fieldRef: {fieldPath: status.podIP}
+                fieldRef: {apiVersion: v1, fieldPath: status.podIP}
           ports:
             - {name: grpc, containerPort: 50052}
             - {name: metrics, containerPort: 9400}

@@ -17,7 +17,7 @@ spec:
           command: [baton, up]
           # Ask for as many GPUs below as there are workers here.
           args:
-            - --host=0.0.0.0
+            - "--host=::"
             - --http-port=8000
             - --grpc-port=50051
             - --prefill=1
@@ -29,7 +29,7 @@ spec:
           # Serves on until the Service has stopped sending new connections.
           lifecycle:
             preStop:
-              sleep: {seconds: 10}
+              sleep: {seconds: 15}
           resources:
             requests: {cpu: "8", memory: 48Gi}
             limits: {memory: 48Gi, nvidia.com/gpu: "2"}

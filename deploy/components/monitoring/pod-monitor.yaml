@@ -1,0 +1,18 @@
+# Routers report their workers too, so scraping those would count them twice.
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: baton
+  labels:
+    app.kubernetes.io/name: baton
+    app.kubernetes.io/instance: baton
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: baton
+      app.kubernetes.io/component: router
+  podMetricsEndpoints:
+    - port: http
+      path: /metrics
+      interval: 15s
