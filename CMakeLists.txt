@@ -7,9 +7,12 @@ include(cmake/options.cmake)
 include(cmake/dependencies.cmake)
 
 foreach(folder common proto kernels engine kvtransfer text worker
-               prefill_worker decode_worker router cli tests/faults tests/fuzz
-               tests/sanitizers tests/simulation tests/speculation)
+               prefill_worker decode_worker router cli cli/install tests/deploy
+               tests/faults tests/fuzz tests/sanitizers tests/simulation
+               tests/speculation)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+include(cmake/install.cmake)

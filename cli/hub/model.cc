@@ -1,5 +1,6 @@
 #include "cli/hub/model.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -51,6 +52,7 @@ class Snapshot {
         commit_(std::move(commit)) {}
 
   std::string folder() const { return cache_.SnapshotPath(commit_); }
+  bool offline() const { return client_ == nullptr; }
 
   // Whether the model has the file. If so, it is now in folder().
   absl::StatusOr<bool> Want(const std::string& name) {
@@ -71,6 +73,11 @@ class Snapshot {
   absl::Status Need(const std::string& name) {
     BATON_ASSIGN_OR_RETURN(const bool found, Want(name));
     return found ? absl::OkStatus() : Lacks(name);
+  }
+
+  // Whether the cache has the file, or knows that the model has not.
+  bool Knows(const std::string& name) const {
+    return cache_.Has(commit_, name) || cache_.KnownAbsent(commit_, name);
   }
 
   absl::Status Lacks(std::string_view what) const {
@@ -146,7 +153,11 @@ absl::StatusOr<std::string> Gather(Snapshot snapshot,
   for (const char* name : kTextFiles) {
     if (request.text_files) BATON_RETURN_IF_ERROR(snapshot.Want(name).status());
   }
-  BATON_RETURN_IF_ERROR(GatherWeights(snapshot));
+  const auto known = [&](const char* name) { return snapshot.Knows(name); };
+  if (request.weights ||
+      (snapshot.offline() && !std::ranges::all_of(kTextFiles, known))) {
+    BATON_RETURN_IF_ERROR(GatherWeights(snapshot));
+  }
   return snapshot.folder();
 }
 
@@ -183,7 +194,8 @@ absl::StatusOr<std::string> FromHub(const HubSettings& settings,
       std::string folder,
       Gather(Snapshot(cache, &client, request.model, commit), request));
   // Until the new commit is whole, the old one is the one to use offline.
-  if (!request.configs_only || cache.CommitOf(request.revision).empty()) {
+  const bool whole = request.weights && !request.configs_only;
+  if (whole || cache.CommitOf(request.revision).empty()) {
     const absl::Status status = cache.SetCommit(request.revision, commit);
     if (!status.ok()) LogWarning("{}", MessageOf(status));
   }

@@ -16,6 +16,7 @@ struct ModelRequest {
   const char* revision_flag = "--revision";
   bool configs_only = false;
   bool text_files = true;  // The tokenizer and the chat template.
+  bool weights = true;
   // Called with the folder once it holds the configs, so that a model that
   // cannot be served is refused before its weights are downloaded.
   std::function<absl::Status(const std::string& folder)> check_configs;

@@ -23,7 +23,16 @@ def test_the_archive_serves_from_another_folder(tmp_path):
     assert archive.stat().st_size < 30_000_000
     subprocess.run(["tar", "-xf", archive, "-C", tmp_path], check=True)
     home = (tmp_path / name).rename(tmp_path / "moved here")
-    assert (home / "LICENSE").is_file()
+    for shipped in (
+        "LICENSE",
+        "licenses/xgrammar",
+        "lib/ucx/libuct_cuda.so.0",
+        "share/baton/proto/baton/v1/inference.proto",
+        "share/baton/examples/python/client.py",
+        "share/baton/deploy/overlays/cpu/kustomization.yaml",
+        "share/bash-completion/completions/baton",
+    ):
+        assert (home / shipped).is_file()
 
     flags = ["--model", FIXTURES / "qwen3", "--local-prefill-tokens", 0]
     with serve(*flags, program=home / "bin" / "baton") as server:
