@@ -48,8 +48,10 @@ struct Member {
 struct Group {
   Role role = Role::kDecode;
   int wanted = 0;
+  int unsettled = 0;  // Ready so lately that a router may not have found them.
   std::vector<Member> members;     // Oldest first.
   bool rolling = false;            // The members are of several versions.
+  bool autoscaled = false;         // An autoscaler is known to run.
   std::string problem;             // Why members cannot be made, if so.
   std::vector<std::string> notes;  // For whoever changes it.
 

@@ -65,8 +65,15 @@ class Orchestrator {
   // once the change has begun; Read shows how far it has got.
   absl::StatusOr<Change> Scale(Role role, int count,
                                const ChangeOptions& options = {});
+  // The same. Here and below, `group` comes from the latest Read of its role.
+  absl::StatusOr<Change> Scale(Group group, int count,
+                               const ChangeOptions& options);
 
-  // Whether Apply can start a member's replacement and keep the member until
+  // Begins a change, unless it removes the last decode worker or router.
+  absl::Status Make(const Group& group, const Change& change,
+                    const ChangeOptions& options);
+
+  // Whether Make can start a member's replacement and keep the member until
   // that is ready. If not, the caller grows the group first.
   virtual bool CanReplace() const = 0;
 
@@ -78,10 +85,15 @@ class Orchestrator {
   // group's notes, if the choice among them must be left to the platform.
   virtual absl::StatusOr<bool> Weigh(Group& group) = 0;
 
-  // Makes a change that was worked out from `group`.
+ private:
   virtual absl::Status Apply(const Group& group, const Change& change,
                              bool dry_run) = 0;
 };
+
+// Two refusals: of removing the last of a role, and of a change whose count
+// something else has overwritten.
+absl::Status LastOne(Role role);
+absl::Status ChangedMeanwhile(Role role, int count);
 
 }  // namespace baton::cli::scale
 

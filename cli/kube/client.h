@@ -1,0 +1,65 @@
+// The few calls that Baton makes to Kubernetes, all in one namespace.
+#ifndef BATON_CLI_KUBE_CLIENT_H_
+#define BATON_CLI_KUBE_CLIENT_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cli/kube/config.h"
+#include "cli/kube/http.h"
+#include "cli/kube/objects.h"
+
+namespace baton::cli::kube {
+
+// For one thread at a time. Errors say what to do. A dry run goes through the
+// server's authorisation and admission, and changes nothing.
+class Client {
+ public:
+  // Does not connect.
+  static absl::StatusOr<Client> Open(const ConfigOptions& options);
+
+  // Such as "namespace baton of context prod".
+  std::string Name() const;
+
+  absl::StatusOr<std::vector<Deployment>> ListDeployments(
+      const std::string& selector);
+  absl::StatusOr<std::vector<Pod>> ListPods(const std::string& selector);
+
+  absl::StatusOr<Scale> GetScale(const std::string& deployment);
+  // Aborted if the Deployment is no longer at the scale's resource version.
+  absl::Status SetScale(const std::string& deployment, const Scale& scale,
+                        bool dry_run);
+
+  // An empty cost removes the annotation.
+  absl::Status SetDeletionCost(const std::string& pod, const std::string& cost,
+                               bool dry_run);
+
+ private:
+  explicit Client(Config config);
+
+  absl::StatusOr<Credential> CurrentCredential();
+  absl::StatusOr<HttpResponse> Send(const std::string& path,
+                                    const std::string& patch);
+  // `action` is the RBAC verb and resource.
+  absl::StatusOr<std::string> Call(std::string_view action,
+                                   const std::string& path,
+                                   const std::string& patch = "");
+  template <typename T>
+  absl::StatusOr<T> Get(std::string_view action, const std::string& path,
+                        absl::StatusOr<T> (*parse)(std::string_view));
+  absl::Status Refusal(std::string_view action,
+                       const HttpResponse& response) const;
+  std::string DeploymentsPath() const;
+  std::string PodsPath() const;
+
+  Config config_;
+  HttpClient http_;
+  std::optional<Credential> from_plugin_;
+};
+
+}  // namespace baton::cli::kube
+
+#endif  // BATON_CLI_KUBE_CLIENT_H_

@@ -1,0 +1,112 @@
+#include "cli/scale/orchestrator.h"
+
+#include <algorithm>
+
+#include "cli/scale/cluster.h"
+#include "cli/scale/local.h"
+#include "common/status.h"
+
+namespace baton::cli::scale {
+
+bool OrchestratorOptions::NamesCluster() const {
+  return kubernetes || !instance.empty() || !cluster.kubeconfig.empty() ||
+         !cluster.context.empty() || !cluster.name_space.empty() ||
+         !cluster.service_account_dir.empty();
+}
+
+RouterOptions OrchestratorOptions::RouterOrDefault() const {
+  RouterOptions result = router;
+  if (result.address.empty()) result.address = RouterOptions().address;
+  return result;
+}
+
+void AddOrchestratorFlags(Flags& flags, OrchestratorOptions& options) {
+  flags.AddSwitch("--local", options.local,
+                  fmt::format("Act on the `baton up` at --router [{}]",
+                              RouterOptions().address));
+  flags.AddSwitch("--kubernetes", options.kubernetes,
+                  "Act on a cluster. The next five flags imply it");
+  flags.Add("--kubeconfig", options.cluster.kubeconfig,
+            "A kubeconfig file [KUBECONFIG, ~/.kube/config]");
+  flags.Add("--context", options.cluster.context,
+            "The kubeconfig's context [its current one]");
+  flags.Add("-n,--namespace", options.cluster.name_space,
+            "The namespace [the context's, or this pod's]");
+  flags.Add("--instance", options.instance,
+            "The app.kubernetes.io/instance, if the namespace has several");
+  flags.Add("--service-account-dir", options.cluster.service_account_dir,
+            "Use no kubeconfig, but the pod's account that is mounted here");
+  AddRouterFlags(flags, RouterService::kAdmin, options.router);
+}
+
+absl::StatusOr<std::unique_ptr<Orchestrator>> Orchestrator::Open(
+    const OrchestratorOptions& options) {
+  if (options.NamesCluster()) {
+    if (!options.local) return OpenCluster(options);
+    return InvalidArgument(
+        "--local cannot go with a flag that names a cluster; give one or the "
+        "other");
+  }
+  if (!options.local && options.router.address.empty()) {
+    if (const auto files = kube::DefaultKubeconfigs(); !files.empty()) {
+      return InvalidArgument(
+          "there is a kubeconfig at {}, so say which is meant: --kubernetes "
+          "for its cluster, or --local for a `baton up`",
+          files.front());
+    }
+  }
+  return OpenLocal(options.RouterOrDefault());
+}
+
+absl::StatusOr<Change> Orchestrator::Scale(Role role, int count,
+                                           const ChangeOptions& options) {
+  BATON_ASSIGN_OR_RETURN(Group group, Read(role));
+  return Scale(std::move(group), count, options);
+}
+
+absl::StatusOr<Change> Orchestrator::Scale(Group group, int count,
+                                           const ChangeOptions& options) {
+  if (count < 0) return InvalidArgument("cannot scale to {}", count);
+  bool choose = true;
+  if (0 < count && count < group.Count(Member::State::kReady)) {
+    BATON_ASSIGN_OR_RETURN(choose, Weigh(group));
+  }
+  Change change{.role = group.role,
+                .from = group.wanted,
+                .to = count,
+                .notes = group.notes};
+  if (choose) change.remove = ChooseToRemove(group, count);
+  BATON_RETURN_IF_ERROR(Make(group, change, options));
+  return change;
+}
+
+absl::Status Orchestrator::Make(const Group& group, const Change& change,
+                                const ChangeOptions& options) {
+  const auto ready_removed =
+      std::ranges::count(change.remove, Member::State::kReady, &Member::state);
+  const bool last =
+      change.to < change.from &&
+      (change.to == 0 || (ready_removed > 0 &&
+                          ready_removed == group.Count(Member::State::kReady)));
+  // Decode workers can do without prefill workers.
+  const bool refuse = last && group.role != Role::kPrefill && !options.force;
+  // If it cannot be done at all, that is the thing to say.
+  BATON_RETURN_IF_ERROR(Apply(group, change, options.dry_run || refuse));
+  return refuse ? LastOne(group.role) : absl::OkStatus();
+}
+
+absl::Status LastOne(Role role) {
+  return FailedPrecondition(
+      "that would leave no {} ready, and no request could be served; add "
+      "--force to do it anyway",
+      role == Role::kRouter ? "router" : "decode worker");
+}
+
+absl::Status ChangedMeanwhile(Role role, int count) {
+  return FailedPrecondition(
+      "something else has just set {} to {}; stop the autoscaler if one is "
+      "running, and try again",
+      NameOf(role), count);
+}
+
+}  // namespace baton::cli::scale
