@@ -6,8 +6,8 @@ endforeach()
 configure_file(completion_scripts.h.in completion_scripts.h @ONLY)
 
 baton_library(baton_install
-  SOURCES completion.cc download.cc
-  DEPS baton_cli)
+  SOURCES completion.cc download.cc secret.cc
+  DEPS baton_cli baton_kube)
 target_include_directories(baton_install PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_options(baton_install PRIVATE -O0)
 target_link_libraries(baton PRIVATE baton_install)

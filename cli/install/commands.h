@@ -9,9 +9,11 @@ namespace baton::cli {
 
 void AddCompletionCommand(Flags& flags, Commands& commands);
 void AddDownloadCommand(Flags& flags, Commands& commands);
+void AddInitSecretCommand(Flags& flags, Commands& commands);
 
 inline void AddInstallCommands(Flags& flags, Commands& commands) {
   AddDownloadCommand(flags, commands);
+  AddInitSecretCommand(flags, commands);
   AddCompletionCommand(flags, commands);
 }
 

@@ -5,7 +5,7 @@ metadata:
 spec:
   template:
     spec:
-      # The pause below, then the router's drain and the workers'.
+      # --drain-delay, the router's drain, and then the workers' exits.
       terminationGracePeriodSeconds: 180
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -20,16 +20,14 @@ spec:
             - "--host=::"
             - --http-port=8000
             - --grpc-port=50051
+            - --probe-port=50053
+            - --drain-delay=15
             - --prefill=1
             - --decode=1
           env:
             # `download` has used these: the model is a folder by now.
             - {name: BATON_REVISION, value: ""}
             - {name: BATON_DRAFT_REVISION, value: ""}
-          # Serves on until the Service has stopped sending new connections.
-          lifecycle:
-            preStop:
-              sleep: {seconds: 15}
           resources:
             requests: {cpu: "8", memory: 48Gi}
             limits: {memory: 48Gi, nvidia.com/gpu: "2"}
