@@ -17,10 +17,6 @@ using Worker = v1::DiagnoseResponse::Worker;
 using Link = v1::DiagnoseResponse::Link;
 using Rows = std::vector<std::vector<std::string>>;
 
-std::string OrDash(const std::string& text) {
-  return text.empty() ? "-" : text;
-}
-
 std::string WorkerTable(const v1::DiagnoseResponse& diagnosis) {
   Rows rows = {{"WORKER", "STATE", "DEVICE", "GPUS", "DRIVER", "TRANSPORT",
                 "UCX FOUND"}};

@@ -231,8 +231,8 @@ OrderedJson RouterJson(const v1::RouterStatus& router) {
           {"between_tokens_seconds", latency(router.between_tokens())}};
 }
 
-std::string FormatJson(const OrderedJson& json) {
-  return json.dump(2, ' ', /*ensure_ascii=*/true,
+std::string FormatJson(const OrderedJson& json, int indent) {
+  return json.dump(indent, ' ', /*ensure_ascii=*/true,
                    OrderedJson::error_handler_t::replace) +
          '\n';
 }

@@ -24,8 +24,9 @@ std::string NameOf(const v1::LinkPath& path);
 OrderedJson IdentityJson(const v1::GetStatusResponse::Worker& worker);
 OrderedJson LinkJson(const v1::GetStatusResponse::Link& link);
 OrderedJson RouterJson(const v1::RouterStatus& router);
-// In ASCII, so that it cannot steer a terminal.
-std::string FormatJson(const OrderedJson& json);
+// In ASCII, so that it cannot steer a terminal. A negative `indent` gives one
+// line.
+std::string FormatJson(const OrderedJson& json, int indent = 2);
 
 std::string StatusTable(const v1::GetStatusResponse& report);
 std::string StatusJson(const v1::GetStatusResponse& report);

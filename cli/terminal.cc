@@ -80,6 +80,28 @@ std::string FormatBytes(int64_t bytes) {
   return fmt::format("{:.1f} {}iB", value, kPrefixes[prefix]);
 }
 
+std::string FormatSeconds(double seconds) {
+  if (seconds < 1) return fmt::format("{:.0f} ms", 1e3 * seconds);
+  if (seconds < 60) return fmt::format("{:.1f} s", seconds);
+  const auto whole = static_cast<int64_t>(seconds);
+  return fmt::format("{}m{:02}s", whole / 60, whole % 60);
+}
+
+std::string OrDash(const std::string& text) {
+  return text.empty() ? "-" : text;
+}
+
+std::string_view FirstColumns(std::string_view line, int columns) {
+  size_t end = 0;
+  while (end < line.size()) {
+    const auto [code, size] = FirstCharacter(line.substr(end));
+    columns -= code < 0 ? 1 : utf8proc_charwidth(code);
+    if (columns < 0) break;
+    end += size;
+  }
+  return line.substr(0, end);
+}
+
 std::string FormatTable(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::string> lines(rows.size());
   for (size_t column = 0; !rows.empty() && column < rows[0].size(); ++column) {

@@ -29,6 +29,15 @@ std::string OneLine(std::string_view text);
 // Such as "512 B" or "1.5 GiB".
 std::string FormatBytes(int64_t bytes);
 
+// Such as "12 ms", "3.4 s" or "5m07s".
+std::string FormatSeconds(double seconds);
+
+// For a table's cell: `text`, or "-" if it is empty.
+std::string OrDash(const std::string& text);
+
+// As much of a line as fits in so many of a terminal's columns.
+std::string_view FirstColumns(std::string_view line, int columns);
+
 // Aligns rows of equal length in columns, one row on each line.
 std::string FormatTable(const std::vector<std::vector<std::string>>& rows);
 

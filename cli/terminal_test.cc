@@ -35,5 +35,18 @@ TEST(FormatTable, AlignsColumns) {
             "ID    N   NOTE\nlong  12\n");
 }
 
+TEST(FirstColumns, CountsWideAndCombiningCharacters) {
+  EXPECT_EQ(FirstColumns("a猫b", 2), "a");
+  EXPECT_EQ(FirstColumns("a猫b", 3), "a猫");
+  EXPECT_EQ(FirstColumns("e\u0301x", 1), "e\u0301");
+  EXPECT_EQ(FirstColumns("ab", 80), "ab");
+}
+
+TEST(FormatSeconds, ChoosesAUnit) {
+  EXPECT_EQ(FormatSeconds(0.0123), "12 ms");
+  EXPECT_EQ(FormatSeconds(3.44), "3.4 s");
+  EXPECT_EQ(FormatSeconds(307.9), "5m07s");
+}
+
 }  // namespace
 }  // namespace baton::cli

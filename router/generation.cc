@@ -19,6 +19,10 @@ uint64_t RandomBits() {
   return std::uniform_int_distribution<uint64_t>()(device);
 }
 
+// `baton trace` shows it, and a double must hold it exactly for a script to
+// send the request again.
+uint64_t RandomSeed() { return RandomBits() >> 11; }
+
 }  // namespace
 
 Generation::Generation(Caller caller, RequestMetrics& metrics,
@@ -51,7 +55,7 @@ absl::Status Generation::Open(v1::GenerateRequest request,
   job_.prompt = std::move(prompt.ids);
   job_.reply = std::move(prompt.reply);
   job_.cache_salt = caller_.cache_salt + request.cache_salt();
-  job_.seed = request.has_seed() ? request.seed() : RandomBits();
+  job_.seed = request.has_seed() ? request.seed() : RandomSeed();
   job_.demand = {
       .prompt_tokens = std::ssize(job_.prompt),
       .output_tokens =

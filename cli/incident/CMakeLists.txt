@@ -1,2 +1,4 @@
-baton_library(baton_incident SOURCES commands.cc DEPS baton_cli)
+baton_library(baton_incident
+  SOURCES commands.cc controls.cc requests.cc screen.cc top.cc top_view.cc
+  DEPS baton_cli)
 target_compile_options(baton_incident PRIVATE -O0)

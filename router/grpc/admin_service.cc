@@ -140,8 +140,14 @@ class AdminService final : public v1::Admin::Service {
   void Complete(std::span<RequestView> views) const {
     std::set<std::string> worker_ids;
     for (const RequestView& view : views) {
-      for (const ChoiceProgress& choice : view.choices)
-        worker_ids.insert({choice.prefill_id, choice.decode_id});
+      // A frozen worker holds up the answer, so only those that matter are
+      // asked.
+      for (const ChoiceProgress& choice : view.choices) {
+        using enum ChoiceProgress::Stage;
+        if (choice.stage == kHomeless || choice.stage == kFinished) continue;
+        worker_ids.insert(choice.decode_id);
+        if (choice.stage != kGenerating) worker_ids.insert(choice.prefill_id);
+      }
     }
     worker_ids.erase("");
     const absl::StatusOr<Survey> survey = router_.TakeSurvey();
