@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -49,7 +50,9 @@ class ClusterOrchestrator final : public Orchestrator {
     std::erase_if(seen.pods, [](const kube::Pod& pod) {
       return pod.phase == "Succeeded" || pod.phase == "Failed";
     });
-    std::ranges::stable_sort(seen.pods, {}, &kube::Pod::created);
+    std::ranges::sort(seen.pods, {}, [](const kube::Pod& pod) {
+      return std::tie(pod.created, pod.name);
+    });
 
     Group group{.role = role,
                 .wanted = seen.scale.replicas,

@@ -78,6 +78,11 @@ absl::StatusOr<Change> BeginDrain(Orchestrator& orchestrator,
                                   absl::Time deadline) {
   Change change{.role = group.role, .from = group.wanted, .to = group.wanted};
   if (member.state == Member::State::kLeaving) {
+    if (replace) {
+      return FailedPrecondition(
+          "{} is draining already; for one more, use `baton scale {} {}`",
+          member.id, NameOf(group.role), group.wanted + 1);
+    }
     change.notes.push_back(member.id + " was draining already");
     return change;
   }

@@ -35,12 +35,15 @@ const Member* Group::Find(std::string_view id) const {
 }
 
 std::vector<Member> ChooseToRemove(const Group& group, int count) {
-  std::vector<Member> members(group.members.rbegin(), group.members.rend());
-  std::ranges::stable_sort(members, {}, [](const Member& member) {
-    return std::tie(member.state, member.load);
+  std::vector<const Member*> order;
+  for (const Member& member : group.members) order.push_back(&member);
+  // A newer member has a higher address.
+  std::ranges::sort(order, [](const Member* a, const Member* b) {
+    return std::tie(a->state, a->load, b) < std::tie(b->state, b->load, a);
   });
-  members.resize(std::max(0, group.Staying() - count));
-  return members;
+  std::vector<Member> chosen;
+  for (int i = 0; i < group.Staying() - count; ++i) chosen.push_back(*order[i]);
+  return chosen;
 }
 
 }  // namespace baton::cli::scale

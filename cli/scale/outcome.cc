@@ -79,9 +79,8 @@ absl::Status Outcome::Report(const absl::Status& result) const {
   absl::Status status = result;
   if (absl::IsDeadlineExceeded(result)) {
     status = DeadlineExceeded(
-        "{}; the change stands, so watch it with `baton scale {} {}` and a "
-        "longer --timeout",
-        MessageOf(result), NameOf(change_.role), change_.to);
+        "{}; the change stands, and `baton status` shows how far it has got",
+        MessageOf(result));
   }
   if (options_.json) {
     status.Update(Print(Json() + "\n"));
