@@ -5,6 +5,7 @@
 #include "cli/chat.h"
 #include "cli/doctor.h"
 #include "cli/incident/commands.h"
+#include "cli/install/commands.h"
 #include "cli/plan.h"
 #include "cli/router_client.h"
 #include "cli/scale/commands.h"
@@ -50,6 +51,9 @@ int Main(int argc, char** argv) {
   AddScaleCommands(flags, commands);
   AddSizingCommands(flags, commands);
   AddIncidentCommands(flags, commands);
+  AddInstallCommands(flags, commands);
+  flags.ReadEnvironment();
+  if (AnswerCompletion(flags, argc, argv)) return 0;
   if (const std::optional<int> code = flags.Parse(argc, argv)) return *code;
 
   for (const Command& command : commands) {
