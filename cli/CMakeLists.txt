@@ -4,7 +4,7 @@ pkg_check_modules(CLI_UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 baton_library(baton_cli
   SOURCES chat.cc children.cc devices.cc doctor.cc findings.cc plan.cc ports.cc
           process.cc router_client.cc server_options.cc startup.cc status.cc
-          supervisor.cc terminal.cc up.cc
+          roster.cc supervisor.cc supervisor_server.cc terminal.cc up.cc
           hub/blob.cc hub/cache.cc hub/client.cc hub/model.cc hub/progress.cc
           hub/settings.cc
   DEPS baton_common baton_engine_plan baton_grpc baton_proto_admin

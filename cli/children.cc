@@ -2,17 +2,23 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <chrono>
 #include <string_view>
 
+#include "absl/strings/str_join.h"
 #include "common/addresses.h"
 #include "common/secret.h"
 
 namespace baton::cli {
 namespace {
 
-constexpr double kGpuMemoryFraction = 0.9;
-constexpr double kCpuMemoryFraction = 0.25;
+// For a child to exit once its own --drain-timeout is over.
+constexpr std::chrono::milliseconds kExitGrace{5000};
+
+std::chrono::milliseconds PatienceFor(double seconds) {
+  return kExitGrace + std::chrono::ceil<std::chrono::milliseconds>(
+                          std::chrono::duration<double>(seconds));
+}
 
 // One word, so that a value that starts with a dash stays a value.
 template <typename T>
@@ -20,37 +26,21 @@ void AddFlag(CommandLine& command, std::string_view flag, const T& value) {
   command.push_back(fmt::format("{}={}", flag, value));
 }
 
-// NCCL refuses to join two processes on one GPU unless they claim different
-// hosts, and then it uses sockets. Only a prefill and a decode worker are ever
-// joined, so every other worker keeps its real host and the fast paths.
-bool NeedsOwnNcclHost(const Seating& seating, Role role, const Seat& seat) {
-  const std::vector<Seat>& peers =
-      role == Role::kPrefill ? seating.decode : seating.prefill;
-  return std::ranges::count(peers, seat.gpu, &Seat::gpu) > 0;
-}
-
 ChildSpec DescribeWorker(const ServerOptions& options,
-                         const Deployment& deployment, Role role,
-                         size_t index) {
-  const bool prefill = role == Role::kPrefill;
+                         const Deployment& deployment, const Post& post) {
+  const bool prefill = post.role == Role::kPrefill;
   const bool on_gpu = deployment.machine.gpus > 0;
-  const Seat seat =
-      (prefill ? deployment.seating.prefill : deployment.seating.decode)[index];
-  ChildSpec child{.name = WorkerName(role, index),
-                  .role = role,
+  ChildSpec child{.name = post.name,
+                  .role = post.role,
                   .command = {prefill ? deployment.prefill_program
-                                      : deployment.decode_program}};
+                                      : deployment.decode_program},
+                  .patience = PatienceFor(options.drain_timeout)};
   CommandLine& command = child.command;
   AddFlag(command, "--id", child.name);
   AddFlag(command, "--model", deployment.model_folder);
   AddFlag(command, "--host", kWorkerHost);
-  AddFlag(
-      command, "--port",
-      (prefill ? deployment.prefill_ports : deployment.decode_ports)[index]);
-  if (const auto port = deployment.metrics_ports.find(child.name);
-      port != deployment.metrics_ports.end()) {
-    AddFlag(command, "--metrics-port", port->second);
-  }
+  AddFlag(command, "--port", post.port);
+  AddFlag(command, "--metrics-port", post.metrics_port);
   AddFlag(command, "--log-format", options.log_format);
   // The clients' keys are no business of a worker's.
   child.environment = {{kWorkerSecretVariable, deployment.worker_secret},
@@ -63,11 +53,9 @@ ChildSpec DescribeWorker(const ServerOptions& options,
   for (std::string& word : EngineArguments(engine)) {
     command.push_back(std::move(word));
   }
-  if (on_gpu) AddFlag(command, "--gpu", seat.gpu);
-  double fraction = options.memory_fraction;
-  if (fraction == 0)
-    fraction = on_gpu ? kGpuMemoryFraction : kCpuMemoryFraction;
-  AddFlag(command, "--memory-fraction", fraction / seat.sharers);
+  if (on_gpu) AddFlag(command, "--gpu", post.seat.gpu);
+  AddFlag(command, "--memory-fraction",
+          MemoryFraction(options, deployment.machine) / post.seat.sharers);
 
   AddFlag(command, "--drain-timeout", options.drain_timeout);
   if (options.transfer_timeout > 0) {
@@ -77,8 +65,10 @@ ChildSpec DescribeWorker(const ServerOptions& options,
     AddFlag(command, "--step-timeout", options.step_timeout);
   }
   AddFlag(command, "--transport", options.transport);
-  if (options.transport == "nccl" &&
-      NeedsOwnNcclHost(deployment.seating, role, seat)) {
+  // NCCL refuses to join two processes on one GPU unless they claim different
+  // hosts, and then it uses sockets. Only a prefill and a decode worker are
+  // ever joined, so every other worker keeps its real host and the fast paths.
+  if (options.transport == "nccl" && post.beside_peer) {
     child.environment["NCCL_HOSTID"] = "baton-" + child.name;
   }
   // The hooks serve only UCX's registration cache, and take a while to install.
@@ -111,11 +101,13 @@ void AddFrontEndArguments(CommandLine& command,
   }
   AddFlag(command, "--max-connections", options.max_connections);
   AddFlag(command, "--idle-timeout", options.idle_timeout);
+  AddFlag(command, "--grpc-connection-age", options.grpc_connection_age);
 }
 
 ChildSpec DescribeRouter(const ServerOptions& options,
-                         const Deployment& deployment) {
+                         const Deployment& deployment, const Post& post) {
   CommandLine command = {deployment.router_program};
+  AddFlag(command, "--id", post.name);
   AddFlag(command, "--model", deployment.model_folder);
   AddFlag(command, "--served-model-name", ServedName(options));
   if (!options.chat_template.empty()) {
@@ -124,12 +116,13 @@ ChildSpec DescribeRouter(const ServerOptions& options,
   AddFlag(command, "--host", options.host);
   AddFlag(command, "--http-port", deployment.http_port);
   AddFlag(command, "--grpc-port", deployment.grpc_port);
-  for (const int port : deployment.prefill_ports) {
-    AddFlag(command, "--prefill", fmt::format("{}:{}", kWorkerHost, port));
-  }
-  for (const int port : deployment.decode_ports) {
-    AddFlag(command, "--decode", fmt::format("{}:{}", kWorkerHost, port));
-  }
+  AddFlag(command, "--http-sockets",
+          absl::StrJoin(deployment.http_sockets, ","));
+  AddFlag(command, "--grpc-sockets",
+          absl::StrJoin(deployment.grpc_sockets, ","));
+  AddFlag(command, "--member-port", post.port);
+  AddFlag(command, "--supervisor", deployment.supervisor_address);
+  AddFlag(command, "--drain-delay", options.drain_delay);
   AddFlag(command, "--drain-timeout", options.drain_timeout);
   AddFlag(command, "--failover-timeout", options.failover_timeout);
   AddFlag(command, "--log-format", options.log_format);
@@ -139,10 +132,15 @@ ChildSpec DescribeRouter(const ServerOptions& options,
   if (!options.front_end.api_key.empty()) {
     secrets[kApiKeyVariable] = options.front_end.api_key;
   }
-  return {.name = "router",
+  std::vector<int> sockets = deployment.http_sockets;
+  sockets.insert(sockets.end(), deployment.grpc_sockets.begin(),
+                 deployment.grpc_sockets.end());
+  return {.name = post.name,
           .role = Role::kRouter,
           .command = command,
-          .environment = secrets};
+          .environment = secrets,
+          .descriptors = sockets,
+          .patience = PatienceFor(options.drain_delay + options.drain_timeout)};
 }
 
 }  // namespace
@@ -152,22 +150,32 @@ std::string ServedName(const ServerOptions& options) {
                                            : options.served_model_name;
 }
 
-std::string WorkerName(Role role, size_t index) {
-  return fmt::format("{}-{}", role == Role::kPrefill ? "prefill" : "decode",
-                     index);
+std::string ChildName(Role role, int number) {
+  if (role == Role::kRouter && number == 0) return "router";
+  return fmt::format("{}-{}", NameOf(role), number);
 }
 
-std::vector<ChildSpec> DescribeChildren(const ServerOptions& options,
-                                        const Deployment& deployment) {
-  std::vector<ChildSpec> children;
-  for (size_t i = 0; i < deployment.prefill_ports.size(); ++i) {
-    children.push_back(DescribeWorker(options, deployment, Role::kPrefill, i));
+Environment HideFlagVariables(const char* const* environment) {
+  Environment hidden;
+  for (; *environment != nullptr; ++environment) {
+    const std::string_view entry = *environment;
+    const std::string name(entry.substr(0, entry.find('=')));
+    if (name.starts_with("BATON_") && name != "BATON_LOG_LEVEL" &&
+        name != kApiKeyVariable) {
+      hidden[name] = "";
+    }
   }
-  for (size_t i = 0; i < deployment.decode_ports.size(); ++i) {
-    children.push_back(DescribeWorker(options, deployment, Role::kDecode, i));
-  }
-  children.push_back(DescribeRouter(options, deployment));
-  return children;
+  return hidden;
+}
+
+ChildSpec DescribeChild(const ServerOptions& options,
+                        const Deployment& deployment, const Post& post) {
+  ChildSpec child = post.role == Role::kRouter
+                        ? DescribeRouter(options, deployment, post)
+                        : DescribeWorker(options, deployment, post);
+  // What is set already stays.
+  child.environment.insert(deployment.hidden.begin(), deployment.hidden.end());
+  return child;
 }
 
 }  // namespace baton::cli

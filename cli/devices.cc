@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <string_view>
+#include <tuple>
 
 #include "absl/strings/numbers.h"
 #include "common/status.h"
@@ -56,6 +58,39 @@ int PrefillShare(int gpus, int prefill, int decode) {
   return std::max(1, std::min(fair, gpus - 1));
 }
 
+// Whether the device can hold one more worker with that seat's share.
+bool HasRoom(const Seating& taken, const Seat& seat, const Growth& growth) {
+  double parts = 1.0 / seat.sharers;
+  for (const std::vector<Seat>* role : {&taken.prefill, &taken.decode}) {
+    for (const Seat& other : *role) {
+      if (other.gpu == seat.gpu) parts += 1.0 / other.sharers;
+    }
+  }
+  constexpr double kRounding = 1e-9;
+  return growth.pools_are_fixed ||
+         parts * growth.memory_fraction <=
+             std::max(growth.memory_fraction, kSafeMemoryFraction) + kRounding;
+}
+
+// An empty GPU if there is one, and otherwise one without the other role.
+std::optional<Seat> BestGpu(const Gpus& allowed, const Seating& taken,
+                            const Growth& growth) {
+  const auto& own = growth.prefill ? taken.prefill : taken.decode;
+  const auto& peers = growth.prefill ? taken.decode : taken.prefill;
+  std::optional<Seat> best;
+  std::tuple<bool, int64_t> best_rank;
+  for (const int gpu : allowed) {
+    const int64_t beside = std::ranges::count(peers, gpu, &Seat::gpu);
+    const int64_t load = beside + std::ranges::count(own, gpu, &Seat::gpu);
+    const Seat seat{gpu, load == 0 ? 1 : growth.sharers};
+    const std::tuple rank(beside > 0, load);
+    if (!HasRoom(taken, seat, growth) || (best && rank >= best_rank)) continue;
+    best = seat;
+    best_rank = rank;
+  }
+  return best;
+}
+
 }  // namespace
 
 absl::StatusOr<Seating> AssignDevices(const Machine& machine,
@@ -89,6 +124,46 @@ absl::StatusOr<Seating> AssignDevices(const Machine& machine,
   for (Seat& s : seating.prefill) s.sharers = load[s.gpu];
   for (Seat& s : seating.decode) s.sharers = load[s.gpu];
   return seating;
+}
+
+absl::StatusOr<std::vector<Seat>> AddSeats(const Machine& machine,
+                                           const RoleRequest& prefill,
+                                           const RoleRequest& decode,
+                                           Seating taken,
+                                           const Growth& growth) {
+  BATON_ASSIGN_OR_RETURN(const Gpus prefill_gpus,
+                         ParseList(machine, "--prefill-gpus", prefill.gpus));
+  BATON_ASSIGN_OR_RETURN(const Gpus decode_gpus,
+                         ParseList(machine, "--decode-gpus", decode.gpus));
+  Gpus allowed = growth.prefill ? prefill_gpus : decode_gpus;
+  const bool listed = !allowed.empty();
+  if (!listed) {
+    allowed =
+        Remaining(machine.gpus, growth.prefill ? decode_gpus : prefill_gpus);
+  }
+  const std::string_view role = growth.prefill ? "prefill" : "decode";
+  std::vector<Seat> added;
+  while (std::ssize(added) < growth.count) {
+    std::optional<Seat> seat = BestGpu(allowed, taken, growth);
+    if (const Seat on_cpu{.sharers = growth.workers_after};
+        machine.gpus == 0 && HasRoom(taken, on_cpu, growth)) {
+      seat = on_cpu;
+    }
+    if (!seat) {
+      return FailedPrecondition(
+          "there is room for {} more {} workers, not {}: running ones have "
+          "claimed the memory of {}. Remove one first, or start `baton up` "
+          "with "
+          "--kv-pages or a lower --memory-fraction",
+          added.size(), role, growth.count,
+          machine.gpus == 0 ? "this machine"
+          : listed          ? fmt::format("every GPU of --{}-gpus", role)
+                            : "every GPU that they may use");
+    }
+    (growth.prefill ? taken.prefill : taken.decode).push_back(*seat);
+    added.push_back(*seat);
+  }
+  return added;
 }
 
 }  // namespace baton::cli

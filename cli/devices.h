@@ -9,6 +9,9 @@
 
 namespace baton::cli {
 
+// Of a device's memory, what its workers may have without being told so.
+inline constexpr double kSafeMemoryFraction = 0.9;
+
 struct RoleRequest {
   int workers = 1;
   // The entries of --prefill-gpus or --decode-gpus, as typed.
@@ -24,7 +27,7 @@ struct Machine {
 
 struct Seat {
   int gpu = 0;      // An ordinal among the visible GPUs; 0 on the CPU.
-  int sharers = 1;  // Workers on the same device, this one included.
+  int sharers = 1;  // It has one in so many parts of --memory-fraction.
 
   bool operator==(const Seat&) const = default;
 };
@@ -40,6 +43,25 @@ struct Seating {
 absl::StatusOr<Seating> AssignDevices(const Machine& machine,
                                       const RoleRequest& prefill,
                                       const RoleRequest& decode);
+
+// More workers of one role, for a server that is running.
+struct Growth {
+  bool prefill = false;
+  int count = 0;
+  int workers_after = 0;  // Of both roles, once those that drain have gone.
+  double memory_fraction = kSafeMemoryFraction;
+  int sharers = 1;               // The most that a device had at first.
+  bool pools_are_fixed = false;  // By --kv-pages, so that shares mean nothing.
+};
+
+// Running workers cannot give memory back. So on GPUs a new one takes one of
+// its role's that is free, or else a share that is still unclaimed; and on the
+// CPU it takes the share that it would have had from the start. Fails, saying
+// what to do, if there is no such room. `taken` includes workers that drain.
+absl::StatusOr<std::vector<Seat>> AddSeats(const Machine& machine,
+                                           const RoleRequest& prefill,
+                                           const RoleRequest& decode,
+                                           Seating taken, const Growth& growth);
 
 }  // namespace baton::cli
 

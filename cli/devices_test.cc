@@ -4,7 +4,8 @@
 
 #include <set>
 
-#include "cli/children.h"
+#include "cli/roster.h"
+#include "common/status.h"
 
 namespace baton::cli {
 namespace {
@@ -97,61 +98,93 @@ TEST(AssignDevices, RefusesBadLists) {
             "--decode-gpus was given, but the workers run on the CPU");
 }
 
-// What each worker is told about its device.
-std::vector<std::string> DeviceArguments(const Machine& machine,
-                                         const ServerOptions& options) {
-  const Deployment deployment{
-      .machine = machine,
-      .seating = Assign(machine, options.prefill, options.decode),
-      .prefill_ports = std::vector<int>(options.prefill.workers),
-      .decode_ports = std::vector<int>(options.decode.workers)};
-  std::vector<std::string> lines;
-  for (const ChildSpec& child : DescribeChildren(options, deployment)) {
-    if (child.role == Role::kRouter) continue;
-    lines.push_back(child.name);
-    for (const std::string& word : child.command) {
-      if (word == "cpu" || word == "cuda" || word.starts_with("--gpu") ||
-          word.starts_with("--memory")) {
-        lines.back() += " " + word;
-      }
+absl::StatusOr<Seats> Grow(const Machine& machine, const RoleRequest& prefill,
+                           const RoleRequest& decode, const Growth& growth) {
+  return AddSeats(machine, prefill, decode, Assign(machine, prefill, decode),
+                  growth);
+}
+
+TEST(AddSeats, TakesFreeGpusAndThenRefuses) {
+  EXPECT_EQ(Grow({.gpus = 4}, {1}, {1}, {.count = 2}).value(),
+            (Seats{{2}, {3}}));
+  const absl::Status refusal =
+      Grow({.gpus = 4}, {1}, {1}, {.count = 3}).status();
+  EXPECT_TRUE(absl::IsFailedPrecondition(refusal));
+  EXPECT_TRUE(MessageOf(refusal).starts_with(
+      "there is room for 2 more decode workers, not 3"));
+}
+
+TEST(AddSeats, KeepsToTheLists) {
+  const RoleRequest listed{1, {"5", "6"}};
+  EXPECT_EQ(Grow(kEightGpus, {1}, listed, {.count = 1}).value(), (Seats{{6}}));
+  EXPECT_FALSE(Grow(kEightGpus, {1}, listed, {.count = 2}).ok());
+  EXPECT_EQ(
+      Grow(kEightGpus, {1}, listed, {.prefill = true, .count = 5}).value(),
+      (Seats{{1}, {2}, {3}, {4}, {7}}));
+}
+
+TEST(AddSeats, SharesAGpuOnlyWhereMemoryIsUnclaimed) {
+  const Machine one{.gpus = 1};
+  EXPECT_FALSE(Grow(one, {1}, {1}, {.count = 1, .sharers = 2}).ok());
+  Growth modest{.count = 1, .memory_fraction = 0.6, .sharers = 2};
+  EXPECT_EQ(Grow(one, {1}, {1}, modest).value(), (Seats{{0, 2}}));
+  modest.count = 2;
+  EXPECT_FALSE(Grow(one, {1}, {1}, modest).ok());
+  // Beside its own role, where no prompt will stall it.
+  EXPECT_EQ(Grow({.gpus = 2}, {1}, {1}, {.count = 2, .pools_are_fixed = true})
+                .value(),
+            (Seats{{1}, {1}}));
+}
+
+TEST(AddSeats, GivesTheHostsMemoryInSmallerShares) {
+  Growth growth{.count = 2, .workers_after = 4, .memory_fraction = 0.25};
+  EXPECT_EQ(Grow({}, {1}, {1}, growth).value(), (Seats{{0, 4}, {0, 4}}));
+  growth.memory_fraction = 0.8;
+  EXPECT_FALSE(Grow({}, {1}, {1}, growth).ok());
+}
+
+// What a worker is told about its device.
+std::string DeviceArguments(const Machine& machine,
+                            const ServerOptions& options, const Seat& seat) {
+  std::string line;
+  for (const std::string& word :
+       DescribeChild(options, {.machine = machine},
+                     {.role = Role::kDecode, .seat = seat})
+           .command) {
+    if (word == "cpu" || word == "cuda" || word.starts_with("--gpu") ||
+        word.starts_with("--memory")) {
+      line += " " + word;
     }
   }
-  return lines;
+  return line;
 }
 
-TEST(DescribeChildren, DividesAGpuAmongItsSharers) {
-  const ServerOptions options{.prefill = {2, {"3"}}};
-  EXPECT_EQ(DeviceArguments(kEightGpus, options),
-            (std::vector<std::string>{
-                "prefill-0 cuda --gpu=3 --memory-fraction=0.45",
-                "prefill-1 cuda --gpu=3 --memory-fraction=0.45",
-                "decode-0 cuda --gpu=0 --memory-fraction=0.9"}));
-}
-
-TEST(DescribeChildren, DividesTheHostsMemory) {
-  EXPECT_EQ(DeviceArguments({}, {.memory_fraction = 0.5}),
-            (std::vector<std::string>{"prefill-0 cpu --memory-fraction=0.25",
-                                      "decode-0 cpu --memory-fraction=0.25"}));
+TEST(DescribeChild, DividesADeviceAmongItsSharers) {
+  EXPECT_EQ(DeviceArguments(kEightGpus, {}, {3, 2}),
+            " cuda --gpu=3 --memory-fraction=0.45");
+  EXPECT_EQ(DeviceArguments(kEightGpus, {}, {0}),
+            " cuda --gpu=0 --memory-fraction=0.9");
+  EXPECT_EQ(DeviceArguments({}, {.memory_fraction = 0.5}, {0, 2}),
+            " cpu --memory-fraction=0.25");
 }
 
 // Each child's NCCL_HOSTID, or "-": prefill, decode, then the router.
 std::string NcclHosts(const std::string& transport, const RoleRequest& prefill,
                       const RoleRequest& decode) {
-  const Deployment deployment{
-      .machine = kEightGpus,
-      .seating = Assign(kEightGpus, prefill, decode),
-      .prefill_ports = std::vector<int>(prefill.workers),
-      .decode_ports = std::vector<int>(decode.workers)};
+  const ServerOptions options{
+      .prefill = prefill, .decode = decode, .transport = transport};
+  const Deployment deployment{.machine = kEightGpus};
+  Roster roster(options, deployment);
+  BATON_CHECK(roster.Populate().ok());
   std::string hosts;
-  for (const ChildSpec& child :
-       DescribeChildren({.transport = transport}, deployment)) {
+  for (const ChildSpec& child : roster.DescribeAll()) {
     const auto host = child.environment.find("NCCL_HOSTID");
     hosts += (host == child.environment.end() ? "-" : host->second) + " ";
   }
   return hosts;
 }
 
-TEST(DescribeChildren, GivesNcclHostsOnlyToPeersOnOneGpu) {
+TEST(DescribeChild, GivesNcclHostsOnlyToPeersOnOneGpu) {
   EXPECT_EQ(NcclHosts("nccl", {2, {"0", "1"}}, {2, {"1"}}),
             "- baton-prefill-1 baton-decode-0 baton-decode-1 - ");
   EXPECT_EQ(NcclHosts("nccl", {1}, {1}), "- - - ");

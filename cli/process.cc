@@ -33,7 +33,8 @@ absl::StatusOr<Pipe> OpenPipe() {
 // Runs between fork and exec, so it may neither allocate nor lock. If exec
 // fails, it writes errno to `failure`.
 [[noreturn]] void BecomeChild(char* const* argv, char* const* envp,
-                              pid_t parent, int output, int failure) {
+                              pid_t parent, int output, int failure,
+                              const std::vector<int>& shared) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);  // The parent died before prctl.
   setpgid(0, 0);
@@ -50,6 +51,7 @@ absl::StatusOr<Pipe> OpenPipe() {
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(output, STDOUT_FILENO);
   close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+  for (const int descriptor : shared) fcntl(descriptor, F_SETFD, 0);
   execve(argv[0], argv, envp);
   const int error = errno;
   [[maybe_unused]] const ssize_t ignored =
@@ -95,7 +97,8 @@ Exit DescribeExit(int status) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Process>> Process::Start(
-    const CommandLine& command, int output, const Environment& environment) {
+    const CommandLine& command, int output, const Environment& environment,
+    const std::vector<int>& shared) {
   const std::vector<std::string> variables = Variables(environment);
   const std::vector<char*> argv = Pointers(command);
   const std::vector<char*> envp = Pointers(variables);
@@ -110,7 +113,8 @@ absl::StatusOr<std::unique_ptr<Process>> Process::Start(
                              std::strerror(errno));
   }
   if (pid == 0) {
-    BecomeChild(argv.data(), envp.data(), parent, output, failure.write.get());
+    BecomeChild(argv.data(), envp.data(), parent, output, failure.write.get(),
+                shared);
   }
 
   std::unique_ptr<Process> process(new Process(pid));

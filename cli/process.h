@@ -32,15 +32,17 @@ struct Exit {
 class Process {
  public:
   // The child reads nothing, and shares standard error with this process.
-  // `output` becomes its standard output.
+  // `output` becomes its standard output. Of the other descriptors it gets only
+  // `shared`, under the same numbers.
   static absl::StatusOr<std::unique_ptr<Process>> Start(
       const CommandLine& command, int output,
-      const Environment& environment = {});
+      const Environment& environment = {}, const std::vector<int>& shared = {});
 
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
 
+  pid_t pid() const { return pid_; }
   // Does nothing once the child has ended.
   void Signal(int signal) const;
   // How it ended, if it has. Does not wait.

@@ -17,7 +17,7 @@ namespace {
 
 using kernels::DeviceKind;
 
-constexpr int kMaxWorkers = 256;
+constexpr double kCpuMemoryFraction = 0.25;
 constexpr double kMaxSeconds = 86'400;
 // A driver that is not kept loaded takes seconds for each GPU.
 constexpr std::chrono::seconds kCountGpusTimeout{120};
@@ -105,9 +105,11 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
   flags.Add("--host", options.host, "The address that the router listens on");
   flags.Add("--http-port", options.http_port, 0, 65535, "0 picks a free one");
   flags.Add("--grpc-port", options.grpc_port, 0, 65535, "0 picks a free one");
-  flags.Add("--prefill", options.prefill.workers, 0, kMaxWorkers,
+  flags.Add("--probe-port", options.probe_port, 1, 65535,
+            "Also serve gRPC health on this port, never with TLS");
+  flags.Add("--prefill", options.prefill.workers, 0, kMaxMembers,
             "Prefill workers; 0 makes a combined server");
-  flags.Add("--decode", options.decode.workers, 1, kMaxWorkers,
+  flags.Add("--decode", options.decode.workers, 1, kMaxMembers,
             "Decode workers");
   flags.AddList("--prefill-gpus", options.prefill.gpus,
                 "GPUs for prefill, counted within CUDA_VISIBLE_DEVICES");
@@ -132,6 +134,8 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
             "600 on the CPU]");
   flags.Add("--failover-timeout", options.failover_timeout, 0.0, kMaxSeconds,
             "Seconds that a request whose worker has gone waits for another");
+  flags.Add("--drain-delay", options.drain_delay, 0.0, kMaxSeconds,
+            "Seconds to go on serving, unready, after a stop signal");
   flags.Add("--drain-timeout", options.drain_timeout, 0.0, kMaxSeconds,
             "Seconds that requests get to finish after a stop signal");
   AddFrontEndFlags(flags, options.front_end);
@@ -166,6 +170,11 @@ absl::StatusOr<Machine> ChooseMachine(const EngineOptions& options) {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   return Machine{.gpus = gpus,
                  .visible_devices = visible != nullptr ? visible : ""};
+}
+
+double MemoryFraction(const ServerOptions& options, const Machine& machine) {
+  if (options.memory_fraction > 0) return options.memory_fraction;
+  return machine.gpus > 0 ? kSafeMemoryFraction : kCpuMemoryFraction;
 }
 
 absl::StatusOr<PlannedModel> PlanModel(const ServerOptions& options,

@@ -13,6 +13,9 @@
 
 namespace baton::cli {
 
+// Of one role.
+inline constexpr int kMaxMembers = 256;
+
 // A value outside its flag's range leaves the choice to the worker.
 struct ServerOptions {
   std::string model;
@@ -24,6 +27,7 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   int http_port = 8000;
   int grpc_port = 50051;
+  int probe_port = 0;
   FrontEndOptions front_end;
   std::string log_format = "text";
   std::string metrics_targets;
@@ -37,6 +41,7 @@ struct ServerOptions {
   std::string require_link;
   double transfer_timeout = 0;
   double step_timeout = 0;
+  double drain_delay = 0;
   double drain_timeout = 30;
   double failover_timeout = 60;
 
@@ -53,6 +58,9 @@ absl::Status RefuseUnimplemented(const ServerOptions& options);
 // The GPUs that the workers will use: none if --device and --dtype, or this
 // machine, leave them the CPU.
 absl::StatusOr<Machine> ChooseMachine(const EngineOptions& options);
+
+// --memory-fraction, or its default.
+double MemoryFraction(const ServerOptions& options, const Machine& machine);
 
 struct PlannedModel {
   std::string folder;

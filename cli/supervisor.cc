@@ -23,6 +23,11 @@ constexpr milliseconds kDrainPoll{10};
 
 }  // namespace
 
+std::string_view NameOf(Role role) {
+  if (role == Role::kRouter) return "router";
+  return role == Role::kPrefill ? "prefill" : "decode";
+}
+
 milliseconds RestartDelay(milliseconds previous, milliseconds uptime) {
   if (uptime >= kStableUptime) return kFirstDelay;
   return std::clamp(2 * previous, kFirstDelay, kLongestDelay);
@@ -37,13 +42,65 @@ absl::Status Supervisor::Start(ChildSpec spec) {
   return absl::OkStatus();
 }
 
+void Supervisor::Add(ChildSpec spec) {
+  children_.push_back({.spec = std::move(spec), .since = Clock::now()});
+}
+
 absl::Status Supervisor::Launch(Child& child) {
   child.since = Clock::now();
+  CommandLine command = child.spec.command;
+  for (std::string& word : std::exchange(child.spec.first_arguments, {}))
+    command.push_back(std::move(word));
   // Libraries such as UCX log to standard output, which is `up`'s alone.
-  BATON_ASSIGN_OR_RETURN(child.process,
-                         Process::Start(child.spec.command, STDERR_FILENO,
-                                        child.spec.environment));
+  BATON_ASSIGN_OR_RETURN(child.process, Process::Start(command, STDERR_FILENO,
+                                                       child.spec.environment,
+                                                       child.spec.descriptors));
   return absl::OkStatus();
+}
+
+std::optional<ChildState> Supervisor::Find(const std::string& name) const {
+  for (const Child& child : children_) {
+    if (child.spec.name != name) continue;
+    return ChildState{child.process ? child.process->pid() : 0, child.last_end};
+  }
+  return std::nullopt;
+}
+
+void Supervisor::Dismiss(const std::string& name) {
+  for (Child& child : children_) {
+    if (child.spec.name == name) child.dismissed = true;
+  }
+}
+
+void Supervisor::Retire(const std::string& name) {
+  for (Child& child : children_) {
+    if (child.spec.name == name) Retire(child);
+  }
+}
+
+void Supervisor::Retire(Child& child) {
+  child.dismissed = true;
+  // A second signal would cut its drain short.
+  if (child.kill_at || !child.process) return;
+  child.kill_at = Clock::now() + child.spec.patience;
+  child.process->Signal(SIGTERM);
+  child.process->Signal(SIGCONT);  // A stopped process cannot drain.
+}
+
+bool Supervisor::HasGone(Child& child) {
+  if (!child.dismissed) return false;
+  if (!child.process) return true;
+  if (const std::optional<Exit>& exit = child.process->Poll()) {
+    (exit->success ? LogInfo : LogWarning)("{} {}", child.spec.name,
+                                           exit->description);
+    return true;
+  }
+  if (child.kill_at && Clock::now() >= *child.kill_at) {
+    LogWarning("{} did not drain in time; killing it", child.spec.name);
+    child.process->Signal(SIGKILL);
+    child.kill_at = Clock::time_point::max();
+  }
+  return false;
 }
 
 absl::Status Supervisor::CheckRunning() {
@@ -63,11 +120,14 @@ void Supervisor::ScheduleRestart(Child& child, const std::string& cause) {
   LogWarning("{} {}; restarting it in {:.1f} s", child.spec.name, cause,
              std::chrono::duration<double>(child.delay).count());
   child.since = now;
+  child.last_end = cause;
   child.process.reset();
 }
 
-void Supervisor::RestartEnded() {
+void Supervisor::Tend() {
+  std::erase_if(children_, HasGone);
   for (Child& child : children_) {
+    if (child.dismissed) continue;
     if (child.process) {
       if (const std::optional<Exit> exit = child.process->Poll()) {
         ScheduleRestart(child, exit->description);
@@ -81,38 +141,22 @@ void Supervisor::RestartEnded() {
   }
 }
 
-void Supervisor::Drain(milliseconds patience) {
+void Supervisor::Drain() {
   for (const Role role : {Role::kRouter, Role::kDecode, Role::kPrefill}) {
-    if (!DrainRole(role, patience)) {
-      LogWarning("second signal: killing every process");
-      break;
+    const auto has_role = [role](const Child& child) {
+      return child.spec.role == role;
+    };
+    for (Child& child : children_) {
+      if (has_role(child)) Retire(child);
+    }
+    while (std::ranges::any_of(children_, has_role)) {
+      if (WaitForStopSignal(kDrainPoll)) {
+        LogWarning("second signal: killing every process");
+        return KillAll();
+      }
+      std::erase_if(children_, HasGone);
     }
   }
-  KillAll();
-}
-
-bool Supervisor::DrainRole(Role role, milliseconds patience) {
-  std::vector<Child*> draining;
-  for (Child& child : children_) {
-    if (child.spec.role != role || !child.process) continue;
-    child.process->Signal(SIGTERM);
-    child.process->Signal(SIGCONT);  // A stopped process cannot drain.
-    draining.push_back(&child);
-  }
-  const Clock::time_point deadline = Clock::now() + patience;
-  for (Child* child : draining) {
-    while (!child->process->Poll() && Clock::now() < deadline) {
-      if (WaitForStopSignal(kDrainPoll)) return false;
-    }
-    const std::optional<Exit>& exit = child->process->Poll();
-    if (!exit) {
-      LogWarning("{} did not drain in time; killing it", child->spec.name);
-    } else if (!exit->success) {
-      LogWarning("{} {}", child->spec.name, exit->description);
-    }
-    child->process.reset();
-  }
-  return true;
 }
 
 void Supervisor::KillAll() {

@@ -5,7 +5,9 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -16,11 +18,22 @@ namespace baton::cli {
 // In the order of draining: each still needs those after it.
 enum class Role : uint8_t { kRouter, kDecode, kPrefill };
 
+std::string_view NameOf(Role role);
+
 struct ChildSpec {
   std::string name;
   Role role = Role::kRouter;
   CommandLine command;
+  CommandLine first_arguments;  // Added to it, but not at a restart.
   Environment environment;
+  std::vector<int> descriptors;  // That it inherits.
+  // How long it may take to exit after SIGTERM.
+  std::chrono::milliseconds patience{0};
+};
+
+struct ChildState {
+  int pid = 0;           // 0 while it waits for a restart.
+  std::string last_end;  // Such as "exited with status 1"; may be empty.
 };
 
 // The pause before a restart, given the previous pause (zero at first) and
@@ -36,16 +49,25 @@ class Supervisor {
   ~Supervisor();
 
   absl::Status Start(ChildSpec spec);
+  // The same at the next Tend, which takes a failure as it does a crash.
+  void Add(ChildSpec spec);
+
+  // Empty for a name that is not, or is no longer, a child's.
+  std::optional<ChildState> Find(const std::string& name) const;
+  // These two are idempotent, and ignore such a name. A dismissed child is
+  // forgotten when it ends. A retired one is also told to, and killed if it
+  // outlasts its patience.
+  void Dismiss(const std::string& name);
+  void Retire(const std::string& name);
 
   // An error that names a child that has ended, if one has.
   absl::Status CheckRunning();
 
   // Notices children that have ended, and restarts those whose pause is over.
-  void RestartEnded();
+  void Tend();
 
-  // Sends SIGTERM to one role after another, and gives each `patience` to exit
-  // before killing it. A stop signal meanwhile kills them all.
-  void Drain(std::chrono::milliseconds patience);
+  // Retires one role after another. A stop signal meanwhile kills them all.
+  void Drain();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -55,12 +77,16 @@ class Supervisor {
     std::unique_ptr<Process> process;  // Null while waiting to restart.
     Clock::time_point since;           // When it last started or ended.
     std::chrono::milliseconds delay{0};
+    std::string last_end;
+    bool dismissed = false;
+    std::optional<Clock::time_point> kill_at;  // Once it is retired.
   };
 
   static absl::Status Launch(Child& child);
   static void ScheduleRestart(Child& child, const std::string& cause);
-  // False if a stop signal cut it short.
-  bool DrainRole(Role role, std::chrono::milliseconds patience);
+  static void Retire(Child& child);
+  // Whether a dismissed child has ended.
+  static bool HasGone(Child& child);
   void KillAll();
 
   std::vector<Child> children_;

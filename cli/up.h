@@ -6,7 +6,7 @@
 
 namespace baton::cli {
 
-// Runs a router and its workers until SIGTERM or SIGINT. Call it from the main
+// Runs routers and their workers until SIGTERM or SIGINT. Call it from the main
 // thread, before any other exists. However it ends, no child is left.
 absl::Status RunUp(const ServerOptions& options);
 

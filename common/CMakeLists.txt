@@ -17,7 +17,7 @@ set_source_files_properties(flags.cc PROPERTIES
   COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")
 
 baton_library(baton_security
-  SOURCES addresses.cc front_end.cc secret.cc tls.cc
+  SOURCES addresses.cc front_end.cc listener.cc secret.cc tls.cc
   DEPS baton_common)
 target_link_libraries(baton_security PRIVATE OpenSSL::SSL)
 
@@ -26,7 +26,9 @@ baton_library(baton_grpc
   DEPS baton_security PkgConfig::GRPC ${GRPC_REFLECTION_LIBRARY}
        protobuf::libprotobuf)
 
-baton_library(baton_http SOURCES http_server.cc DEPS baton_grpc)
+baton_library(baton_http
+  SOURCES http_reader.cc http_server.cc
+  DEPS baton_grpc)
 target_link_libraries(baton_http PRIVATE Boost::headers)
 baton_test(http_server_test
   SOURCES http_server_test.cc

@@ -3,6 +3,8 @@
 #include <netdb.h>
 #include <netinet/in.h>
 
+#include <set>
+
 #include "common/status.h"
 
 namespace baton {
@@ -25,20 +27,49 @@ bool AllLoopback(const addrinfo* list) {
   return true;
 }
 
-}  // namespace
-
-absl::StatusOr<std::shared_ptr<const addrinfo>> ResolveHost(
-    const std::string& host, int port) {
+// Returns getaddrinfo's code.
+int Resolve(const std::string& host, int port,
+            std::shared_ptr<const addrinfo>& result) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   const std::string name = bracketed ? host.substr(1, host.size() - 2) : host;
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
-  if (const int error = getaddrinfo(name.c_str(), std::to_string(port).c_str(),
-                                    &hints, &list)) {
+  const int error =
+      getaddrinfo(name.c_str(), std::to_string(port).c_str(), &hints, &list);
+  if (error == 0) result.reset(list, freeaddrinfo);
+  return error;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const addrinfo>> ResolveHost(
+    const std::string& host, int port) {
+  std::shared_ptr<const addrinfo> list;
+  if (const int error = Resolve(host, port, list)) {
     return InvalidArgument("cannot resolve '{}': {}", host,
                            gai_strerror(error));
   }
-  return std::shared_ptr<const addrinfo>(list, freeaddrinfo);
+  return list;
+}
+
+absl::StatusOr<std::vector<std::string>> LookUpAddresses(
+    const std::string& name, int port) {
+  std::shared_ptr<const addrinfo> list;
+  if (const int error = Resolve(name, port, list);
+      error != 0 && error != EAI_NONAME && error != EAI_NODATA) {
+    return Unavailable("cannot resolve '{}': {}", name, gai_strerror(error));
+  }
+  std::set<std::string> found;
+  for (const addrinfo* at = list.get(); at != nullptr; at = at->ai_next) {
+    char ip[NI_MAXHOST];
+    if (getnameinfo(at->ai_addr, at->ai_addrlen, ip, sizeof(ip), nullptr, 0,
+                    NI_NUMERICHOST) != 0) {
+      continue;
+    }
+    found.insert(at->ai_family == AF_INET6 ? fmt::format("[{}]:{}", ip, port)
+                                           : fmt::format("{}:{}", ip, port));
+  }
+  return std::vector(found.begin(), found.end());
 }
 
 bool IsLoopback(const std::string& host) {

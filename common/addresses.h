@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -15,6 +16,11 @@ namespace baton {
 // A list of one or more, for TCP. An IPv6 address may be in brackets.
 absl::StatusOr<std::shared_ptr<const addrinfo>> ResolveHost(
     const std::string& host, int port);
+
+// Each address of `name` as IP:PORT, sorted. Empty if the name does not exist
+// or has no address; an error means that nothing is known. Blocks.
+absl::StatusOr<std::vector<std::string>> LookUpAddresses(
+    const std::string& name, int port);
 
 // Whether `host` resolves, and only to loopback addresses.
 bool IsLoopback(const std::string& host);

@@ -13,6 +13,11 @@ namespace {
 
 constexpr int kMaxLimit = 1'000'000'000;
 
+std::chrono::milliseconds FromSeconds(double seconds) {
+  return std::chrono::round<std::chrono::milliseconds>(
+      std::chrono::duration<double>(seconds));
+}
+
 absl::Status ReadText(const Json& value, const std::string& name,
                       std::string& text) {
   if (value.is_string()) text = value.get<std::string>();
@@ -127,6 +132,9 @@ void AddFrontEndFlags(Flags& flags, FrontEndOptions& options) {
             "For each of the two ports");
   flags.Add("--idle-timeout", options.idle_timeout, 0.1, 86400,
             "Seconds that a connection may have no request");
+  flags.Add("--grpc-connection-age", options.grpc_connection_age, 0, 86400,
+            "Seconds after which a gRPC client is asked to make its next call "
+            "on a new connection; 0 is never");
 }
 
 absl::StatusOr<FrontEndSettings> LoadFrontEndSettings(
@@ -134,8 +142,8 @@ absl::StatusOr<FrontEndSettings> LoadFrontEndSettings(
   FrontEndSettings settings{
       .protect_metrics = options.protect_metrics,
       .max_connections = static_cast<size_t>(options.max_connections),
-      .idle_timeout = std::chrono::round<std::chrono::milliseconds>(
-          std::chrono::duration<double>(options.idle_timeout))};
+      .idle_timeout = FromSeconds(options.idle_timeout),
+      .grpc_connection_age = FromSeconds(options.grpc_connection_age)};
   BATON_RETURN_IF_ERROR(LoadKeys(options, settings));
   if (settings.protect_metrics && settings.admin_key.empty()) {
     return InvalidArgument("--protect-metrics needs --admin-key or {}",

@@ -24,6 +24,7 @@ struct FrontEndOptions {
   std::string tls_key;
   int max_connections = 8192;
   double idle_timeout = 75;
+  double grpc_connection_age = 10;
 };
 
 void AddFrontEndFlags(Flags& flags, FrontEndOptions& options);
@@ -43,6 +44,7 @@ struct FrontEndSettings {
   std::optional<TlsIdentity> tls;
   size_t max_connections = 0;
   std::chrono::milliseconds idle_timeout{0};
+  std::chrono::milliseconds grpc_connection_age{0};  // 0 is no limit.
 };
 
 // Reads the files and the environment, and checks that a router may listen on

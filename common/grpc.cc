@@ -151,10 +151,10 @@ class Credentials final : public grpc::ServerCredentials {
   const CallCheck check_;
 };
 
-CallCheck RequireWorkerSecret() {
-  if (WorkerSecret().empty()) return nullptr;
-  return [secret = Fingerprint(WorkerSecret())](std::string_view /*service*/,
-                                                const Headers& metadata) {
+CallCheck RequireSecret(const std::string& text) {
+  if (text.empty()) return nullptr;
+  return [secret = Fingerprint(text)](std::string_view /*service*/,
+                                      const Headers& metadata) {
     if (secret.IsIn(metadata)) return absl::OkStatus();
     return Unauthenticated("the caller does not have this worker's {}",
                            kWorkerSecretVariable);
@@ -199,6 +199,8 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
   args.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingIntervalMs);
   args.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
   args.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (security.tls && !security.server_name.empty())
+    args.SetSslTargetNameOverride(security.server_name);
   std::vector<std::unique_ptr<experimental::ClientInterceptorFactoryInterface>>
       factories;
   if (!security.key.empty()) {
@@ -240,12 +242,18 @@ void ConfigureServer(grpc::ServerBuilder& builder,
 absl::StatusOr<GrpcServer> StartGrpcServer(
     const std::string& host, int port,
     const std::vector<grpc::Service*>& services) {
+  return StartGrpcServer(host, port, services, WorkerSecret());
+}
+
+absl::StatusOr<GrpcServer> StartGrpcServer(
+    const std::string& host, int port,
+    const std::vector<grpc::Service*>& services, const std::string& secret) {
   EnableStandardServices();
   GrpcServer result;
   const std::string address = JoinHostPort(host, port);
   grpc::ServerBuilder builder;
   builder.AddListeningPort(address,
-                           CheckedCredentials(nullptr, RequireWorkerSecret()),
+                           CheckedCredentials(nullptr, RequireSecret(secret)),
                            &result.port);
   ConfigureServer(builder, services);
   result.server = builder.BuildAndStart();

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "common/headers.h"
 
 namespace grpc {
@@ -21,6 +21,7 @@ class Service;
 
 namespace baton {
 
+struct GrpcServer;
 struct TlsIdentity;
 
 struct ChannelSecurity {
@@ -29,6 +30,8 @@ struct ChannelSecurity {
   std::string ca_pem;  // Empty for the system's authorities.
   // Instead: trust this certificate alone, whatever names it has.
   std::string pinned_pem;
+  // The name that the certificate must have, if not the address's host.
+  std::string server_name;
 };
 
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address,
@@ -42,6 +45,11 @@ using CallCheck = std::function<absl::Status(std::string_view service,
 // Plain text if `tls` is null. An empty `check` lets every call in.
 std::shared_ptr<grpc::ServerCredentials> CheckedCredentials(
     const TlsIdentity* tls, CallCheck check);
+
+// StartGrpcServer, for callers that have `secret`. An empty one lets all in.
+absl::StatusOr<GrpcServer> StartGrpcServer(
+    const std::string& host, int port,
+    const std::vector<grpc::Service*>& services, const std::string& secret);
 
 // Adds `services` and the settings of every Baton server, but no port.
 // Construct the builder after EnableStandardServices.

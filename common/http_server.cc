@@ -1,24 +1,24 @@
 #include "common/http_server.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/strand.hpp>
 #include <boost/asio/write.hpp>
-#include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/string_body.hpp>
 #include <deque>
 #include <optional>
 #include <thread>
 
-#include "absl/strings/ascii.h"
-#include "common/grpc.h"
+#include "common/http_reader.h"
+#include "common/listener.h"
 #include "common/live_set.h"
-#include "common/log.h"
 #include "common/status.h"
 #include "common/tls.h"
 
@@ -26,7 +26,6 @@ namespace baton {
 namespace {
 
 namespace asio = boost::asio;
-namespace http = boost::beast::http;
 using ErrorCode = boost::system::error_code;
 using Strand = asio::strand<asio::io_context::executor_type>;
 using Tcp = asio::ip::tcp;
@@ -35,18 +34,21 @@ constexpr size_t kReadBytes = 16 << 10;
 // Closing a socket with unread input resets it, which can destroy the response
 // on its way. So the client gets this long to close first.
 constexpr std::chrono::seconds kLinger(5);
-constexpr std::chrono::milliseconds kAcceptRetry(100);
+// A client that has only just connected is about to send something.
+constexpr std::chrono::seconds kFirstRequestGrace(10);
 constexpr absl::Duration kShutdownGrace = absl::Seconds(1);
 
-// Exists while a request awaits the end of its response.
-struct Busy {};
+struct Token {};
 
 // What connections share. It outlives them.
 struct Shared {
   HttpService& service;
   const HttpLimits limits;
   const TlsIdentity* const tls;
-  LiveSet<Busy> busy;
+  LiveSet<Token> busy;     // Requests that await the end of their response.
+  LiveSet<Token> welcome;  // Connections from before WindDown.
+  std::atomic<bool> keeping_alive = true;
+  std::atomic<bool> winding_down = false;
 };
 
 // One client. Everything runs on its strand. A read is always outstanding, even
@@ -55,9 +57,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(Shared& shared, Strand strand, Tcp::socket socket)
       : shared_(shared),
+        welcome_(shared.winding_down
+                     ? nullptr
+                     : shared.welcome.Add(std::make_unique<Token>())),
         strand_(std::move(strand)),
         socket_(std::move(socket)),
-        timer_(strand_) {}
+        timer_(strand_),
+        reader_(shared.limits) {}
 
   // Runs `task` on the strand. Any thread may call this, and only this.
   void Post(std::function<void(Connection&)> task) {
@@ -67,8 +73,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void Start(bool admitted) {
-    ErrorCode ignored;
-    socket_.set_option(Tcp::no_delay(true), ignored);
     AwaitRequest();
     if (!admitted) {
       // Saying why would take a handshake, which is the costly part.
@@ -86,6 +90,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     EndExchange();
   }
 
+  void HurryIfIdle() {
+    if (!shared_.winding_down || busy_ || discarding_ || reader_.begun())
+      return;
+    CloseAfter(serial_ == 0 ? kFirstRequestGrace : HttpServer::kIdleGrace);
+  }
+
   // Whether request number `serial` still awaits the end of its response.
   bool Answering(uint64_t serial) const { return busy_ && serial == serial_; }
 
@@ -101,26 +111,27 @@ class Connection : public std::enable_shared_from_this<Connection> {
       fields += fmt::format("{}: {}\r\n", name, value);
     }
     std::string bytes = Head(response.status, fields);
-    if (!head_only_) bytes += response.body;
+    if (!reader_.manner().head_only) bytes += response.body;
     Write(std::move(bytes), [this] { FinishResponse(); });
   }
 
   void Stream(const std::string& events, std::function<void()> then) {
+    const bool chunked = reader_.manner().chunked;
     std::string bytes;
     if (!std::exchange(streaming_, true)) {
       // HTTP/1.0 has no chunks: closing the connection ends the body.
-      keep_alive_ = keep_alive_ && chunked_;
+      keep_alive_ = keep_alive_ && chunked;
       bytes = Head(
           200, fmt::format("Content-Type: text/event-stream\r\n"
                            "Cache-Control: no-cache\r\n"
                            "X-Accel-Buffering: no\r\n{}",
-                           chunked_ ? "Transfer-Encoding: chunked\r\n" : ""));
+                           chunked ? "Transfer-Encoding: chunked\r\n" : ""));
     }
-    bytes += chunked_ && !events.empty()
+    bytes += chunked && !events.empty()
                  ? fmt::format("{:x}\r\n{}\r\n", events.size(), events)
                  : events;
     if (!then) {
-      if (chunked_) bytes += "0\r\n\r\n";
+      if (chunked) bytes += "0\r\n\r\n";
       then = [this] { FinishResponse(); };
     }
     Write(std::move(bytes), std::move(then));
@@ -133,16 +144,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   };
 
   void AwaitRequest() {
-    parser_.emplace();
-    parser_->header_limit(static_cast<uint32_t>(shared_.limits.header_bytes));
-    parser_->body_limit(shared_.limits.body_bytes);
-    request_ = {};
-    head_only_ = streaming_ = false;
+    reader_.Reset();
+    streaming_ = false;
     CloseAfter(shared_.limits.timeout);
+    HurryIfIdle();
   }
 
   void Read() {
-    // Not into input_ itself, which is parsed while this is outstanding.
+    // Not into the reader itself, which is used while this is outstanding.
     socket_.async_read_some(
         asio::buffer(block_),
         [self = shared_from_this()](const ErrorCode& error, size_t count) {
@@ -174,78 +183,42 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void OnInput(std::string_view bytes) {
-    input_.commit(asio::buffer_copy(input_.prepare(bytes.size()),
-                                    asio::buffer(bytes.data(), bytes.size())));
+    reader_.Append(bytes);
     Parse();
-    if (input_.size() <= shared_.limits.header_bytes + kReadBytes) return;
+    if (reader_.buffered() <= shared_.limits.header_bytes + kReadBytes) return;
     if (!busy_) return Refuse(400, "malformed HTTP: a line is too long");
     // Too much is pipelined. The client must send it again, as after any close.
     StopListening();
   }
 
   void Parse() {
-    while (!busy_ && input_.size() > 0) {
-      if (!parser_->got_some()) {
-        // Some clients end a body with a line break that they do not count.
-        const char first = *static_cast<const char*>(input_.data().data());
-        if (first == '\r' || first == '\n') {
-          input_.consume(1);
-          continue;
-        }
-        CloseAfter(shared_.limits.timeout);  // The idle time does not count.
-      }
-      const bool had_header = parser_->is_header_done();
-      ErrorCode error;
-      input_.consume(parser_->put(input_.data(), error));
-      if (error == http::error::need_more) return;
-      if (error) return RefuseMalformed(error);
-      if (!had_header && parser_->is_header_done() && !OnHead()) return;
-      if (parser_->is_done()) return Dispatch();
+    using enum HttpReader::Step;
+    while (!busy_) {
+      const bool begun = reader_.begun();
+      const HttpReader::Step step = reader_.Advance();
+      // The idle time does not count.
+      if (!begun && reader_.begun()) CloseAfter(shared_.limits.timeout);
+      if (step == kNeedMore) return;
+      if (step == kHead) OnHead();
+      if (step == kDone) Dispatch();
+      if (step == kMalformed)
+        Refuse(reader_.fault().status, reader_.fault().message);
     }
   }
 
-  std::string Path() const {
-    const auto target = parser_->get().target();
-    return std::string(target.substr(0, target.find('?')));
-  }
-
-  // Returns whether the request goes on.
-  bool OnHead() {
-    const auto& head = parser_->get();
-    keep_alive_ = head.keep_alive();
-    chunked_ = head.version() >= 11;
-    head_only_ = head.method() == http::verb::head;
-    request_ = {.method = std::string(head.method_string()), .path = Path()};
-    for (const auto& field : head) {
-      request_.headers.emplace_back(
-          absl::AsciiStrToLower(std::string(field.name_string())),
-          std::string(field.value()));
-    }
-    if (const auto refusal = shared_.service.Screen(request_)) {
+  void OnHead() {
+    keep_alive_ = reader_.manner().keep_alive;
+    if (const auto refusal = shared_.service.Screen(reader_.request())) {
       Refuse(*refusal);
-      return false;
-    }
-    if (!parser_->is_done() &&
-        boost::beast::iequals(head[http::field::expect], "100-continue")) {
+    } else if (!welcome_ && reader_.request().method == "POST") {
+      Refuse(503, "the server is shutting down");
+    } else if (reader_.manner().awaits_continue) {
       Write("HTTP/1.1 100 Continue\r\n\r\n", nullptr);
-    }
-    return true;
-  }
-
-  void RefuseMalformed(const ErrorCode& error) {
-    if (error == http::error::body_limit) {
-      Refuse(413, fmt::format("the request body is larger than {} bytes",
-                              shared_.limits.body_bytes));
-    } else if (error == http::error::header_limit) {
-      Refuse(431, fmt::format("the request headers are larger than {} bytes",
-                              shared_.limits.header_bytes));
-    } else {
-      Refuse(400, "malformed HTTP: " + error.message());
     }
   }
 
   void Refuse(int status, std::string_view message) {
-    Refuse(shared_.service.Refusal(Path(), status, message));
+    Refuse(shared_.service.Refusal(reader_.path(), status, message));
   }
 
   void Refuse(const HttpResponse& response) {
@@ -257,13 +230,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void StopListening() {
     keep_alive_ = false;
     discarding_ = true;
-    input_.clear();
+    reader_.DiscardBuffered();
   }
 
   void Dispatch();
 
   void BeginExchange() {
-    busy_ = shared_.busy.Add(std::make_unique<Busy>());
+    busy_ = shared_.busy.Add(std::make_unique<Token>());
     ++serial_;
     NeverClose();
   }
@@ -291,10 +264,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     CloseAfter(kLinger);
   }
 
-  std::string Head(int status, std::string_view fields) const {
-    const auto reason = http::obsolete_reason(http::int_to_status(status));
+  std::string Head(int status, std::string_view fields) {
+    keep_alive_ = keep_alive_ && shared_.keeping_alive;
     return fmt::format("HTTP/1.1 {} {}\r\n{}Connection: {}\r\n\r\n", status,
-                       std::string_view(reason.data(), reason.size()), fields,
+                       HttpReason(status), fields,
                        keep_alive_ ? "keep-alive" : "close");
   }
 
@@ -330,6 +303,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
       WriteFirst();
     } else if (busy_) {
       NeverClose();  // It is the service's turn.
+    } else {
+      HurryIfIdle();
     }
     if (then) then();
   }
@@ -357,6 +332,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   Shared& shared_;
+  const std::shared_ptr<Token> welcome_;
   const Strand strand_;
   Tcp::socket socket_;
   asio::steady_timer timer_;
@@ -365,19 +341,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<TlsSession> tls_;
 
   std::array<char, kReadBytes> block_;
-  boost::beast::flat_buffer input_;
-  std::optional<http::request_parser<http::string_body>> parser_;
+  HttpReader reader_;
   bool discarding_ = false;
   std::deque<Output> output_;
 
   // Of the current request.
-  HttpMessage request_;
   uint64_t serial_ = 0;
-  std::shared_ptr<Busy> busy_;
+  std::shared_ptr<Token> busy_;
   std::function<void()> on_end_;
   bool keep_alive_ = false;
-  bool chunked_ = false;
-  bool head_only_ = false;
   bool streaming_ = false;
 };
 
@@ -420,30 +392,29 @@ class Exchange final : public HttpExchange {
 };
 
 void Connection::Dispatch() {
-  request_.body = std::move(parser_->get().body());
   BeginExchange();
-  shared_.service.Serve(std::move(request_),
+  shared_.service.Serve(std::move(reader_.request()),
                         std::make_shared<Exchange>(weak_from_this(), serial_));
 }
 
 class Server final : public HttpServer {
  public:
-  Server(HttpService& service, const HttpLimits& limits, const TlsIdentity* tls)
+  Server(HttpService& service, std::unique_ptr<Listener> listener,
+         const HttpLimits& limits, const TlsIdentity* tls)
       : shared_{.service = service, .limits = limits, .tls = tls},
-        acceptor_(asio::make_strand(context_)),
-        retry_timer_(acceptor_.get_executor()) {}
+        listener_(std::move(listener)) {
+    const unsigned count =
+        std::clamp(std::thread::hardware_concurrency() / 4, 1U, 8U);
+    for (unsigned i = 0; i < count; ++i) {
+      threads_.emplace_back([this] { context_.run(); });
+    }
+  }
 
   ~Server() override {
-    if (threads_.empty()) return;
     shared_.busy.AwaitEmpty(kShutdownGrace);
-    asio::post(acceptor_.get_executor(), [this] {
-      ErrorCode ignored;
-      acceptor_.close(ignored);
-      retry_timer_.cancel();
-      for (const auto& connection : connections_.Snapshot()) {
-        connection->Post(&Connection::Close);
-      }
-    });
+    listener_->Stop();
+    PostToAll(&Connection::Close);
+    work_.reset();
     for (std::thread& thread : threads_) thread.join();
     // Another thread may have posted to a connection just as it closed.
     while (!connections_.AwaitEmpty(absl::Milliseconds(1))) {
@@ -452,79 +423,66 @@ class Server final : public HttpServer {
     }
   }
 
-  ErrorCode Listen(const std::string& host, int port) {
-    ErrorCode error;
-    const auto found = Tcp::resolver(context_).resolve(
-        host, std::to_string(port), Tcp::resolver::passive, error);
-    if (error) return error;
-    // For a name such as localhost, IPv4 is what more clients can reach.
-    Tcp::endpoint endpoint = *found.begin();
-    for (const auto& entry : found) {
-      if (!endpoint.address().is_v4() && entry.endpoint().address().is_v4()) {
-        endpoint = entry;
-      }
-    }
-    acceptor_.open(endpoint.protocol(), error);
-    if (!error) acceptor_.set_option(Tcp::acceptor::reuse_address(true), error);
-    if (!error) acceptor_.bind(endpoint, error);
-    if (!error) acceptor_.listen(Tcp::acceptor::max_listen_connections, error);
-    if (!error) port_ = acceptor_.local_endpoint(error).port();
-    if (error) return error;
+  int port() const override { return listener_->port(); }
 
-    Accept();
-    const unsigned count =
-        std::clamp(std::thread::hardware_concurrency() / 4, 1U, 8U);
-    for (unsigned i = 0; i < count; ++i) {
-      threads_.emplace_back([this] { context_.run(); });
-    }
-    return error;
+  void StartAccepting() override {
+    listener_->Start([this](int /*listening*/, int fd) { Adopt(fd); });
   }
+  void StopAccepting() override { listener_->Stop(); }
+  void StopKeepingAlive() override { shared_.keeping_alive = false; }
 
-  int port() const override { return port_; }
+  void WindDown() override {
+    StopKeepingAlive();
+    shared_.winding_down = true;
+    PostToAll(&Connection::HurryIfIdle);
+  }
+  bool WoundDown() const override { return shared_.welcome.size() == 0; }
 
  private:
-  void Accept() {
-    const Strand strand = asio::make_strand(context_);
-    acceptor_.async_accept(strand, [this, strand](const ErrorCode& error,
-                                                  Tcp::socket socket) {
-      if (!acceptor_.is_open()) return;
-      if (error) return AcceptLater(error);
-      const bool admitted = connections_.size() < shared_.limits.connections;
-      connections_
-          .Add(std::make_unique<Connection>(shared_, strand, std::move(socket)))
-          ->Post([admitted](Connection& on) { on.Start(admitted); });
-      Accept();
-    });
+  void PostToAll(void (Connection::*task)()) {
+    for (const auto& connection : connections_.Snapshot())
+      connection->Post(task);
   }
 
-  // Out of descriptors, most likely: trying again at once would spin.
-  void AcceptLater(const ErrorCode& cause) {
-    LogWarning("cannot accept an HTTP connection: {}", cause.message());
-    retry_timer_.expires_after(kAcceptRetry);
-    retry_timer_.async_wait([this](const ErrorCode& /*error*/) {
-      if (acceptor_.is_open()) Accept();
-    });
+  void Adopt(int fd) {
+    const Strand strand = asio::make_strand(context_);
+    Tcp::socket socket(strand);
+    ErrorCode error;
+    socket.assign(Tcp::v4(), fd, error);  // The family is never looked at.
+    if (error) {
+      close(fd);
+      return;
+    }
+    const bool admitted = connections_.size() < shared_.limits.connections;
+    connections_
+        .Add(std::make_unique<Connection>(shared_, strand, std::move(socket)))
+        ->Post([admitted](Connection& on) { on.Start(admitted); });
   }
 
   Shared shared_;
   LiveSet<Connection> connections_;
   asio::io_context context_;
-  Tcp::acceptor acceptor_;
-  asio::steady_timer retry_timer_;
-  int port_ = 0;
+  asio::executor_work_guard<asio::io_context::executor_type> work_{
+      context_.get_executor()};
+  const std::unique_ptr<Listener> listener_;
   std::vector<std::thread> threads_;
 };
 
 }  // namespace
 
+std::unique_ptr<HttpServer> HttpServer::Create(
+    HttpService& service, std::unique_ptr<Listener> listener,
+    const HttpLimits& limits, const TlsIdentity* tls) {
+  return std::make_unique<Server>(service, std::move(listener), limits, tls);
+}
+
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(
     HttpService& service, const std::string& host, int port,
     const HttpLimits& limits, const TlsIdentity* tls) {
-  auto server = std::make_unique<Server>(service, limits, tls);
-  if (const ErrorCode error = server->Listen(host, port)) {
-    return Unavailable("cannot listen on {}: {}", JoinHostPort(host, port),
-                       error.message());
-  }
+  BATON_ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener,
+                         Listener::Open(host, port, Listener::AnyIpv4::kIpv4));
+  auto server = Create(service, std::move(listener), limits, tls);
+  server->StartAccepting();
   return server;
 }
 

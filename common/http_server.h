@@ -17,6 +17,7 @@
 
 namespace baton {
 
+class Listener;
 struct TlsIdentity;
 
 // A request as it arrived.
@@ -78,18 +79,40 @@ struct HttpLimits {
   std::chrono::milliseconds timeout = std::chrono::seconds(75);
 };
 
+// For one thread at a time.
 class HttpServer {
  public:
+  // How long WindDown leaves an idle connection open.
+  static constexpr std::chrono::seconds kIdleGrace{2};
+
   // `service` must outlive the server, and so must `tls`, without which it
   // speaks plain text. Fails if the port is in use.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(
       HttpService& service, const std::string& host, int port,
       const HttpLimits& limits, const TlsIdentity* tls = nullptr);
+  // The same on sockets that listen already. It waits for StartAccepting.
+  static std::unique_ptr<HttpServer> Create(HttpService& service,
+                                            std::unique_ptr<Listener> listener,
+                                            const HttpLimits& limits,
+                                            const TlsIdentity* tls);
   // Gives responses under way a moment, then ends every exchange.
   virtual ~HttpServer() = default;
 
   // The one chosen, if 0 was asked for.
   virtual int port() const = 0;
+
+  // Each of these two at most once.
+  virtual void StartAccepting() = 0;
+  virtual void StopAccepting() = 0;
+
+  // From now on every response says that it is its connection's last. Unlike
+  // closing the connection, that cannot cross a request on its way.
+  virtual void StopKeepingAlive() = 0;
+  // The same, and a connection that stays idle for kIdleGrace is closed. Those
+  // open now may still make a request; a POST on a later one gets a 503.
+  virtual void WindDown() = 0;
+  // Whether the connections that were open at WindDown have all been closed.
+  virtual bool WoundDown() const = 0;
 };
 
 }  // namespace baton

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
 #include "common/status.h"
 
 namespace baton {
@@ -158,6 +159,30 @@ TEST_F(HttpServerTest, AScreenedRequestIsRefusedWithoutItsBody) {
           .Read();
   EXPECT_THAT(reply, StartsWith("HTTP/1.1 401"));
   EXPECT_THAT(reply, EndsWith("close\r\n\r\nexpect"));
+}
+
+TEST_F(HttpServerTest, AnOpenConnectionGetsOneMoreAnswerAndNoticeOfItsEnd) {
+  const int port = Start();
+  const std::string post = "POST /a HTTP/1.1\r\nContent-Length: 1\r\n";
+  {
+    Client idle(port);
+    Client busy(port);
+    idle.Send(post + "\r\n1").Read(">");
+    busy.Send(post + "Expect: 100-continue\r\n\r\n").Read("\r\n\r\n");
+    server_->WindDown();
+    EXPECT_THAT(Client(port).Send(post + "\r\n2").Read(),
+                StartsWith("HTTP/1.1 503"));
+    EXPECT_THAT(Client(port).Send("GET /b HTTP/1.1\r\n\r\n").Read(),
+                EndsWith("close\r\n\r\n</b>"));
+    EXPECT_EQ(idle.Read(), "");
+    EXPECT_FALSE(server_->WoundDown());
+    EXPECT_THAT(busy.Send("3").Read(), EndsWith("close\r\n\r\n</a3>"));
+  }
+  const absl::Time deadline = absl::Now() + kPatience;
+  while (!server_->WoundDown()) {
+    ASSERT_LT(absl::Now(), deadline);
+    absl::SleepFor(absl::Milliseconds(1));
+  }
 }
 
 TEST_F(HttpServerTest, BoundsConnections) {

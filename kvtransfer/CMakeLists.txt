@@ -11,7 +11,8 @@ endforeach()
 baton_library(baton_kvtransfer
   SOURCES arrivals.cc link.cc manifest.cc rpc_service.cc service.cc session.cc
           spare_page.cc staging.cc transfer_plan.cc ucx/asked_reads.cc ucx/context.cc
-          ucx/endpoint.cc ucx/staging_buffers.cc ucx/transport.cc ucx/worker.cc
+          ucx/endpoint.cc ucx/port_range.cc ucx/staging_buffers.cc
+          ucx/transport.cc ucx/worker.cc
   DEPS baton_grpc baton_ops baton_proto_transfer
        ${UCX_ucp} ${UCX_ucs})
 target_include_directories(baton_kvtransfer SYSTEM PRIVATE ${UCX_INCLUDE_DIR})

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/protocol.h"
 #include "common/status.h"
 
 namespace baton::kvtransfer {

@@ -15,10 +15,6 @@
 
 namespace baton::kvtransfer {
 
-// Changes whenever transfer.proto's meaning, the checksum or the order of
-// bytes within a region does.
-inline constexpr uint32_t kProtocolVersion = 1;
-
 // A part of the cache, where the model really reads it.
 struct Region {
   std::string name;

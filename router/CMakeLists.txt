@@ -8,7 +8,8 @@ baton_library(baton_router
   SOURCES access.cc client_json.cc diagnosis.cc generation.cc metrics.cc
           output.cc registry.cc relay.cc request.cc request_metrics.cc router.cc
           served_model.cc task_pool.cc tokenize.cc
-          grpc/admin_service.cc grpc/listener.cc grpc/services.cc
+          directory.cc options.cc supervisor_client.cc
+          grpc/admin_service.cc grpc/connection_limit.cc grpc/services.cc
           http/anthropic_request.cc http/anthropic_response.cc http/errors.cc
           http/gate.cc http/json_fields.cc http/json_writer.cc
           http/openai_request.cc http/openai_response.cc http/reply.cc

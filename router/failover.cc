@@ -11,6 +11,7 @@ void Resume(std::span<const int32_t> output, v1::TokenRequest& request) {
   request.mutable_prompt()->Add(output.begin(), output.end());
   request.set_resumed_tokens(request.resumed_tokens() + count);
   request.set_max_tokens(request.max_tokens() - count);
+  request.set_prompt_logprobs(false);  // They came with the first token.
 }
 
 bool FailoverPolicy::OnTaken(absl::Time now) {
@@ -28,7 +29,8 @@ absl::Status FailoverPolicy::OnFailure(const absl::Status& failure,
   if (!absl::IsUnavailable(failure) && !queue_was_full) return failure;
   if (!admitted_) {
     cause_ = failure;
-    return ++retries_ <= kMaxRetries ? absl::OkStatus() : failure;
+    // However many drain at once, each is tried only once.
+    return drained || ++retries_ <= kMaxRetries ? absl::OkStatus() : failure;
   }
   cause_.Update(failure);
   // A worker with a full queue is alive, and will have room.

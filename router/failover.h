@@ -18,7 +18,8 @@ void Resume(std::span<const int32_t> output, v1::TokenRequest& request);
 
 class FailoverPolicy {
  public:
-  // Until a worker takes a request, it is placed again at most this often.
+  // Until a worker takes a request, it is placed again at most this often, not
+  // counting workers that drain.
   static constexpr int kMaxRetries = 2;
   // A request is failed when so many workers have died with it, unless it ran
   // for kInnocentAfter in between.

@@ -21,6 +21,14 @@ TEST_F(Failover, ANewRequestDoesNotWaitForAWorker) {
   EXPECT_EQ(policy_.OnNoWorker(Unavailable("none"), now_), Unavailable("none"));
 }
 
+TEST_F(Failover, WorkersThatDrainUseUpNoRetry) {
+  for (int i = 0; i < 9; ++i) {
+    EXPECT_TRUE(
+        policy_.OnFailure(Unavailable("draining"), /*drained=*/true, now_)
+            .ok());
+  }
+}
+
 TEST_F(Failover, OnlyDeathsInQuickSuccessionCount) {
   for (int i = 0; i < 5; ++i) {
     EXPECT_TRUE(Die(FailoverPolicy::kInnocentAfter).ok());

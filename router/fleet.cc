@@ -1,6 +1,7 @@
 #include "router/fleet.h"
 
 #include <algorithm>
+#include <set>
 #include <string_view>
 #include <utility>
 
@@ -19,6 +20,8 @@ constexpr absl::Duration kProvenAfter = absl::Seconds(10);
 // A status written before a link was mended can arrive after the news that it
 // was. Workers repeat their reports, so a true one is only put off.
 constexpr absl::Duration kStaleStatusWindow = absl::Milliseconds(500);
+// A request that is being placed again still names its last worker by index.
+constexpr absl::Duration kVacancy = absl::Seconds(5);
 
 std::string_view RoleName(v1::WorkerRole role) {
   if (role == v1::WORKER_ROLE_PREFILL) return "prefill";
@@ -39,13 +42,6 @@ v1::WorkerStatus Placeholder(const std::string& id, v1::WorkerRole role,
   return status;
 }
 
-std::vector<bool> ArePrefill(std::span<const WorkerAddress> workers) {
-  std::vector<bool> are_prefill;
-  for (const WorkerAddress& worker : workers)
-    are_prefill.push_back(worker.role == v1::WORKER_ROLE_PREFILL);
-  return are_prefill;
-}
-
 }  // namespace
 
 bool Fleet::Link::settled() const {
@@ -53,22 +49,104 @@ bool Fleet::Link::settled() const {
 }
 
 Fleet::Fleet(std::span<const WorkerAddress> workers,
-             std::string tokenizer_fingerprint)
+             std::string tokenizer_fingerprint, uint32_t protocol_version)
     : tokenizer_fingerprint_(std::move(tokenizer_fingerprint)),
-      placer_(ArePrefill(workers)) {
-  for (const WorkerAddress& listed : workers) {
-    workers_.push_back(
-        {.listed = listed,
-         .status = Placeholder("", listed.role, v1::WORKER_STATE_STARTING),
-         .problem = "not reached yet"});
+      protocol_version_(protocol_version),
+      placer_(std::vector<bool>()) {
+  for (const WorkerAddress& entry : workers)
+    workers_[Add(entry, absl::InfinitePast())].given = true;
+}
+
+int Fleet::Add(const WorkerAddress& entry, absl::Time now) {
+  const auto vacant = std::ranges::find_if(workers_, [&](const Worker& old) {
+    return old.departed_at && now - *old.departed_at >= kVacancy;
+  });
+  const auto index = static_cast<int>(vacant - workers_.begin());
+  if (vacant == workers_.end()) workers_.emplace_back();
+  workers_[index] = {
+      .entry = entry,
+      .status = Placeholder("", entry.role, v1::WORKER_STATE_STARTING),
+      .problem = "not reached yet"};
+  placer_.Reset(index, entry.role == v1::WORKER_ROLE_PREFILL);
+  return index;
+}
+
+void Fleet::NoteLookup(const Listing& listing) {
+  std::string problem;
+  if (!listing.addresses.ok()) {
+    problem = fmt::format("the list of {} workers may be stale: {}",
+                          listing.prefill ? "prefill" : "decode",
+                          MessageOf(listing.addresses.status()));
   }
+  std::string& known = lookup_problems_[listing.prefill];
+  if (!problem.empty() && problem != known) LogWarning("{}", problem);
+  known = std::move(problem);
+}
+
+std::vector<int> Fleet::OnListing(const Listing& listing, absl::Time now) {
+  NoteLookup(listing);
+  if (!listing.addresses.ok()) return {};
+  const v1::WorkerRole role =
+      listing.prefill ? v1::WORKER_ROLE_PREFILL : v1::WORKER_ROLE_DECODE;
+  std::set<std::string_view> unknown(listing.addresses->begin(),
+                                     listing.addresses->end());
+  for (int index = 0; index < std::ssize(workers_); ++index) {
+    Worker& worker = workers_[index];
+    if (worker.departed_at || worker.entry.role != role) continue;
+    const bool listed = listing.addresses->empty()
+                            ? worker.listed && worker.connected
+                            : unknown.erase(worker.entry.address) > 0;
+    if (std::exchange(worker.listed, listed) == listed) continue;
+    worker.alias = IsAlias(index);
+    if (worker.connected) Judge(index, /*restarted=*/false);
+  }
+  std::vector<int> added;
+  for (const std::string& address : *listing.addresses) {
+    if (unknown.erase(address) > 0) added.push_back(Add({address, role}, now));
+  }
+  return added;
+}
+
+std::vector<int> Fleet::TakeDeparted(absl::Time now) {
+  std::vector<int> departed;
+  for (int index = 0; index < std::ssize(workers_); ++index) {
+    Worker& worker = workers_[index];
+    if (worker.listed || worker.departed_at || !placer_.idle(index)) continue;
+    LogInfo("the {} worker at {} has left", RoleName(worker.entry.role),
+            worker.entry.address);
+    worker = {.listed = false,
+              .departed_at = now,
+              .drained_incarnation = worker.drained_incarnation};
+    placer_.Reset(index, /*is_prefill=*/false);
+    departed.push_back(index);
+  }
+  return departed;
+}
+
+// A name may give a worker's IPv4 and its IPv6 address.
+bool Fleet::IsAlias(int index) const {
+  const Worker& worker = workers_[index];
+  return !worker.given && worker.connected &&
+         std::ranges::any_of(workers_, [&](const Worker& other) {
+           return &other != &worker && other.listed && !other.alias &&
+                  other.entry.role == worker.entry.role &&
+                  other.status.incarnation() == worker.status.incarnation() &&
+                  other.status.id() == worker.status.id();
+         });
 }
 
 std::string Fleet::Objection(const Worker& worker) const {
   const v1::WorkerStatus& status = worker.status;
-  if (status.role() != worker.listed.role) {
+  if (status.role() != worker.entry.role) {
     return fmt::format("its role is {}, but it is listed under --{}",
-                       RoleName(status.role()), RoleName(worker.listed.role));
+                       RoleName(status.role()), RoleName(worker.entry.role));
+  }
+  if (status.protocol_version() < protocol_version_) {
+    // The first version did not report itself.
+    return fmt::format(
+        "its protocol_version is {}, but the router's is {}, so it would "
+        "ignore parts of a request: upgrade it",
+        std::max(1U, status.protocol_version()), protocol_version_);
   }
   const std::string& theirs = status.model().tokenizer_fingerprint();
   if (status.has_model() && theirs != tokenizer_fingerprint_) {
@@ -77,7 +155,8 @@ std::string Fleet::Objection(const Worker& worker) const {
         "the same tokenizer.json",
         OrNone(theirs), OrNone(tokenizer_fingerprint_));
   }
-  return "";
+  if (worker.alias) return "it is in use at another address";
+  return worker.listed ? "" : "it is no longer listed";
 }
 
 void Fleet::OnStatus(int index, const v1::WorkerStatus& status,
@@ -85,31 +164,39 @@ void Fleet::OnStatus(int index, const v1::WorkerStatus& status,
   Worker& worker = workers_[index];
   const bool restarted = status.incarnation() != worker.status.incarnation();
   worker.status = status;
-  worker.connected = true;
+  worker.connected = worker.tried = true;
+  if (restarted || worker.alias) worker.alias = IsAlias(index);
   if (status.state() == v1::WORKER_STATE_DRAINING)
     worker.drained_incarnation = status.incarnation();
   placer_.OnStatus(index, status);
+  Judge(index, restarted);
+  NoteBrokenLinks(index, now);
+  NoteIfWarm();
+}
 
+void Fleet::Judge(int index, bool restarted) {
+  Worker& worker = workers_[index];
+  const v1::WorkerStatus& status = worker.status;
   std::string problem = Objection(worker);
   if (!problem.empty() && problem != worker.problem) {
-    LogWarning("not using {} at {}: {}", status.id(), worker.listed.address,
-               problem);
+    const bool expected = worker.alias || !worker.listed;
+    (expected ? LogInfo : LogWarning)("not using {} at {}: {}", status.id(),
+                                      worker.entry.address, problem);
   }
   worker.problem = std::move(problem);
   const bool usable =
       status.state() == v1::WORKER_STATE_READY && worker.problem.empty();
   if (restarted || usable != placer_.worker(index).usable) {
     if (usable) {
-      LogInfo("{} at {} is ready", status.id(), worker.listed.address);
+      LogInfo("{} at {} is ready", status.id(), worker.entry.address);
     }
     SetUsable(index, usable);
   }
-  NoteBrokenLinks(index, now);
-  NoteIfWarm();
 }
 
 void Fleet::OnLost(int index, const std::string& cause) {
   Worker& worker = workers_[index];
+  worker.tried = true;
   if (!worker.connected) {
     // Its successor may be out of reach for another reason.
     constexpr char kNow[] = "; now: ";
@@ -121,10 +208,10 @@ void Fleet::OnLost(int index, const std::string& cause) {
   }
   const bool expected = worker.status.state() == v1::WORKER_STATE_DRAINING;
   (expected ? LogInfo : LogWarning)("{} at {} is down: {}", worker.status.id(),
-                                    worker.listed.address, cause);
+                                    worker.entry.address, cause);
   worker.status = Placeholder(worker.status.id(), worker.status.role(),
                               v1::WORKER_STATE_DOWN);
-  worker.connected = false;
+  worker.connected = worker.alias = false;
   worker.problem = "lost: " + cause;
   SetUsable(index, false);
 }
@@ -237,10 +324,18 @@ void Fleet::OnLinkResult(const LinkAttempt& attempt,
 }
 
 void Fleet::NoteIfWarm() {
-  warm_ = warm_ || (unsettled_links_ == 0 &&
-                    std::ranges::all_of(workers_, [](const Worker& worker) {
-                      return worker.status.state() == v1::WORKER_STATE_READY;
-                    }));
+  if (warm_ || usable_decodes_ == 0) return;
+  bool all_given = true;
+  for (int index = 0; index < std::ssize(workers_); ++index) {
+    const Worker& worker = workers_[index];
+    if (!worker.listed) continue;
+    const bool warm = worker.given
+                          ? worker.status.state() == v1::WORKER_STATE_READY
+                          : worker.tried;
+    if (!warm || placer_.worker(index).linking > 0) return;
+    all_given = all_given && worker.given;
+  }
+  warm_ = !all_given || unsettled_links_ == 0;
 }
 
 bool Fleet::healthy() const { return warm_ && usable_decodes_ > 0; }
@@ -258,9 +353,10 @@ int Fleet::max_context() const {
 
 v1::GetStatusResponse Fleet::Describe() const {
   v1::GetStatusResponse response;
-  for (const Worker& worker : workers_) {
+  for (const int index : Shown()) {
+    const Worker& worker = workers_[index];
     v1::GetStatusResponse::Worker& entry = *response.add_workers();
-    entry.set_address(worker.listed.address);
+    entry.set_address(worker.entry.address);
     *entry.mutable_status() = worker.status;
     entry.set_problem(worker.problem);
     for (const auto& [prefill, link] : worker.links) {
@@ -279,17 +375,34 @@ v1::GetStatusResponse Fleet::Describe() const {
   return response;
 }
 
+std::vector<int> Fleet::Shown() const {
+  std::vector<int> shown;
+  for (int index = 0; index < std::ssize(workers_); ++index) {
+    const Worker& worker = workers_[index];
+    if (!worker.departed_at && !worker.alias) shown.push_back(index);
+  }
+  return shown;
+}
+
 std::vector<Pair> Fleet::Pairs() const {
+  const std::vector<int> shown = Shown();
+  const auto place = [&shown](int index) {
+    return static_cast<int>(std::ranges::lower_bound(shown, index) -
+                            shown.begin());
+  };
   std::vector<Pair> pairs;
-  for (int decode = 0; decode < std::ssize(workers_); ++decode) {
+  for (const int decode : shown) {
     for (const auto& [prefill, link] : workers_[decode].links) {
-      pairs.push_back({.prefill = prefill, .decode = decode});
+      pairs.push_back({.prefill = place(prefill), .decode = place(decode)});
     }
   }
   return pairs;
 }
 
 void Fleet::AddWarnings(v1::GetStatusResponse& response) const {
+  for (const auto& [prefill, problem] : lookup_problems_) {
+    if (!problem.empty()) response.add_warnings(problem);
+  }
   using Field = const std::string& (v1::ModelInfo::*)() const;
   const auto compare = [&](Field field, std::string_view name,
                            std::string_view consequence) {

@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "baton/v1/admin.pb.h"
+#include "router/directory.h"
 #include "router/placer.h"
 
 namespace baton::router {
@@ -36,11 +37,20 @@ struct LinkAttempt {
 };
 
 // A state machine with no clock, lock or RPC of its own; Registry drives it.
-// Workers are named by their index in the list given.
+// Workers are named by an index: at first their place in the list given. That
+// of one that has departed is given to another after a while.
 class Fleet {
  public:
+  // Workers with another tokenizer, or an older protocol, are not used.
   Fleet(std::span<const WorkerAddress> workers,
-        std::string tokenizer_fingerprint);
+        std::string tokenizer_fingerprint, uint32_t protocol_version = 0);
+
+  // Returns the workers that are new. One that is left out gets no more
+  // requests. A failed lookup changes nothing, and an empty one, which is also
+  // how some resolvers fail, leaves out only those that cannot be reached.
+  std::vector<int> OnListing(const Listing& listing, absl::Time now);
+  // Forgets the workers that are neither listed nor in use, and returns them.
+  std::vector<int> TakeDeparted(absl::Time now);
 
   void OnStatus(int index, const v1::WorkerStatus& status, absl::Time now);
   // The worker could not be reached, or no longer can be.
@@ -55,11 +65,16 @@ class Fleet {
   Placer& placer() { return placer_; }
   const Placer& placer() const { return placer_; }
 
-  // False until every worker has been ready with every link ready or refused;
-  // from then on, whether a decode worker is usable.
+  // Whether a decode worker is usable, once the fleet has been warm. The
+  // workers given at first are warm when all are ready, with every link ready
+  // or refused. A listing may hold some that never will be, so each of its
+  // workers and links need only have been tried.
   bool healthy() const;
   // The largest among usable decode workers; 0 if there is none.
   int max_context() const;
+  const std::string& address(int index) const {
+    return workers_[index].entry.address;
+  }
   bool connected(int index) const { return workers_[index].connected; }
   // Whether that process, the worker's latest or not, was asked to stop.
   bool HasDrained(int index, uint64_t incarnation) const {
@@ -68,9 +83,10 @@ class Fleet {
   const v1::WorkerStatus& status(int index) const {
     return workers_[index].status;
   }
-  // All but the model's name. Workers are in the order listed.
+  // All but the model's name. Workers are in the order of Shown.
   v1::GetStatusResponse Describe() const;
-  // The two ends of each link, in the order of Describe.
+  std::vector<int> Shown() const;
+  // The two ends of each link of Describe, as places among its workers.
   std::vector<Pair> Pairs() const;
 
  private:
@@ -88,7 +104,12 @@ class Fleet {
     bool settled() const;
   };
   struct Worker {
-    WorkerAddress listed;
+    WorkerAddress entry;
+    bool given = false;  // At first, rather than by a listing.
+    bool listed = true;
+    std::optional<absl::Time> departed_at;  // Set while the index is vacant.
+    bool tried = false;
+    bool alias = false;  // It is another address of another worker.
     v1::WorkerStatus status;
     bool connected = false;
     std::string problem;
@@ -97,7 +118,12 @@ class Fleet {
     std::map<int, Link> links;
   };
 
+  int Add(const WorkerAddress& entry, absl::Time now);
+  void NoteLookup(const Listing& listing);
+  bool IsAlias(int index) const;
   std::string Objection(const Worker& worker) const;
+  // Decides whether a connected worker is usable.
+  void Judge(int index, bool restarted);
   void SetUsable(int index, bool usable);
   void NoteBrokenLinks(int decode, absl::Time now);
   void Break(int decode, int prefill, std::string_view problem, absl::Time now);
@@ -109,6 +135,8 @@ class Fleet {
   void AddWarnings(v1::GetStatusResponse& response) const;
 
   std::string tokenizer_fingerprint_;
+  uint32_t protocol_version_;
+  std::map<bool, std::string> lookup_problems_;  // By Listing::prefill.
   std::vector<Worker> workers_;
   Placer placer_;
   int unsettled_links_ = 0;

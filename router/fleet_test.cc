@@ -1,5 +1,8 @@
 #include "router/fleet.h"
 
+#include <array>
+#include <map>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -223,6 +226,137 @@ TEST_F(FleetTest, WarnsOfUnlikeWorkers) {
   EXPECT_THAT(fleet_.Describe().warnings(),
               ElementsAre(HasSubstr("rounding: p has cpu, and d1 has cuda"),
                           HasSubstr("differ in weights")));
+}
+
+TEST(Fleet, RefusesAnOlderProtocolAndTakesANewerOne) {
+  Fleet fleet(std::vector<WorkerAddress>{{"a:1", v1::WORKER_ROLE_DECODE}}, "",
+              /*protocol_version=*/2);
+  v1::WorkerStatus status = ReadyWorker("d", v1::WORKER_ROLE_DECODE);
+  status.clear_protocol_version();
+  fleet.OnStatus(0, status, absl::UnixEpoch());
+  EXPECT_THAT(fleet.Describe().workers(0).problem(),
+              HasSubstr("protocol_version is 1, but the router's is 2"));
+  EXPECT_FALSE(fleet.placer().Assign({}));
+  status.set_protocol_version(3);
+  fleet.OnStatus(0, status, absl::UnixEpoch());
+  EXPECT_TRUE(fleet.healthy());
+}
+
+// Workers come from listings. Each one's id is its address.
+class ListedFleetTest : public testing::Test {
+ protected:
+  using Addresses = std::vector<std::string>;
+
+  void List(bool prefill, const Addresses& addresses) {
+    for (const int index : fleet_.OnListing({prefill, addresses}, now_))
+      index_[fleet_.address(index)] = index;
+    fleet_.TakeDeparted(now_);
+  }
+
+  void Report(const std::string& address, const std::string& changes = "") {
+    auto status =
+        ReadyWorker(address, address.starts_with('p') ? v1::WORKER_ROLE_PREFILL
+                                                      : v1::WORKER_ROLE_DECODE);
+    status.MergeFrom(Proto<v1::WorkerStatus>(changes));
+    fleet_.OnStatus(index_.at(address), status, now_);
+  }
+
+  void AnswerLinks(const absl::StatusOr<v1::LinkPath>& result) {
+    for (const LinkAttempt& attempt : fleet_.TakeDueLinks(now_))
+      fleet_.OnLinkResult(attempt, result, now_);
+  }
+
+  Addresses Shown() const {
+    const v1::GetStatusResponse report = fleet_.Describe();
+    Addresses addresses;
+    for (const auto& worker : report.workers())
+      addresses.push_back(worker.address());
+    return addresses;
+  }
+
+  absl::Time now_ = absl::UnixEpoch();
+  Fleet fleet_{{}, ""};
+  std::map<std::string, int> index_;
+};
+
+TEST_F(ListedFleetTest, WaitsForNoWorkerOrLinkThatMayNeverBeReady) {
+  List(true, {"p", "p-stuck"});
+  List(false, {"d", "d-dead", "d-other"});
+  Report("d-other", "model { tokenizer_fingerprint: 'x' }");
+  Report("p-stuck", "state: WORKER_STATE_STARTING");
+  Report("d");
+  fleet_.OnLost(index_["d-dead"], "refused");
+  EXPECT_FALSE(fleet_.healthy());
+  Report("p");
+  EXPECT_FALSE(fleet_.healthy());
+  AnswerLinks(Unavailable("blocked"));
+  EXPECT_TRUE(fleet_.healthy());
+}
+
+TEST_F(ListedFleetTest, AnUnlistedWorkerStaysUntilItsRequestsEnd) {
+  List(false, {"d1"});
+  Report("d1");
+  const Placement running = fleet_.placer().Assign({}).value();
+  fleet_.placer().OnPromptDone(running);
+  List(false, {"d2"});
+  EXPECT_FALSE(fleet_.placer().Assign({}));
+  EXPECT_THAT(Shown(), ElementsAre("d1", "d2"));
+
+  Report("d1", "state: WORKER_STATE_DRAINING");
+  fleet_.placer().OnEnd(running);
+  EXPECT_THAT(fleet_.TakeDeparted(now_), ElementsAre(running.decode));
+  EXPECT_THAT(Shown(), ElementsAre("d2"));
+  EXPECT_TRUE(fleet_.HasDrained(running.decode, 1));
+}
+
+TEST_F(ListedFleetTest, AFailedOrEmptyLookupLosesNoLiveWorker) {
+  List(false, {"d1", "d2"});
+  Report("d1");
+  fleet_.OnListing({false, Unavailable("no answer")}, now_);
+  EXPECT_THAT(fleet_.TakeDeparted(now_), IsEmpty());
+  EXPECT_THAT(fleet_.Describe().warnings(),
+              ElementsAre(HasSubstr("no answer")));
+  List(false, {});
+  EXPECT_THAT(Shown(), ElementsAre("d1"));
+  EXPECT_THAT(fleet_.Describe().warnings(), IsEmpty());
+}
+
+TEST_F(ListedFleetTest, AWorkerWithTwoAddressesCountsOnce) {
+  List(false, {"d4", "d6"});
+  Report("d4");
+  Report("d6", "id: 'd4'");
+  EXPECT_THAT(Shown(), ElementsAre("d4"));
+  List(false, {"d6"});
+  Report("d6", "id: 'd4'");
+  EXPECT_THAT(Shown(), ElementsAre("d6"));
+  EXPECT_TRUE(fleet_.healthy());
+}
+
+TEST_F(ListedFleetTest, ChurnReusesIndicesAndKeepsLinksStraight) {
+  std::mt19937 random(1);
+  std::array<Addresses, 2> live;  // By whether they prefill.
+  for (int turn = 0; turn < 300; ++turn) {
+    now_ += absl::Seconds(1);
+    const bool prefill = random() % 2 == 0;
+    Addresses& list = live[prefill];
+    if (list.size() == 3) list.erase(list.begin() + random() % 3);
+    list.push_back(fmt::format("{}{}", prefill ? 'p' : 'd', turn));
+    List(prefill, list);
+    Report(list.back());
+    AnswerLinks(Tcp());
+    ASSERT_LT(index_[list.back()], 12);
+
+    const v1::GetStatusResponse report = fleet_.Describe();
+    const std::vector<Pair> pairs = fleet_.Pairs();
+    ASSERT_EQ(report.workers_size(), live[0].size() + live[1].size());
+    ASSERT_EQ(pairs.size(), live[0].size() * live[1].size());
+    for (int i = 0; i < report.links_size(); ++i) {
+      ASSERT_EQ(report.links(i).prefill_id(),
+                report.workers(pairs[i].prefill).address());
+      ASSERT_EQ(report.links(i).decode_id(),
+                report.workers(pairs[i].decode).address());
+    }
+  }
 }
 
 }  // namespace

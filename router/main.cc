@@ -1,17 +1,16 @@
 // baton-router: the OpenAI and gRPC front ends of a fleet of workers.
 #include <sys/resource.h>
 
-#include <algorithm>
 #include <chrono>
+#include <functional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "common/addresses.h"
-#include "common/flags.h"
-#include "common/front_end.h"
 #include "common/grpc.h"
+#include "common/listener.h"
 #include "common/log.h"
 #include "common/log_format.h"
 #include "common/signals.h"
@@ -20,81 +19,21 @@
 #include "router/grpc/services.h"
 #include "router/http/gate.h"
 #include "router/http/routes.h"
+#include "router/options.h"
 #include "router/request.h"
 #include "router/router.h"
+#include "router/supervisor_client.h"
 
 namespace baton::router {
 namespace {
 
-constexpr int kMaxPort = 65535;
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
 
-struct Options {
-  std::string model;
-  std::string served_model_name;
-  std::string chat_template;
-  std::string host = "127.0.0.1";
-  int http_port = 8000;
-  int grpc_port = 50051;
-  std::vector<std::string> prefill;
-  std::vector<std::string> decode;
-  double drain_timeout = 30;
-  FrontEndOptions front_end;
-  std::string log_format = "text";
-  double failover_timeout = 60;
-};
-
-void AddFlags(Flags& flags, Options& options) {
-  flags.AddRequired("--model", options.model,
-                    "The model's folder, for its tokenizer and chat template");
-  flags.Add("--served-model-name", options.served_model_name,
-            "The name that clients use; by default --model as given");
-  flags.Add("--chat-template", options.chat_template,
-            "A Jinja file to use instead of the model's own template");
-  flags.Add("--host", options.host, "The address to listen on");
-  flags.Add("--http-port", options.http_port, 0, kMaxPort, "0 picks one");
-  flags.Add("--grpc-port", options.grpc_port, 0, kMaxPort, "0 picks one");
-  flags.AddList("--prefill", options.prefill, "Prefill workers: HOST:PORT,...");
-  flags.AddList("--decode", options.decode, "Decode workers: HOST:PORT,...");
-  flags.Add("--failover-timeout", options.failover_timeout, 0, 86400,
-            "Seconds that a request whose worker has gone waits for another");
-  flags.Add("--drain-timeout", options.drain_timeout, 0, 86400,
-            "Seconds that requests may go on after SIGTERM or SIGINT");
-  AddFrontEndFlags(flags, options.front_end);
-  AddLogFormatFlag(flags, options.log_format);
-}
-
-absl::Status AddWorkers(const std::vector<std::string>& addresses,
-                        std::string_view flag, v1::WorkerRole role,
-                        std::vector<WorkerAddress>& workers) {
-  for (const std::string& address : addresses) {
-    if (address.empty()) continue;  // As a script's empty list expands.
-    const size_t colon = address.rfind(':');
-    int port = 0;
-    if (colon == std::string::npos || colon == 0 ||
-        !absl::SimpleAtoi(address.substr(colon + 1), &port) || port < 1 ||
-        port > kMaxPort || address.find_first_of("/ ") != std::string::npos) {
-      return InvalidArgument("{}: '{}' is not HOST:PORT", flag, address);
-    }
-    if (std::ranges::count(workers, address, &WorkerAddress::address) > 0) {
-      return InvalidArgument("{}: {} is listed twice", flag, address);
-    }
-    workers.push_back({address, role});
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::vector<WorkerAddress>> ListWorkers(const Options& options) {
-  std::vector<WorkerAddress> workers;
-  BATON_RETURN_IF_ERROR(AddWorkers(options.prefill, "--prefill",
-                                   v1::WORKER_ROLE_PREFILL, workers));
-  const size_t prefill_count = workers.size();
-  BATON_RETURN_IF_ERROR(
-      AddWorkers(options.decode, "--decode", v1::WORKER_ROLE_DECODE, workers));
-  if (workers.size() == prefill_count) {
-    return InvalidArgument("--decode needs at least one HOST:PORT");
-  }
-  return workers;
-}
+constexpr std::chrono::milliseconds kPoll(20);
+constexpr absl::Duration kSupervisorInterval = absl::Milliseconds(100);
+// How long the only router keeps clients queued while it meets its workers.
+constexpr Seconds kLongestQuietStart(3);
 
 // The usual soft limit of 1,024 descriptors is less than a thousand streams.
 void RaiseDescriptorLimit() {
@@ -102,22 +41,6 @@ void RaiseDescriptorLimit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-// Lets requests finish, until the time is up or a second signal comes.
-void Drain(Router& router, double seconds) {
-  LogInfo("draining for up to {} s", seconds);
-  router.BeginDrain();
-  const auto deadline =
-      std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
-  while (!router.AwaitIdle(absl::Milliseconds(20))) {
-    if (std::chrono::steady_clock::now() >= deadline ||
-        WaitForStopSignal(std::chrono::milliseconds(0))) {
-      router.CancelAll();
-      router.AwaitIdle(absl::Seconds(1));  // For the errors to be written.
-      return;
-    }
-  }
 }
 
 void WarnIfExposed(const std::string& host, const FrontEndSettings& settings) {
@@ -129,61 +52,220 @@ void WarnIfExposed(const std::string& host, const FrontEndSettings& settings) {
   }
 }
 
-absl::Status Serve(const Options& options, std::vector<WorkerAddress> workers) {
-  BATON_ASSIGN_OR_RETURN(const FrontEndSettings settings,
+enum class Outcome : uint8_t { kDone, kTimeUp, kSignal };
+
+Outcome Await(Seconds patience, const std::function<bool()>& done) {
+  const auto deadline = Clock::now() + patience;
+  while (!done()) {
+    if (Clock::now() >= deadline) return Outcome::kTimeUp;
+    if (WaitForStopSignal(kPoll)) return Outcome::kSignal;
+  }
+  return Outcome::kDone;
+}
+
+// One router's life. For the main thread.
+class Program {
+ public:
+  Program(const Options& options, FrontEndSettings settings)
+      : options_(options),
+        settings_(std::move(settings)),
+        supervisor_(options.supervisor.empty()
+                        ? nullptr
+                        : OpenChannel(options.supervisor)),
+        access_(settings_.api_keys, settings_.admin_key),
+        router_(options.served_model_name.empty() ? options.model
+                                                  : options.served_model_name,
+                options.id),
+        routes_(router_),
+        gate_(routes_, access_, settings_.protect_metrics) {}
+
+  // No change in health may reach a front end that has gone.
+  ~Program() { router_.BeginDrain(); }
+
+  absl::Status Run(std::vector<ServiceName> names) {
+    BATON_RETURN_IF_ERROR(OpenPorts());
+    // One that joins a running server leaves the clients to the others, or in
+    // the kernel's queue, until it can serve them.
+    const bool joins = supervisor_ && options_.decode.empty();
+    if (!joins) Accept();
+    BATON_ASSIGN_OR_RETURN(
+        ServedModel model,
+        ServedModel::Load(options_.model, options_.chat_template));
+    router_.Start(std::move(model), WhereWorkersAre(std::move(names)),
+                  [this](bool healthy) { grpc_->SetReady(healthy); });
+    if (joins) {
+      if (!AwaitTurn()) return absl::OkStatus();
+      Accept();
+    }
+    LogInfo("listening on {}://{} and gRPC {}",
+            settings_.tls ? "https" : "http",
+            JoinHostPort(options_.host, http_->port()),
+            JoinHostPort(options_.host, grpc_port_->port()));
+
+    while (!WaitForStopSignal(std::chrono::hours(1))) {
+    }
+    if (Drain() != Outcome::kDone) {
+      router_.BeginDrain();
+      router_.CancelAll();
+      router_.AwaitIdle(absl::Seconds(1));  // For the errors to be written.
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<std::unique_ptr<Listener>> OpenPort(
+      const char* flag, int port, const std::vector<std::string>& inherited,
+      Listener::AnyIpv4 any) const {
+    auto listener = inherited.empty() ? Listener::Open(options_.host, port, any)
+                                      : Listener::Inherit(inherited);
+    BATON_RETURN_IF_ERROR(
+        Annotate(listener.status(), fmt::format("{} {}", flag, port)));
+    return listener;
+  }
+
+  absl::Status OpenPorts() {
+    BATON_ASSIGN_OR_RETURN(
+        std::unique_ptr<Listener> http_port,
+        OpenPort("--http-port", options_.http_port, options_.http_sockets,
+                 Listener::AnyIpv4::kIpv4));
+    BATON_ASSIGN_OR_RETURN(
+        grpc_port_,
+        OpenPort("--grpc-port", options_.grpc_port, options_.grpc_sockets,
+                 Listener::AnyIpv4::kBothFamilies));
+    http_ = HttpServer::Create(gate_, std::move(http_port),
+                               {.body_bytes = kMaxRequestBytes,
+                                .connections = settings_.max_connections,
+                                .timeout = settings_.idle_timeout},
+                               settings_.tls ? &*settings_.tls : nullptr);
+    BATON_ASSIGN_OR_RETURN(
+        grpc_, GrpcFrontEnd::Start(router_, access_, settings_, supervisor_));
+    if (options_.probe_port >= 0) {
+      const auto port = grpc_->ServeProbes(options_.host, options_.probe_port);
+      BATON_RETURN_IF_ERROR(Annotate(port.status(), "--probe-port"));
+      LogInfo("probes at {}", JoinHostPort(options_.host, *port));
+    }
+    if (options_.member_port >= 0) {
+      auto port = Listener::Open("127.0.0.1", options_.member_port,
+                                 Listener::AnyIpv4::kIpv4);
+      BATON_RETURN_IF_ERROR(Annotate(port.status(), "--member-port"));
+      member_port_ = *std::move(port);
+      member_port_->Start(grpc_->NewAdopter());
+    }
+    return absl::OkStatus();
+  }
+
+  void Accept() {
+    http_->StartAccepting();
+    grpc_port_->Start(grpc_->NewAdopter());
+  }
+
+  RegistryOptions WhereWorkersAre(std::vector<ServiceName> names) const {
+    RegistryOptions where{.failover_timeout =
+                              absl::Seconds(options_.failover_timeout)};
+    for (const std::string& address : options_.prefill)
+      where.workers.push_back({address, v1::WORKER_ROLE_PREFILL});
+    for (const std::string& address : options_.decode)
+      where.workers.push_back({address, v1::WORKER_ROLE_DECODE});
+    if (supervisor_) {
+      where.directory = SupervisorDirectory(supervisor_);
+      where.directory_interval = kSupervisorInterval;
+    } else if (!names.empty()) {
+      where.directory = DnsDirectory(std::move(names));
+      where.directory_interval = absl::Seconds(options_.dns_interval);
+    }
+    return where;
+  }
+
+  bool HasSibling() const {
+    return supervisor_ && HasOtherRouter(supervisor_, options_.id);
+  }
+
+  // With no other router, somebody must say why nothing is served. False if a
+  // stop signal comes first.
+  bool AwaitTurn() const {
+    while (true) {
+      const Outcome outcome =
+          Await(kLongestQuietStart, [this] { return router_.healthy(); });
+      if (outcome == Outcome::kSignal) return false;
+      if (outcome == Outcome::kDone || !HasSibling()) return true;
+    }
+  }
+
+  // Lets requests finish, until the time is up or a second signal comes.
+  Outcome Drain() {
+    const Seconds timeout(options_.drain_timeout);
+    const auto idle = [this] {
+      return router_.AwaitIdle(absl::ZeroDuration());
+    };
+    const bool has_sibling = HasSibling();
+    if (has_sibling) {
+      http_->StopAccepting();
+      grpc_port_->Stop();
+    }
+    http_->StopKeepingAlive();
+    if (!has_sibling && options_.drain_delay == 0) {
+      router_.BeginDrain();
+      LogInfo("draining for up to {} s", timeout.count());
+      return Await(timeout, idle);
+    }
+
+    // Other routers take over, so no client should see an error. Those with a
+    // connection here are served until they have been told to leave it.
+    if (!has_sibling) {
+      router_.Withdraw();
+      LogInfo("unready; serving for {} s more", options_.drain_delay);
+      const auto never = [] { return false; };
+      if (Await(Seconds(options_.drain_delay), never) == Outcome::kSignal)
+        return Outcome::kSignal;
+      grpc_->RefuseWork();
+    }
+    http_->WindDown();
+    LogInfo("draining for up to {} s", timeout.count());
+    return Await(timeout, [&] {
+      return http_->WoundDown() && idle() &&
+             !(has_sibling && grpc_->UsedWithin(HttpServer::kIdleGrace));
+    });
+  }
+
+  const Options& options_;
+  const FrontEndSettings settings_;
+  const std::shared_ptr<grpc::Channel> supervisor_;
+  const Access access_;
+  Router router_;
+  HttpRoutes routes_;
+  HttpGate gate_;
+  std::unique_ptr<HttpServer> http_;
+  std::unique_ptr<GrpcFrontEnd> grpc_;
+  std::unique_ptr<Listener> grpc_port_;
+  std::unique_ptr<Listener> member_port_;
+};
+
+absl::Status Serve(const Options& options, std::vector<ServiceName> names) {
+  BATON_ASSIGN_OR_RETURN(FrontEndSettings settings,
                          LoadFrontEndSettings(options.front_end, options.host));
   WarnIfExposed(options.host, settings);
-  const Access access(settings.api_keys, settings.admin_key);
-  Router router(options.served_model_name.empty() ? options.model
-                                                  : options.served_model_name);
-  HttpRoutes routes(router);
-  HttpGate gate(routes, access, settings.protect_metrics);
-  const auto http = HttpServer::Start(gate, options.host, options.http_port,
-                                      {.body_bytes = kMaxRequestBytes,
-                                       .connections = settings.max_connections,
-                                       .timeout = settings.idle_timeout},
-                                      settings.tls ? &*settings.tls : nullptr);
-  BATON_RETURN_IF_ERROR(Annotate(
-      http.status(), fmt::format("--http-port {}", options.http_port)));
-  const auto grpc = GrpcFrontEnd::Start(router, access, options.host,
-                                        options.grpc_port, settings);
-  BATON_RETURN_IF_ERROR(Annotate(
-      grpc.status(), fmt::format("--grpc-port {}", options.grpc_port)));
-
-  BATON_ASSIGN_OR_RETURN(
-      ServedModel model,
-      ServedModel::Load(options.model, options.chat_template));
-  router.Start(std::move(model),
-               {.workers = std::move(workers),
-                .failover_timeout = absl::Seconds(options.failover_timeout)},
-               [&grpc](bool healthy) { (*grpc)->SetReady(healthy); });
-  LogInfo("listening on {}://{} and gRPC {}", settings.tls ? "https" : "http",
-          JoinHostPort(options.host, (*http)->port()),
-          JoinHostPort(options.host, (*grpc)->port()));
-
-  while (!WaitForStopSignal(std::chrono::hours(1))) {
-  }
-  Drain(router, options.drain_timeout);
-  return absl::OkStatus();
+  return Program(options, std::move(settings)).Run(std::move(names));
 }
 
 int Main(int argc, const char* const* argv) {
   BlockStopSignals();
-  InitLogging("router");
   Options options;
   Flags flags(
       "baton-router",
       "Serves the OpenAI and gRPC APIs from prefill and decode workers");
+  flags.ReadEnvironment();
   AddFlags(flags, options);
   if (const auto exit_code = flags.Parse(argc, argv)) return *exit_code;
+  if (options.id.empty()) options.id = Options().id;
+  InitLogging(options.id);
   SetLogFormat(options.log_format);
-  auto workers = ListWorkers(options);
-  if (!workers.ok()) {
-    LogError("{}", MessageOf(workers.status()));
+  auto names = CheckWorkerFlags(options);
+  if (!names.ok()) {
+    LogError("{}", MessageOf(names.status()));
     return 2;
   }
   RaiseDescriptorLimit();
-  const absl::Status status = Serve(options, *std::move(workers));
+  const absl::Status status = Serve(options, *std::move(names));
   if (status.ok()) return 0;
   LogError("{}", MessageOf(status));
   return 1;

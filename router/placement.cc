@@ -132,14 +132,14 @@ std::optional<Placement> Place(std::span<const Candidate> workers,
     const double room = SecondsForRoom(decode, new_tokens);
     const bool unlike = route.unlike || IsUnlike(decode, demand);
     const bool full = decode.load >= decode.max_load;
-    const std::tuple rank(shortfall, unlike, full,
-                          decode.linking > 0 && decode.links.empty(),
-                          route.cost + room, !route.prefill);
+    const bool linking = decode.linking > 0 && decode.links.empty();
+    const std::tuple rank(shortfall, unlike, full, linking, route.cost + room,
+                          !route.prefill);
     if (best && rank >= best_rank) continue;
     best_rank = rank;
     best = {.decode = option.worker,
             .prefill = route.prefill,
-            .compromise = shortfall > 0 || unlike ||
+            .compromise = shortfall > 0 || unlike || full || linking ||
                           (!route.prefill && !decode.links.empty()),
             .overloaded = full,
             .seconds = route.seconds + room,

@@ -34,6 +34,20 @@ Shortlist& Placer::ListOf(int index) {
   return candidates_[index].is_prefill ? prefills_ : decodes_;
 }
 
+void Placer::Reset(int index, bool is_prefill) {
+  if (index == std::ssize(candidates_)) {
+    candidates_.emplace_back();
+    accounts_.emplace_back();
+    prefills_.AddWorker();
+    decodes_.AddWorker();
+  }
+  BATON_CHECK(idle(index) && !candidates_[index].usable);
+  ListOf(index).held().Clear(index);
+  ListOf(index).coming().Clear(index);
+  candidates_[index] = {.is_prefill = is_prefill};
+  accounts_[index] = {};
+}
+
 void Placer::OnStatus(int index, const v1::WorkerStatus& status) {
   Candidate& worker = candidates_[index];
   worker.max_context = status.model().max_context();

@@ -22,6 +22,14 @@ class Placer {
   // That of the worker which became usable last; 0 before any has.
   int page_size() const { return page_size_; }
 
+  // Puts a worker of which nothing is known at `index`, which is that of an
+  // idle and unusable one, or is one past the last.
+  void Reset(int index, bool is_prefill);
+  // Whether none of this router's requests counts against it.
+  bool idle(int index) const {
+    return accounts_[index].requests == 0 && accounts_[index].tokens == 0;
+  }
+
   void OnStatus(int index, const v1::WorkerStatus& status);
   void SetUsable(int index, bool usable);
   // With no path, the link cannot be used.

@@ -105,6 +105,21 @@ TEST_F(PlacerTest, ABurstOfOnePromptIsComputedOnce) {
   EXPECT_NE(placer_.Assign({.prompt_tokens = 4096}).value().decode, first);
 }
 
+TEST_F(PlacerTest, FindsTheOneQueueWithRoomAlthoughOthersAreLessBusy) {
+  auto status = ReadyWorker("", v1::WORKER_ROLE_DECODE);
+  status.set_requests(2);
+  status.set_max_running(1);
+  status.set_max_waiting(1);
+  for (int i = 0; i < kWorkers; ++i) placer_.OnStatus(i, status);
+  status.set_requests(3);
+  status.set_max_waiting(3);
+  placer_.OnStatus(55, status);
+  const Placement placement = placer_.Assign({}).value();
+  EXPECT_EQ(placement.decode, 55);
+  EXPECT_FALSE(placement.overloaded);
+  EXPECT_TRUE(placer_.Assign({}).value().overloaded);
+}
+
 TEST_F(PlacerTest, FindsTheOneWorkerThatWillDo) {
   auto status = ReadyWorker("", v1::WORKER_ROLE_DECODE);
   status.set_requests(9);

@@ -16,6 +16,8 @@ class PrefixIndex {
  public:
   explicit PrefixIndex(size_t workers) : held_(workers) {}
 
+  void AddWorker() { held_.emplace_back(); }
+
   // A page stays until it has been removed as often as it was added.
   void Add(int worker, std::span<const PrefixId> pages);
   void Remove(int worker, std::span<const PrefixId> pages);

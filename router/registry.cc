@@ -13,6 +13,7 @@
 #include "absl/time/clock.h"
 #include "baton/v1/worker.grpc.pb.h"
 #include "common/grpc.h"
+#include "common/protocol.h"
 #include "common/status.h"
 #include "router/clock.h"
 #include "router/field_error.h"
@@ -46,10 +47,10 @@ template <typename Message>
 class Registry::Watch final : public Call,
                               public grpc::ClientReadReactor<Message> {
  public:
-  Watch(Registry& registry, int index)
+  Watch(Registry& registry, Peer peer)
       : registry_(registry),
-        index_(index),
-        stub_(v1::Worker::NewStub(registry.channels_[index])) {}
+        peer_(std::move(peer)),
+        stub_(v1::Worker::NewStub(peer_.channel)) {}
 
   void Start() {
     if constexpr (kIsStatus) {
@@ -63,15 +64,15 @@ class Registry::Watch final : public Call,
 
   void OnReadDone(bool ok) override {
     if (!ok) return;
-    registry_.OnMessage(index_, message_);
+    registry_.OnMessage(peer_, message_);
     this->StartRead(&message_);
   }
 
   void OnDone(const grpc::Status& result) override {
     if (kIsStatus) {
-      registry_.OnStatusEnd(index_, FromGrpc(result));
+      registry_.OnStatusEnd(peer_, FromGrpc(result));
     } else {
-      registry_.OnCacheEnd(index_);
+      registry_.OnCacheEnd(peer_);
     }
     self.reset();
   }
@@ -80,7 +81,7 @@ class Registry::Watch final : public Call,
   static constexpr bool kIsStatus = std::is_same_v<Message, v1::WorkerStatus>;
 
   Registry& registry_;
-  const int index_;
+  const Peer peer_;
   const std::unique_ptr<v1::Worker::Stub> stub_;
   std::conditional_t<kIsStatus, v1::WatchWorkerStatusRequest,
                      v1::WatchCacheRequest>
@@ -92,16 +93,21 @@ Registry::Registry(RegistryOptions options, std::string tokenizer_fingerprint,
                    std::function<void(bool)> on_health)
     : options_(std::move(options)),
       on_health_(std::move(on_health)),
-      fleet_(options_.workers, std::move(tokenizer_fingerprint)),
-      watches_(options_.workers.size()),
-      cache_watches_(options_.workers.size()) {
-  for (const WorkerAddress& worker : options_.workers) {
-    channels_.push_back(OpenChannel(worker.address));
+      fleet_(options_.workers, std::move(tokenizer_fingerprint),
+             kProtocolVersion) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    for (const int index : fleet_.Shown()) Connect(index);
   }
   maintainer_ = std::thread([this] { Maintain(); });
+  if (options_.directory) {
+    directory_watch_.emplace(options_.directory, options_.directory_interval,
+                             std::bind_front(&Registry::OnListings, this));
+  }
 }
 
 Registry::~Registry() {
+  directory_watch_.reset();
   {
     const absl::MutexLock lock(&mutex_);
     stopping_ = wake_ = true;
@@ -121,12 +127,45 @@ void Registry::Maintain() {
       if (stopping_) return;
       const absl::Time now = SteadyNow();
       actions = std::exchange(later_, {});
+      PlanDepartures(now, actions);
       PlanWatches(now, actions);
-      for (const LinkAttempt& attempt : fleet_.TakeDueLinks(now)) {
-        actions.emplace_back([this, attempt] { StartLink(attempt); });
-      }
+      for (const LinkAttempt& attempt : fleet_.TakeDueLinks(now))
+        PlanLink(attempt, actions);
     }
     for (const auto& action : actions) action();
+    std::erase_if(retired_,
+                  [](const auto& channel) { return channel.use_count() == 1; });
+  }
+}
+
+void Registry::Connect(int index) {
+  if (index >= std::ssize(contacts_)) contacts_.resize(index + 1);
+  contacts_[index] = {.channel = OpenChannel(fleet_.address(index))};
+}
+
+bool Registry::HasDeparted(const Peer& peer) const {
+  return contacts_[peer.index].channel != peer.channel;
+}
+
+void Registry::OnListings(const std::vector<Listing>& listings) {
+  const absl::MutexLock lock(&mutex_);
+  for (const Listing& listing : listings) {
+    for (const int index : fleet_.OnListing(listing, SteadyNow())) {
+      Connect(index);
+      wake_ = true;
+    }
+  }
+  PublishHealth();
+}
+
+void Registry::PlanDepartures(absl::Time now, Actions& actions) {
+  for (const int index : fleet_.TakeDeparted(now)) {
+    Contact contact = std::exchange(contacts_[index], {});
+    retired_.push_back(std::move(contact.channel));
+    for (const auto& watch : {contact.status.call, contact.cache.call}) {
+      if (const auto call = watch.lock())
+        actions.emplace_back([call] { call->context.TryCancel(); });
+    }
   }
 }
 
@@ -134,21 +173,22 @@ template <typename Message>
 std::shared_ptr<Registry::Call> Registry::PlanWatch(int index,
                                                     Actions& actions) {
   const auto watch = std::static_pointer_cast<Watch<Message>>(
-      calls_.Add(std::make_unique<Watch<Message>>(*this, index)));
+      calls_.Add(std::make_unique<Watch<Message>>(
+          *this, Peer{index, contacts_[index].channel})));
   watch->self = watch;
   actions.emplace_back([watch] { watch->Start(); });
   return watch;
 }
 
 void Registry::PlanWatches(absl::Time now, Actions& actions) {
-  for (int index = 0; index < std::ssize(watches_); ++index) {
-    if (CacheWatching& cache = cache_watches_[index];
-        !cache.open && now >= cache.retry_at &&
+  for (int index = 0; index < std::ssize(contacts_); ++index) {
+    auto& [channel, watching, cache] = contacts_[index];
+    if (!channel) continue;
+    if (!cache.open && now >= cache.retry_at &&
         fleet_.placer().worker(index).usable) {
-      cache.open = true;
-      PlanWatch<v1::CacheEvents>(index, actions);
+      cache = {.open = true,
+               .call = PlanWatch<v1::CacheEvents>(index, actions)};
     }
-    Watching& watching = watches_[index];
     if (!watching.open) {
       watching = {.open = true,
                   .call = PlanWatch<v1::WorkerStatus>(index, actions),
@@ -161,7 +201,7 @@ void Registry::PlanWatches(absl::Time now, Actions& actions) {
   }
 }
 
-void Registry::StartLink(const LinkAttempt& attempt) {
+void Registry::PlanLink(const LinkAttempt& attempt, Actions& actions) {
   struct LinkCall : Call {
     v1::LinkRequest request;
     v1::LinkResponse response;
@@ -170,7 +210,7 @@ void Registry::StartLink(const LinkAttempt& attempt) {
       calls_.Add(std::make_unique<LinkCall>()));
   call->self = call;
   v1::PrefillPeer& peer = *call->request.mutable_prefill();
-  peer.set_address(options_.workers[attempt.prefill].address);
+  peer.set_address(fleet_.address(attempt.prefill));
   peer.set_incarnation(attempt.prefill_incarnation);
   SetTimeout(call->context, options_.link_timeout);
   const auto done = [this, attempt, &link = *call](const grpc::Status& result) {
@@ -182,44 +222,47 @@ void Registry::StartLink(const LinkAttempt& attempt) {
     fleet_.OnLinkResult(attempt, path, SteadyNow());
     PublishHealth();
   };
-  v1::Decode::NewStub(channels_[attempt.decode])
-      ->async()
-      ->Link(&call->context, &call->request, &call->response, done);
+  actions.emplace_back(
+      [call, done, channel = contacts_[attempt.decode].channel] {
+        v1::Decode::NewStub(channel)->async()->Link(
+            &call->context, &call->request, &call->response, done);
+      });
 }
 
-void Registry::OnMessage(int index, const v1::WorkerStatus& status) {
+void Registry::OnMessage(const Peer& peer, const v1::WorkerStatus& status) {
   const absl::MutexLock lock(&mutex_);
-  watches_[index].heard_at = SteadyNow();
+  if (HasDeparted(peer)) return;
+  contacts_[peer.index].status.heard_at = SteadyNow();
   // There may be links to make.
-  if (status.state() != fleet_.status(index).state()) wake_ = true;
-  fleet_.OnStatus(index, status, SteadyNow());
+  if (status.state() != fleet_.status(peer.index).state()) wake_ = true;
+  fleet_.OnStatus(peer.index, status, SteadyNow());
   PublishHealth();
 }
 
-void Registry::OnMessage(int index, const v1::CacheEvents& events) {
+void Registry::OnMessage(const Peer& peer, const v1::CacheEvents& events) {
   const absl::MutexLock lock(&mutex_);
-  fleet_.placer().OnCache(index, events);
+  if (!HasDeparted(peer)) fleet_.placer().OnCache(peer.index, events);
 }
 
 // Events may have been lost, so the next stream starts from nothing.
-void Registry::OnCacheEnd(int index) {
+void Registry::OnCacheEnd(const Peer& peer) {
   const absl::MutexLock lock(&mutex_);
-  fleet_.placer().ForgetCache(index);
-  cache_watches_[index] = {.retry_at = SteadyNow() + kCacheRetry};
+  if (HasDeparted(peer)) return;
+  fleet_.placer().ForgetCache(peer.index);
+  contacts_[peer.index].cache = {.retry_at = SteadyNow() + kCacheRetry};
 }
 
-void Registry::OnStatusEnd(int index, const absl::Status& result) {
+void Registry::OnStatusEnd(const Peer& peer, const absl::Status& result) {
   const absl::MutexLock lock(&mutex_);
-  if (stopping_) return;
+  if (stopping_ || HasDeparted(peer)) return;
   std::string cause(result.ok() ? "it closed its status stream"
                                 : MessageOf(result));
-  if (watches_[index].silent) {
+  if (std::exchange(contacts_[peer.index].status, {}).silent) {
     cause = "silent for " + absl::FormatDuration(options_.silence_timeout);
   } else if (absl::IsUnimplemented(result)) {
     cause = "what listens there is not a Baton worker";
   }
-  watches_[index] = {};
-  fleet_.OnLost(index, cause);
+  fleet_.OnLost(peer.index, cause);
   PublishHealth();
 }
 
@@ -258,13 +301,13 @@ absl::StatusOr<Assignment> Registry::Assign(const Demand& demand,
   assignment.decode = placement->decode;
   assignment.decode_id = decode.id();
   assignment.incarnation = decode.incarnation();
-  assignment.channel = channels_[placement->decode];
+  assignment.channel = contacts_[placement->decode].channel;
   assignment.model = decode.model();
   assignment.call.set_prefill_unavailable(placement->prefill_unavailable);
   if (const std::optional<int> prefill = placement->prefill) {
     v1::PrefillPeer& peer = *assignment.call.mutable_prefill();
     assignment.prefill_id = fleet_.status(*prefill).id();
-    peer.set_address(options_.workers[*prefill].address);
+    peer.set_address(fleet_.address(*prefill));
     peer.set_incarnation(fleet_.status(*prefill).incarnation());
   }
   return assignment;
@@ -292,14 +335,15 @@ int Registry::max_context() const {
 
 Survey Registry::TakeSurvey() const {
   const absl::MutexLock lock(&mutex_);
-  return {.report = fleet_.Describe(),
-          .channels = channels_,
-          .pairs = fleet_.Pairs()};
+  Survey survey{.report = fleet_.Describe(), .pairs = fleet_.Pairs()};
+  for (const int index : fleet_.Shown())
+    survey.channels.push_back(contacts_[index].channel);
+  return survey;
 }
 
 v1::GetStatusResponse Registry::Describe() const {
   struct Question {
-    int index;
+    Peer peer;
     grpc::ClientContext context;
     v1::WorkerStatus answer;
     grpc::Status result;
@@ -307,15 +351,16 @@ v1::GetStatusResponse Registry::Describe() const {
   std::list<Question> questions;
   {
     const absl::MutexLock lock(&mutex_);
-    for (int index = 0; index < std::ssize(channels_); ++index) {
-      if (fleet_.connected(index)) questions.emplace_back().index = index;
+    for (const int index : fleet_.Shown()) {
+      if (fleet_.connected(index))
+        questions.emplace_back().peer = {index, contacts_[index].channel};
     }
   }
   const v1::GetWorkerStatusRequest request;
   absl::BlockingCounter unanswered(static_cast<int>(questions.size()));
   for (Question& question : questions) {
     SetTimeout(question.context, options_.status_timeout);
-    v1::Worker::NewStub(channels_[question.index])
+    v1::Worker::NewStub(question.peer.channel)
         ->async()
         ->GetStatus(&question.context, &request, &question.answer,
                     [&question, &unanswered](const grpc::Status& result) {
@@ -328,9 +373,16 @@ v1::GetStatusResponse Registry::Describe() const {
   // The answers are shown but not acted on: they could overtake the watches.
   const absl::MutexLock lock(&mutex_);
   v1::GetStatusResponse response = fleet_.Describe();
+  const std::vector<int> shown = fleet_.Shown();
   for (const Question& question : questions) {
-    if (!fleet_.connected(question.index)) continue;
-    auto& entry = *response.mutable_workers(question.index);
+    const int index = question.peer.index;
+    const auto place = std::ranges::find(shown, index);
+    if (place == shown.end() || HasDeparted(question.peer) ||
+        !fleet_.connected(index)) {
+      continue;
+    }
+    auto& entry =
+        *response.mutable_workers(static_cast<int>(place - shown.begin()));
     if (!question.result.ok()) {
       if (!entry.problem().empty()) continue;
       entry.set_problem("its figures are stale, because it did not answer: " +

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -29,6 +30,9 @@ struct RegistryOptions {
   absl::Duration status_timeout = absl::Seconds(2);
   // How long a request that has lost its worker waits for another.
   absl::Duration failover_timeout = absl::Seconds(60);
+  // If set, each of its listings replaces the workers of that role.
+  Directory directory;
+  absl::Duration directory_interval = absl::Seconds(1);
 };
 
 // Counts a request against its workers for as long as a copy exists.
@@ -94,38 +98,59 @@ class Registry {
   };
   struct CacheWatching {
     bool open = false;
+    std::weak_ptr<Call> call;
     absl::Time retry_at = absl::InfinitePast();
+  };
+  // By the fleet's index.
+  struct Contact {
+    // Null while the index is vacant. It also tells whom a late answer is from.
+    std::shared_ptr<grpc::Channel> channel;
+    Watching status;
+    CacheWatching cache;
+  };
+  struct Peer {
+    int index = 0;
+    std::shared_ptr<grpc::Channel> channel;
   };
   using Actions = std::vector<std::function<void()>>;
 
   void Maintain();
   void PlanWatches(absl::Time now, Actions& actions)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void StartLink(const LinkAttempt& attempt);
+  void PlanDepartures(absl::Time now, Actions& actions)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void PlanLink(const LinkAttempt& attempt, Actions& actions)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   template <typename Message>
-  std::shared_ptr<Call> PlanWatch(int index, Actions& actions);
-  void OnMessage(int index, const v1::WorkerStatus& status);
-  void OnMessage(int index, const v1::CacheEvents& events);
-  void OnStatusEnd(int index, const absl::Status& result);
-  void OnCacheEnd(int index);
+  std::shared_ptr<Call> PlanWatch(int index, Actions& actions)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Connect(int index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasDeparted(const Peer& peer) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  void OnListings(const std::vector<Listing>& listings);
+  void OnMessage(const Peer& peer, const v1::WorkerStatus& status);
+  void OnMessage(const Peer& peer, const v1::CacheEvents& events);
+  void OnStatusEnd(const Peer& peer, const absl::Status& result);
+  void OnCacheEnd(const Peer& peer);
   void PublishHealth() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   LoadTicket Ticket(void (Placer::*release)(const Placement&),
                     const Placement& placement);
 
   const RegistryOptions options_;
   const std::function<void(bool)> on_health_;
-  std::vector<std::shared_ptr<grpc::Channel>> channels_;
+  // Of workers that have departed, until nothing else has them: gRPC can hang
+  // if a channel is destroyed in one of its callbacks. For the maintainer only.
+  std::vector<std::shared_ptr<grpc::Channel>> retired_;
   LiveSet<Call> calls_;
 
   mutable absl::Mutex mutex_;
   Fleet fleet_ ABSL_GUARDED_BY(mutex_);
-  std::vector<Watching> watches_ ABSL_GUARDED_BY(mutex_);
-  std::vector<CacheWatching> cache_watches_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Contact> contacts_ ABSL_GUARDED_BY(mutex_);
   Actions later_ ABSL_GUARDED_BY(mutex_);
   bool healthy_ ABSL_GUARDED_BY(mutex_) = false;
   bool wake_ ABSL_GUARDED_BY(mutex_) = true;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread maintainer_;
+  std::optional<DirectoryWatch> directory_watch_;
 };
 
 }  // namespace baton::router

@@ -19,6 +19,12 @@ class Shortlist {
   explicit Shortlist(size_t workers)
       : held_(workers), coming_(workers), delays_(workers) {}
 
+  void AddWorker() {
+    held_.AddWorker();
+    coming_.AddWorker();
+    delays_.emplace_back();
+  }
+
   // What workers say that they hold.
   PrefixIndex& held() { return held_; }
   // The prompts of this router's live requests, which they will soon hold.

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "baton/v1/types.pb.h"
+#include "common/protocol.h"
 #include "common/status.h"
 
 namespace baton::router {
@@ -45,6 +46,7 @@ inline v1::WorkerStatus ReadyWorker(const std::string& id,
               default_sampling { temperature: 1 top_p: 1 } })");
   status.set_id(id);
   status.set_role(role);
+  status.set_protocol_version(kProtocolVersion);
   return status;
 }
 

@@ -2,7 +2,7 @@ baton_library(baton_worker
   SOURCES convert.cc options.cc runtime.cc status_service.cc worker.cc
   DEPS baton_engine baton_grpc baton_kernels baton_kvtransfer
        baton_proto_worker baton_http baton_status_metrics)
-target_sources(baton_worker PRIVATE metrics_service.cc)
+target_sources(baton_worker PRIVATE metrics_service.cc network.cc)
 
 # Routers report their workers with it too, so it knows nothing of the engine.
 baton_library(baton_status_metrics

@@ -41,6 +41,7 @@ std::chrono::milliseconds WorkerOptions::step_timeout(bool on_gpu) const {
 
 void AddWorkerFlags(Flags& flags, WorkerOptions& options) {
   constexpr double kDay = 86400;
+  flags.ReadEnvironment();
   flags.AddRequired("--model", options.model, "A Hugging Face model folder");
   flags.Add("--id", options.id, "This worker's name in logs and status");
   flags.Add("--host", options.host, "The address to listen on");
@@ -48,6 +49,11 @@ void AddWorkerFlags(Flags& flags, WorkerOptions& options) {
             "The gRPC port; 0 picks a free one");
   flags.Add("--metrics-port", options.metrics_port, 0, 65535,
             "Serve /metrics over HTTP on this port; 0 picks a free one");
+  flags.Add("--advertise-address", options.advertise_address,
+            "This machine's IP address on the network that is to carry pages "
+            "[any]");
+  flags.Add("--ucx-port-range", options.ucx_port_range,
+            "FIRST-LAST: the TCP ports for UCX, one for each link [any]");
   flags.AddSwitch(kAllowUnauthenticatedFlag, options.allow_unauthenticated,
                   "Listen beyond loopback without BATON_WORKER_SECRET");
   AddLogFormatFlag(flags, options.log_format);

@@ -17,6 +17,8 @@ struct WorkerOptions {
   std::string host = "127.0.0.1";
   int port = 0;
   int metrics_port = -1;  // None.
+  std::string advertise_address;
+  std::string ucx_port_range;
   bool allow_unauthenticated = false;
   std::string log_format = "text";
   int gpu = 0;
@@ -38,6 +40,7 @@ struct WorkerOptions {
   std::chrono::milliseconds step_timeout(bool on_gpu) const;
 };
 
+// Each may also come from the environment, as may those added later.
 void AddWorkerFlags(Flags& flags, WorkerOptions& options);
 
 }  // namespace baton

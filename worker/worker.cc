@@ -14,10 +14,12 @@
 #include "common/grpc.h"
 #include "common/log.h"
 #include "common/log_format.h"
+#include "common/protocol.h"
 #include "common/signals.h"
 #include "common/status.h"
 #include "common/watchdog.h"
 #include "worker/metrics_service.h"
+#include "worker/network.h"
 #include "worker/status_service.h"
 
 namespace baton {
@@ -65,13 +67,13 @@ Worker::Worker(v1::WorkerRole role, WorkerOptions options)
   }
   InitLogging(options_.id);
   SetLogFormat(options_.log_format);
-  // NCCL takes this from the environment only. The operator's own value wins.
-  if (options_.on_loopback()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
 }
 
 int Worker::Run(Role& role) {
-  if (const absl::Status access = options_.CheckAccess(); !access.ok()) {
-    LogError("{}", MessageOf(access));
+  absl::Status settings = options_.CheckAccess();
+  if (settings.ok()) settings = ConfigureNetwork(options_);
+  if (!settings.ok()) {
+    LogError("{}", MessageOf(settings));
     return 1;
   }
   StatusService status_service(*this, role);
@@ -91,7 +93,10 @@ int Worker::Run(Role& role) {
   set_ready(false);
 
   MetricsService metrics([&] { return status_service.Status(); },
-                         JoinHostPort(options_.host, grpc->port));
+                         JoinHostPort(options_.advertise_address.empty()
+                                          ? options_.host
+                                          : options_.advertise_address,
+                                      grpc->port));
   const auto http = metrics.Listen(options_.host, options_.metrics_port);
   absl::Status status = Annotate(http.status(), "--metrics-port");
   if (status.ok()) status = Load();
@@ -137,8 +142,9 @@ absl::Status Worker::Serve(const Runtime& runtime,
       runtime.device->info().kind == kernels::DeviceKind::kCuda);
   set_ready(true);
   std::optional<Clock::time_point> drain_deadline;
-  for (;;) {
-    const bool signalled = WaitForStopSignal(kSignalInterval);
+  // A drain that a call began is not cut short by the orchestrator's SIGTERM.
+  for (int signals = 0;;) {
+    if (WaitForStopSignal(kSignalInterval)) ++signals;
     BATON_RETURN_IF_ERROR(runtime.engine->CheckHealth(step_timeout));
     // An idle loop would not notice a failure that a transfer ran into.
     if (const std::string error = runtime.device->error(); !error.empty()) {
@@ -151,15 +157,16 @@ absl::Status Worker::Serve(const Runtime& runtime,
       // this waits for open transfers too.
       const int32_t requests = runtime.engine->stats().requests;
       if (requests == 0) return absl::OkStatus();
-      if (signalled || Clock::now() >= *drain_deadline) {
+      if (signals > 1 || Clock::now() >= *drain_deadline) {
         LogWarning("stopping with {} requests unfinished", requests);
         // At once, so that routers can resume them elsewhere.
         runtime.engine->Abort(Unavailable("the worker's drain has ended"));
         return absl::OkStatus();
       }
-    } else if (signalled || drain_requested_) {
+    } else if (signals > 0 || drain_requested_) {
       set_ready(false);
       SetState(v1::WORKER_STATE_DRAINING);
+      LogInfo("draining for up to {} s", options_.drain_timeout_seconds);
       drain_deadline = Clock::now() + options_.drain_timeout();
     }
   }
@@ -189,6 +196,8 @@ v1::WorkerStatus Worker::status() const {
   status.set_role(role_);
   status.set_pid(getpid());
   status.set_incarnation(incarnation_);
+  status.set_protocol_version(kProtocolVersion);
+  status.set_release(Version());
 
   const absl::MutexLock lock(&mutex_);
   status.set_state(state_);

@@ -43,7 +43,7 @@ class Role {
 // Thread-safe.
 class Worker {
  public:
-  // Call BlockStopSignals first, and start no thread before this.
+  // Call BlockStopSignals first, and start no thread before Run.
   Worker(v1::WorkerRole role, WorkerOptions options);
 
   // Listens, loads, plays `role` until SIGTERM or SIGINT, and drains.

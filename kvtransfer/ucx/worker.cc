@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "common/status.h"
+#include "kvtransfer/ucx/port_range.h"
 
 namespace baton::kvtransfer {
 namespace {
@@ -47,6 +48,10 @@ UcxWorker::~UcxWorker() {
 }
 
 absl::Status UcxWorker::Create(ucp_context_h context) {
+  // Or two could count on the same port.
+  static absl::Mutex one_at_a_time(absl::kConstInit);
+  const absl::MutexLock lock(&one_at_a_time);
+  BATON_RETURN_IF_ERROR(CheckForFreePort());
   // Replies to a dead peer are freed with the worker; UCX would warn of each.
   const ucp_worker_params_t params{
       .field_mask =

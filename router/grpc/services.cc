@@ -3,6 +3,7 @@
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -16,13 +17,16 @@
 #include "router/access.h"
 #include "router/field_error.h"
 #include "router/grpc/admin_service.h"
-#include "router/grpc/listener.h"
+#include "router/grpc/connection_limit.h"
 #include "router/request.h"
 #include "router/router.h"
 #include "router/tokenize.h"
 
 namespace baton::router {
 namespace {
+
+using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
+using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kShutdownGrace(200);
 constexpr int kMaxCallsPerConnection = 8192;
@@ -62,14 +66,22 @@ v1::GenerateRequest WithDeadline(v1::GenerateRequest request,
   return request;
 }
 
+// What a drain needs to know of the calls that bring work, and to tell them.
+struct Traffic {
+  void Note() { latest = Clock::now(); }
+
+  std::atomic<Clock::time_point> latest = Clock::time_point::min();
+  std::atomic<bool> refused = false;
+};
+
 // Until it calls Finish, exactly one Next or one write is outstanding.
 class GenerateCall final
     : public grpc::ServerWriteReactor<v1::GenerateResponse> {
  public:
   GenerateCall(grpc::CallbackServerContext& context, Router& router,
                const v1::GenerateRequest& request,
-               const absl::StatusOr<Caller>& caller)
-      : context_(context) {
+               const absl::StatusOr<Caller>& caller, Traffic& traffic)
+      : context_(context), traffic_(traffic) {
     if (!caller.ok()) {
       Finish(Conclude(context_, caller.status()));
       return;
@@ -92,6 +104,7 @@ class GenerateCall final
   }
 
   void OnDone() override {
+    traffic_.Note();
     OnCancel();
     delete this;
   }
@@ -110,6 +123,7 @@ class GenerateCall final
   }
 
   grpc::CallbackServerContext& context_;
+  Traffic& traffic_;
   std::shared_ptr<void> permit_;
   std::shared_ptr<Generation> generation_;  // Null if the caller was refused.
   v1::GenerateResponse response_;
@@ -120,11 +134,13 @@ class InferenceService final : public v1::Inference::CallbackService {
   InferenceService(Router& router, const Access& access)
       : router_(router), access_(access) {}
 
+  Traffic& traffic() { return traffic_; }
+
   grpc::ServerWriteReactor<v1::GenerateResponse>* Generate(
       grpc::CallbackServerContext* context,
       const v1::GenerateRequest* request) override {
-    return new GenerateCall(*context, router_, *request,
-                            access_.Admit(MetadataOf(*context)));
+    return new GenerateCall(*context, router_, *request, Admit(*context),
+                            traffic_);
   }
 
   grpc::ServerUnaryReactor* ListModels(
@@ -157,11 +173,17 @@ class InferenceService final : public v1::Inference::CallbackService {
   }
 
  private:
+  absl::StatusOr<Caller> Admit(const grpc::CallbackServerContext& context) {
+    if (traffic_.refused) return Unavailable("the router is shutting down");
+    traffic_.Note();
+    return access_.Admit(MetadataOf(context));
+  }
+
   // Answers with `work`, which counts against the caller's limits.
   grpc::ServerUnaryReactor* OnPool(grpc::CallbackServerContext& context,
                                    std::function<absl::Status()> work) {
     grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-    const absl::StatusOr<Caller> caller = access_.Admit(MetadataOf(context));
+    const absl::StatusOr<Caller> caller = Admit(context);
     const auto finish = [&context, reactor,
                          permit = caller.ok() ? caller->permit : nullptr](
                             const absl::Status& status) {
@@ -178,6 +200,7 @@ class InferenceService final : public v1::Inference::CallbackService {
 
   Router& router_;
   const Access& access_;
+  Traffic traffic_;
 };
 
 // A service that is added later needs the admin key until it is named here.
@@ -192,21 +215,22 @@ absl::Status CheckCall(const Access& access, std::string_view service,
 }  // namespace
 
 struct GrpcFrontEnd::Parts {
-  Parts(Router& router, const Access& access)
-      : inference(router, access), admin(MakeAdminService(router, nullptr)) {}
+  Parts(Router& router, const Access& access) : inference(router, access) {}
 
   InferenceService inference;
   std::unique_ptr<grpc::Service> admin;
+  size_t max_connections = 0;
+  std::unique_ptr<Acceptor> acceptor;
   std::unique_ptr<grpc::Server> server;
-  std::unique_ptr<Listener> listener;
+  std::shared_ptr<grpc::Server> probes;  // May be null.
 };
 
 absl::StatusOr<std::unique_ptr<GrpcFrontEnd>> GrpcFrontEnd::Start(
-    Router& router, const Access& access, const std::string& host, int port,
-    const FrontEndSettings& settings) {
-  using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
+    Router& router, const Access& access, const FrontEndSettings& settings,
+    std::shared_ptr<grpc::Channel> supervisor) {
   auto parts = std::make_unique<Parts>(router, access);
-  BATON_ASSIGN_OR_RETURN(parts->listener, Listener::Open(host, port));
+  parts->admin = MakeAdminService(router, std::move(supervisor));
+  parts->max_connections = settings.max_connections;
 
   EnableStandardServices();
   grpc::ServerBuilder builder;
@@ -216,21 +240,18 @@ absl::StatusOr<std::unique_ptr<GrpcFrontEnd>> GrpcFrontEnd::Start(
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, idle_ms);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
                              kMaxCallsPerConnection);
-  const std::shared_ptr<Acceptor> acceptor =
-      builder.experimental().AddExternalConnectionAcceptor(
-          grpc::ServerBuilder::experimental_type::ExternalConnectionType::
-              FROM_FD,
-          CheckedCredentials(settings.tls ? &*settings.tls : nullptr,
-                             std::bind_front(CheckCall, std::cref(access))));
+  // This is gRPC's only way to move a client without failing a call: one that
+  // crosses the GOAWAY of a shutdown is cancelled.
+  if (const auto age_ms = settings.grpc_connection_age.count(); age_ms > 0) {
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                               static_cast<int>(age_ms));
+  }
+  parts->acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      CheckedCredentials(settings.tls ? &*settings.tls : nullptr,
+                         std::bind_front(CheckCall, std::cref(access))));
   parts->server = builder.BuildAndStart();
   if (!parts->server) return Internal("gRPC did not start");
-  parts->listener->Start(settings.max_connections,
-                         [acceptor](int listening, int connection) {
-                           Acceptor::NewConnectionParameters parameters;
-                           parameters.listener_fd = listening;
-                           parameters.fd = connection;
-                           acceptor->HandleNewConnection(&parameters);
-                         });
   return std::unique_ptr<GrpcFrontEnd>(new GrpcFrontEnd(std::move(parts)));
 }
 
@@ -240,15 +261,48 @@ GrpcFrontEnd::GrpcFrontEnd(std::unique_ptr<Parts> parts)
 }
 
 GrpcFrontEnd::~GrpcFrontEnd() {
-  parts_->listener.reset();
-  parts_->server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+  const auto deadline = std::chrono::system_clock::now() + kShutdownGrace;
+  parts_->server->Shutdown(deadline);
+  if (parts_->probes) parts_->probes->Shutdown(deadline);
 }
 
-int GrpcFrontEnd::port() const { return parts_->listener->port(); }
+Listener::Adopt GrpcFrontEnd::NewAdopter() {
+  return [acceptor = parts_->acceptor.get(),
+          limit = std::make_shared<ConnectionLimit>(parts_->max_connections)](
+             int listening, int connection) {
+    if (!limit->Admit(connection)) {
+      close(connection);
+      return;
+    }
+    Acceptor::NewConnectionParameters parameters;
+    parameters.listener_fd = listening;
+    parameters.fd = connection;
+    acceptor->HandleNewConnection(&parameters);
+  };
+}
+
+absl::StatusOr<int> GrpcFrontEnd::ServeProbes(const std::string& host,
+                                              int port) {
+  BATON_ASSIGN_OR_RETURN(const GrpcServer probes,
+                         StartGrpcServer(host, port, {}));
+  parts_->probes = probes.server;
+  SetReady(false);
+  return probes.port;
+}
 
 void GrpcFrontEnd::SetReady(bool ready) {
-  parts_->server->GetHealthCheckService()->SetServingStatus(
-      v1::Inference::service_full_name(), ready);
+  for (const grpc::Server* server :
+       {parts_->server.get(), parts_->probes.get()}) {
+    if (server == nullptr) continue;
+    server->GetHealthCheckService()->SetServingStatus(
+        v1::Inference::service_full_name(), ready);
+  }
+}
+
+void GrpcFrontEnd::RefuseWork() { parts_->inference.traffic().refused = true; }
+
+bool GrpcFrontEnd::UsedWithin(std::chrono::milliseconds period) const {
+  return parts_->inference.traffic().latest.load() > Clock::now() - period;
 }
 
 }  // namespace baton::router

@@ -1,0 +1,63 @@
+#include "router/supervisor_client.h"
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "baton/v1/admin.grpc.pb.h"
+#include "common/grpc.h"
+#include "common/status.h"
+
+namespace baton::router {
+namespace {
+
+constexpr std::chrono::seconds kTimeout(5);
+
+absl::StatusOr<v1::Scale> GetScale(
+    const std::shared_ptr<grpc::Channel>& supervisor) {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + kTimeout);
+  v1::Scale scale;
+  BATON_RETURN_IF_ERROR(Annotate(
+      FromGrpc(
+          v1::Supervisor::NewStub(supervisor)->GetScale(&context, {}, &scale)),
+      "`baton up` does not answer"));
+  return scale;
+}
+
+Listing ListRole(const absl::StatusOr<v1::Scale>& scale, bool prefill) {
+  if (!scale.ok()) return {prefill, scale.status()};
+  std::vector<std::string> addresses;
+  for (const v1::Scale::Member& member : scale->members()) {
+    if (member.role() == (prefill ? "prefill" : "decode") &&
+        !member.grpc_address().empty()) {
+      addresses.push_back(member.grpc_address());
+    }
+  }
+  return {prefill, std::move(addresses)};
+}
+
+}  // namespace
+
+Directory SupervisorDirectory(std::shared_ptr<grpc::Channel> supervisor) {
+  return [supervisor = std::move(supervisor)] {
+    const absl::StatusOr<v1::Scale> scale = GetScale(supervisor);
+    return std::vector{ListRole(scale, /*prefill=*/true),
+                       ListRole(scale, /*prefill=*/false)};
+  };
+}
+
+bool HasOtherRouter(const std::shared_ptr<grpc::Channel>& supervisor,
+                    const std::string& id) {
+  const absl::StatusOr<v1::Scale> scale = GetScale(supervisor);
+  return scale.ok() &&
+         std::ranges::any_of(scale->members(), [&](const auto& member) {
+           return member.role() == "router" && member.id() != id &&
+                  member.state() == v1::WORKER_STATE_READY;
+         });
+}
+
+}  // namespace baton::router
