@@ -95,10 +95,8 @@ Registry::Registry(RegistryOptions options, std::string tokenizer_fingerprint,
       on_health_(std::move(on_health)),
       fleet_(options_.workers, std::move(tokenizer_fingerprint),
              kProtocolVersion) {
-  {
-    const absl::MutexLock lock(&mutex_);
-    for (const int index : fleet_.Shown()) Connect(index);
-  }
+  // Without the lock: the caller may hold one that `on_health` takes.
+  for (const int index : fleet_.Shown()) Connect(index);
   maintainer_ = std::thread([this] { Maintain(); });
   if (options_.directory) {
     directory_watch_.emplace(options_.directory, options_.directory_interval,
