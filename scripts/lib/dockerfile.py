@@ -35,7 +35,9 @@ while [ "$1" != -- ]; do
 done
 shift
 mount -o "remount,bind,$mode" "$root"
-exec chroot --userspec="$user" --groups= "$root" env -i -C "$folder" "$@"
+# Changing user clears the signal that --kill-child relies on.
+exec chroot "$root" /usr/bin/setpriv --reuid="${user%:*}" --regid="${user#*:}" --clear-groups \\
+  --pdeathsig=KILL /usr/bin/env -i -C "$folder" "$@"
 """
 
 
