@@ -1,17 +1,51 @@
 #include "cli/scale/orchestrator.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "cli/scale/cluster.h"
 #include "cli/scale/local.h"
 #include "common/status.h"
 
 namespace baton::cli::scale {
+namespace {
+
+// A flag that implies --kubernetes.
+struct ClusterSetting {
+  const char* variable;
+  std::string value;
+
+  // One that was exported long ago says nothing about this command.
+  bool inherited() const {
+    const char* exported = std::getenv(variable);
+    return exported != nullptr && value == exported;
+  }
+};
+
+// Those that have a value.
+std::vector<ClusterSetting> SettingsOf(const OrchestratorOptions& options) {
+  std::vector<ClusterSetting> settings = {
+      {"BATON_KUBECONFIG", options.cluster.kubeconfig},
+      {"BATON_CONTEXT", options.cluster.context},
+      {"BATON_NAMESPACE", options.cluster.name_space},
+      {"BATON_INSTANCE", options.instance},
+      {"BATON_SERVICE_ACCOUNT_DIR", options.cluster.service_account_dir}};
+  std::erase_if(settings, [](const auto& one) { return one.value.empty(); });
+  return settings;
+}
+
+absl::Status Ambiguous(const std::string& sign) {
+  return InvalidArgument(
+      "{}, so say which is meant: --kubernetes for the cluster, or --local for "
+      "a `baton up`",
+      sign);
+}
+
+}  // namespace
 
 bool OrchestratorOptions::NamesCluster() const {
-  return kubernetes || !instance.empty() || !cluster.kubeconfig.empty() ||
-         !cluster.context.empty() || !cluster.name_space.empty() ||
-         !cluster.service_account_dir.empty();
+  return kubernetes ||
+         !std::ranges::all_of(SettingsOf(*this), &ClusterSetting::inherited);
 }
 
 RouterOptions OrchestratorOptions::RouterOrDefault() const {
@@ -47,12 +81,13 @@ absl::StatusOr<std::unique_ptr<Orchestrator>> Orchestrator::Open(
         "--local cannot go with a flag that names a cluster; give one or the "
         "other");
   }
-  if (!options.local && options.router.address.empty()) {
-    if (const auto files = kube::DefaultKubeconfigs(); !files.empty()) {
-      return InvalidArgument(
-          "there is a kubeconfig at {}, so say which is meant: --kubernetes "
-          "for its cluster, or --local for a `baton up`",
-          files.front());
+  if (!options.local) {
+    if (const auto settings = SettingsOf(options); !settings.empty()) {
+      return Ambiguous(fmt::format("{} is set", settings.front().variable));
+    }
+    const std::vector<std::string> files = kube::DefaultKubeconfigs();
+    if (!files.empty() && options.router.address.empty()) {
+      return Ambiguous("there is a kubeconfig at " + files.front());
     }
   }
   return OpenLocal(options.RouterOrDefault());

@@ -60,7 +60,7 @@ def test_the_controller_removes_the_least_loaded(site, relay):
         wait_until(lambda: len(site.pods("decode")) == 3, "the pods", 120)
     pods = site.pods("decode")
     *idle, newest = sorted(pods, key=lambda name: (pods[name]["creationTimestamp"], name))
-    fleet = Fleet(decodes=0)
+    fleet = Fleet(("--transfer-timeout", 600), decodes=0)
     for name in pods:
         site.run(name)
         flags = ("--local-prefill-tokens", 0, "--transfer-timeout", 600, "--threads", 1)
@@ -263,6 +263,10 @@ def test_a_cluster_is_the_target_only_if_a_flag_says_so(site):
     scale = ("scale", "decode", 2, "--no-wait")
     assert "say which is meant" in refusal(2, *scale, env=env)
     assert "--local cannot go with" in refusal(2, *scale, "--local", "-n", site.namespace, env=env)
-    line = refusal(3, *scale, "--router", f"127.0.0.1:{free_port()}", env=env)
-    assert "For a cluster, add --kubernetes" in line
+    router = ("--router", f"127.0.0.1:{free_port()}")
+    assert "For a cluster, add --kubernetes" in refusal(3, *scale, *router, env=env)
+    env["BATON_NAMESPACE"] = site.namespace
+    assert "BATON_NAMESPACE is set, so say which" in refusal(2, *scale, *router, env=env)
+    assert "no router answers" in refusal(3, *scale, *router, "--local", env=env)
     assert site.replicas("decode") == 1
+    assert report(*scale, "--kubernetes", env=env)["kubernetes"]
