@@ -177,6 +177,7 @@ absl::StatusOr<std::vector<RouterClient>> RouterClient::OpenAll(
   std::vector<RouterClient> named = {{options.address, security}};
   const std::optional<Endpoint> endpoint = ParseEndpoint(options.address);
   if (!endpoint) return named;  // gRPC knows other forms, or will say why not.
+  security.server_name = endpoint->host;
 
   // A router may have an address in both families, and must be asked once.
   for (const int family : {AF_INET, AF_INET6}) {

@@ -95,10 +95,13 @@ void Router::CancelAll() {
 
 std::vector<RequestView> Router::LiveRequests() const {
   std::vector<RequestView> views;
-  for (const auto& generation : generations_.Snapshot()) {
-    RequestView view = generation->View(/*with_events=*/false);
+  // From the newest, so that time passing meanwhile keeps the ages in order.
+  const auto generations = generations_.Snapshot();
+  for (auto at = generations.rbegin(); at != generations.rend(); ++at) {
+    RequestView view = (*at)->View(/*with_events=*/false);
     if (view.live()) views.push_back(std::move(view));
   }
+  std::ranges::reverse(views);
   return views;
 }
 

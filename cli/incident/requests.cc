@@ -170,8 +170,7 @@ absl::Status RunRequests(const RouterOptions& options, bool json) {
     }
   }
   if (problems.size() == routers.size()) return failure;
-  std::ranges::stable_sort(requests, std::greater(),
-                           &v1::RequestSummary::age_seconds);
+  std::ranges::sort(requests, std::greater(), &v1::RequestSummary::age_seconds);
   if (json) {
     OrderedJson list = OrderedJson::array();
     for (const auto& request : requests) list.push_back(SummaryJson(request));

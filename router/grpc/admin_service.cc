@@ -32,8 +32,9 @@ constexpr absl::Duration kDrainNotice = absl::Seconds(2);
 
 template <typename Message>
 grpc::Status Reply(absl::StatusOr<Message> result, Message& response) {
-  if (result.ok()) response = *std::move(result);
-  return ToGrpc(result.status());
+  if (!result.ok()) return ToGrpc(result.status());
+  response = *std::move(result);
+  return grpc::Status::OK;
 }
 
 absl::Status UnknownRequest(const std::string& id) {

@@ -146,6 +146,7 @@ def test_status_counts_the_routers_requests_and_the_workers_work(fleet, operator
         assert 0 < latency["p50"] <= latency["p95"] <= latency["p99"]
     for old, new in zip(before["workers"], after["workers"], strict=True):
         assert new["prompt_tokens_received"] - old["prompt_tokens_received"] >= 40
+        assert (new["release"], new["protocol_version"] > 0) == (router["release"], True)
         assert new["busy_seconds"] > old["busy_seconds"]
 
 
