@@ -31,6 +31,7 @@ struct SampleArgs {
   // if the result has no token).
   bool stores = true;
   Shortlist shortlist;  // Excludes top_logprobs. Ties go to the lowest column.
+  TokenMasks masks;     // Excludes a shortlist.
 };
 
 // With g = min(gate, limit) and u = clamp(up, -limit, limit), a gated

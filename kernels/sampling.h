@@ -4,7 +4,8 @@
 //  2. A token that occurs in positions [0, p) has a positive logit divided, a
 //     negative one multiplied, by repetition_penalty. One that occurs n > 0
 //     times in [prompt_length, p) then loses presence_penalty +
-//     n * frequency_penalty. Biases are added last.
+//     n * frequency_penalty. Then a token outside the row's mask is
+//     banned, and biases are added last.
 //  3. At temperature 0 the largest logit wins. Otherwise, with
 //     z = (logit - largest) / temperature, three filters apply in turn:
 //     top_k keeps z at or above the k-th largest; top_p keeps the fewest of
@@ -48,6 +49,38 @@ struct LogitBias {
   int32_t token;
   float bias;                 // Minus infinity bans the token.
   int32_t until = INT32_MAX;  // It applies at positions below this.
+};
+
+BATON_PORTABLE int32_t MaskWords(int32_t vocab_size) {
+  return (vocab_size + 31) / 32;
+}
+
+BATON_PORTABLE bool MaskAllows(const uint32_t* mask, int32_t token) {
+  return (mask[token / 32] >> (token % 32) & 1) != 0;
+}
+
+// A sequence's masks: `count` of them from number `first` on, for the tokens
+// at `position` and after.
+struct MaskRange {
+  int32_t first = 0;
+  int32_t count = 0;
+  int32_t position = 0;
+};
+
+// The tokens that rows may sample. Without `ranges`, all of them.
+struct TokenMasks {
+  const MaskRange* ranges = nullptr;  // By seat.
+  const uint32_t* bits = nullptr;     // MaskWords for each mask.
+
+  // Null if that token has no mask.
+  BATON_PORTABLE const uint32_t* For(int32_t seat, int32_t position,
+                                     int32_t vocab_size) const {
+    if (ranges == nullptr) return nullptr;
+    const MaskRange range = ranges[seat];
+    const int32_t index = position - range.position;
+    if (index < 0 || index >= range.count) return nullptr;
+    return bits + int64_t{range.first + index} * MaskWords(vocab_size);
+  }
 };
 
 // For a drafter that scores only some tokens. Without one, a column of logits

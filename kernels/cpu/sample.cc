@@ -58,9 +58,10 @@ class RowSampler {
         weights_(scores_ + padded_),
         bucket_(reinterpret_cast<int32_t*>(weights_ + padded_)) {}
 
-  // `history` is the sequence's tokens so far.
+  // `history` is the sequence's tokens so far. `mask` may be null.
   SampleResult Run(const float* logits, std::span<const int32_t> history,
-                   const SampleParams& params, const LogitBias* biases) {
+                   const SampleParams& params, const LogitBias* biases,
+                   const uint32_t* mask) {
     SampleResult result = {.token = kNoToken};
     if (!Load(logits)) return result;
     const float largest_logit = Largest();
@@ -75,6 +76,9 @@ class RowSampler {
     }
 
     Penalize(history, params);
+    for (int32_t token = 0; mask != nullptr && token < size_; ++token) {
+      if (!MaskAllows(mask, token)) scores_[token] = -kInfinity;
+    }
     for (int i = 0; i < params.num_biases; ++i) {
       const LogitBias& bias = biases[params.first_bias + i];
       const int32_t column = ColumnOf(bias.token);
@@ -273,11 +277,14 @@ void Sample(Context& context, const Batch& batch, const SampleArgs& args) {
   };
   context.pool.For(
       args.logits.rows, size * kLogitCost, [&](int64_t i, int thread) {
-        if (args.batch_rows[i] < 0) return;
+        const int32_t row = args.batch_rows[i];
+        if (row < 0) return;
         args.results[i] =
             RowSampler(size, args.shortlist, scratch + thread * floats)
-                .Run(RowOf<float>(args.logits, i), history(args.batch_rows[i]),
-                     args.params[i], args.biases);
+                .Run(RowOf<float>(args.logits, i), history(row), args.params[i],
+                     args.biases,
+                     args.masks.For(batch.row_seats[row],
+                                    batch.row_positions[row] + 1, size));
       });
   if (!args.stores) return;
   // Not earlier: one row's token may fall within another row's history.

@@ -86,11 +86,12 @@ __device__ bool HasPenalties(const SampleParams& params) {
          params.frequency_penalty != 0;
 }
 
-// Writes the penalised and biased logits to `adjusted`, which on the way holds
-// each token's count in the output, and whether it is in the prompt.
+// Writes the penalised, masked and biased logits to `adjusted`, which on the
+// way holds each token's count in the output, and whether it is in the prompt.
 __device__ void Adjust(const float* logits, int size, const int32_t* history,
                        int length, const SampleParams& params,
-                       const SampleArgs& args, float* adjusted) {
+                       const SampleArgs& args, const uint32_t* mask,
+                       float* adjusted) {
   constexpr uint32_t kInPrompt = 0x80000000;
 
   const auto penalize = [&](float logit, uint32_t mark) {
@@ -124,6 +125,9 @@ __device__ void Adjust(const float* logits, int size, const int32_t* history,
     for (int i = 0; i < kFetch; ++i) {
       const int token = first + i * kSampleThreads;
       values[i] = token < size ? logits[token] : 0;
+      if (mask != nullptr && token < size && !MaskAllows(mask, token)) {
+        values[i] = -INFINITY;  // Which penalties leave as it is.
+      }
       own_marks[i] = token < size ? marks[token] : 0;
     }
 #pragma unroll
@@ -160,7 +164,8 @@ __device__ int Draw(Candidates candidates, int size, const SampleParams& params,
 
 // Returns the token for `position`, and fills in the logprobs if there is one.
 __device__ int SampleRow(const SampleArgs& args, int row,
-                         const int32_t* history, int position, float* adjusted,
+                         const int32_t* history, int position,
+                         const uint32_t* mask, float* adjusted,
                          Candidates::Shared& shared) {
   const SampleParams params = args.params[row];
   SampleResult& result = args.results[row];
@@ -174,8 +179,8 @@ __device__ int SampleRow(const SampleArgs& args, int row,
     ListTop({logits, size, logits[token], 1, shared}, logprobs,
             min(params.top_logprobs, kMaxTopLogprobs), result);
   }
-  if (HasPenalties(params) || params.num_biases > 0) {
-    Adjust(logits, size, history, position, params, args, adjusted);
+  if (HasPenalties(params) || params.num_biases > 0 || mask != nullptr) {
+    Adjust(logits, size, history, position, params, args, mask, adjusted);
     logits = adjusted;
     token = FindLargest(logits, size, -INFINITY);
   }
@@ -195,12 +200,14 @@ __global__ void __launch_bounds__(kSampleThreads)
   for (int row = blockIdx.x; row < args.logits.rows; row += gridDim.x) {
     const int batch_row = args.batch_rows[row];
     if (batch_row < 0) continue;
-    int32_t* tokens = batch.table.tokens +
-                      batch.row_seats[batch_row] * batch.table.tokens_stride;
+    const int seat = batch.row_seats[batch_row];
+    int32_t* tokens = batch.table.tokens + seat * batch.table.tokens_stride;
     const int position = batch.row_positions[batch_row] + 1;
     if (threadIdx.x == 0) args.results[row] = {};
-    const int token = SampleRow(args, row, tokens, position,
-                                RowOf<float>(adjusted, blockIdx.x), *shared);
+    const int token =
+        SampleRow(args, row, tokens, position,
+                  args.masks.For(seat, position, args.logits.cols),
+                  RowOf<float>(adjusted, blockIdx.x), *shared);
     if (threadIdx.x == 0) {
       args.results[row].token = token;
       if (args.stores) tokens[position] = max(token, 0);

@@ -59,14 +59,17 @@ class SamplingTest : public ConformanceTest {
       batch_rows.push_back(rows_so_far - 1);
       params.push_back(row.params);
       params.back().first_bias = biases.size();
-      params.back().num_biases = row.biases.size();
-      biases.insert(biases.end(), row.biases.begin(), row.biases.end());
+      for (const LogitBias& bias : row.biases) {
+        if (!bans_as_masks_ || bias.bias != -kInfinity) biases.push_back(bias);
+      }
+      params.back().num_biases = biases.size() - params.back().first_bias;
     }
     Sequences sequences(rig, specs);
     const Batch batch = sequences.MakeBatch({.rows = padded ? 3 : 0});
-    const SampleArgs args = {
-        rig.Put(logits, DType::kFloat32), rig.Put(batch_rows), rig.Put(params),
-        rig.Put(biases), rig.Poisoned<SampleResult>(logits.rows)};
+    SampleArgs args = {rig.Put(logits, DType::kFloat32), rig.Put(batch_rows),
+                       rig.Put(params), rig.Put(biases),
+                       rig.Poisoned<SampleResult>(logits.rows)};
+    if (bans_as_masks_) args.masks = PutMasks(cases, sequences);
     const SequenceTable& table = batch.table;
     std::vector<int32_t> tokens =
         rig.Get(table.tokens, sequences.num_seats() * table.tokens_stride);
@@ -100,7 +103,30 @@ class SamplingTest : public ConformanceTest {
 
   bool Supports(int vocab) { return Rig(GetParam()).Supports({}, vocab); }
 
+  bool bans_as_masks_ = false;
+
  private:
+  // A case's mask follows one that bans everything. One without bans has only
+  // that one, for the position before its own.
+  TokenMasks PutMasks(const std::vector<SampleCase>& cases,
+                      const Sequences& sequences) {
+    const int32_t words = MaskWords(vocab_);
+    std::vector<MaskRange> ranges(sequences.num_seats());
+    std::vector<uint32_t> bits;
+    for (int32_t i = 0; i < std::ssize(cases); ++i) {
+      const int32_t position = cases[i].history.size();
+      MaskRange& range = ranges[sequences.seat(i)] = {2 * i, 1, position - 1};
+      bits.resize(bits.size() + words, 0);
+      bits.resize(bits.size() + words, ~0U);
+      for (const LogitBias& bias : cases[i].biases) {
+        if (bias.bias != -kInfinity) continue;
+        bits[(2 * i + 1) * words + bias.token / 32] &= ~(1U << bias.token % 32);
+        range.count = 2;
+      }
+    }
+    return {rig_->Put(ranges), rig_->Put(bits)};
+  }
+
   static void ExpectResult(const SampleResult& actual, const SampleCase& row,
                            size_t index) {
     const SampleParams& params = row.params;
@@ -285,6 +311,24 @@ TEST_P(SamplingTest, BrokenLogitsAndTotalBansGiveNoToken) {
     for (int i = 0; i < 5; ++i) EXPECT_EQ(tokens[i], kNoToken) << i;
     EXPECT_EQ(tokens[5], 77);
   }
+}
+
+TEST_P(SamplingTest, AMaskIsABanOnAllThatItLeavesOut) {
+  constexpr int kVocab = 9000;  // Its last word is partly used.
+  bans_as_masks_ = true;
+  std::vector<SampleCase> cases;
+  for (SampleParams params : kSettings) {
+    params.top_logprobs = 3;
+    for (const int allowed : {0, 1, 3, 200, 6000, kVocab}) {
+      params.repetition_penalty = allowed == 200 ? 1.3f : 1;
+      SampleCase& row = cases.emplace_back(Cases(1, kVocab, params)[0]);
+      const int first = random_.Below(kVocab);
+      for (int i = allowed; i < kVocab; ++i)
+        row.biases.push_back({(first + 7 * i) % kVocab, -kInfinity});
+      if (allowed == 3) row.biases.push_back({first, 2});
+    }
+  }
+  ExpectReference(cases, /*padded=*/true);
 }
 
 TEST_P(SamplingTest, IsRowInvariant) {
