@@ -10,6 +10,12 @@
 #include "common/status.h"
 
 namespace baton {
+namespace {
+
+// Routers hear of a broken link within a second. Peers' addresses come and go.
+constexpr std::chrono::minutes kBrokenLinkMemory(1);
+
+}  // namespace
 
 absl::StatusOr<PrefillLinks::Pointer> PrefillLinks::Connect(
     const v1::PrefillPeer& prefill, kvtransfer::TransferService& transfer) {
@@ -43,12 +49,17 @@ PrefillLinks::Pointer PrefillLinks::Find(const v1::PrefillPeer& prefill) const {
 void PrefillLinks::DropBroken() {
   std::vector<Pointer> dropped;  // Closing can take a while: after the unlock.
   const absl::MutexLock lock(&mutex_);
+  const auto now = std::chrono::steady_clock::now();
+  std::erase_if(entries_, [now](const auto& item) {
+    return !item.second.link && now - item.second.broken_at > kBrokenLinkMemory;
+  });
   for (auto& [address, entry] : entries_) {
     if (!entry.link) continue;
     const absl::Status health = entry.link->pages->health();
     if (health.ok()) continue;
     LogWarning("the link to {} is broken: {}", address, MessageOf(health));
     entry.problem = MessageOf(health);
+    entry.broken_at = now;
     dropped.push_back(std::exchange(entry.link, nullptr));
   }
 }

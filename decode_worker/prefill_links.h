@@ -2,6 +2,7 @@
 #ifndef BATON_DECODE_WORKER_PREFILL_LINKS_H_
 #define BATON_DECODE_WORKER_PREFILL_LINKS_H_
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -44,6 +45,7 @@ class PrefillLinks {
     uint64_t incarnation = 0;
     Pointer link;  // Null once broken.
     std::string problem;
+    std::chrono::steady_clock::time_point broken_at;
   };
 
   mutable absl::Mutex mutex_;
