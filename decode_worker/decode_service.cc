@@ -54,9 +54,10 @@ absl::Status DecodeService::Serve(grpc::ServerContext& context,
   FirstTokenTimer timer;
   // Even with no link it asks to import: a short prompt is then no fallback.
   const bool imports = request.has_prefill() || request.prefill_unavailable();
+  BATON_ASSIGN_OR_RETURN(Request asked, runtime->RequestOf(request.request()));
   BATON_ASSIGN_OR_RETURN(
       const std::unique_ptr<Ticket> ticket,
-      runtime->engine->Submit(FromProto(request.request()),
+      runtime->engine->Submit(std::move(asked),
                               imports ? HandOff::kImport : HandOff::kNone));
 
   // From here on, the router counts this worker's death against the request.
@@ -79,6 +80,8 @@ absl::Status DecodeService::Serve(grpc::ServerContext& context,
       v1::DecodeEvent event;
       for (const Token& token : update->tokens)
         *event.add_tokens() = ToProto(token);
+      for (const Token& token : update->prompt_scores)
+        *event.add_prompt_logprobs() = ToProto(token);
       event.set_finish_reason(ToProto(update->finish));
       event.set_cached_tokens(update->cached_tokens);
       if (std::exchange(first, false)) *event.mutable_times() = timer.Finish();

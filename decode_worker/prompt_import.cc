@@ -85,6 +85,13 @@ absl::StatusOr<v1::PrefillNotice> PromptImport::Receive(
             "prefill sent {} bytes of the drafter's state, not {}",
             notice.draft_state().size(), settings_.draft_state_bytes);
       }
+      if (const int scores =
+              request.prompt_logprobs() ? request.prompt_size() - 1 : 0;
+          notice.prompt_logprobs_size() != scores) {
+        return InvalidArgument(
+            "prefill sent {} of the prompt's logprobs, not {}",
+            notice.prompt_logprobs_size(), scores);
+      }
       return notice;
     }
     if (!notice.pages().empty() &&

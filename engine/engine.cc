@@ -61,6 +61,7 @@ Engine::Engine(LoadedModel& model, kernels::Device& device,
                SchedulerOptions options)
     : plan_(model.plan()),
       runner_(model.runner()),
+      masks_(plan_.max_running, plan_.config.vocab_size),
       scheduler_(std::move(options)),
       loop_([this, &device] {
         device.BindThread();
@@ -92,6 +93,11 @@ absl::StatusOr<std::unique_ptr<Ticket>> Engine::Submit(Request request,
       ValidateRequest(request, plan_.config.vocab_size, plan_.max_context));
   request.sampling.top_logprobs =
       std::min(request.sampling.top_logprobs, plan_.config.vocab_size);
+  for (const int32_t token :
+       std::span(request.prompt).last(request.resumed_tokens)) {
+    if (request.constraint && !request.constraint->Advance(token))
+      return InvalidArgument("resumed_tokens do not fit the grammar");
+  }
   auto sequence = std::make_shared<Sequence>(std::move(request), hand_off,
                                              plan_.layout.page_size);
 
@@ -154,6 +160,10 @@ absl::Status Engine::RunSteps() {
     BATON_ASSIGN_OR_RETURN(const std::optional<StepRunner::Progress> progress,
                            runner_.Collect(kPollInterval));
     if (!progress) continue;
+    if (progress->drafts_to_mask) {
+      Mask(*progress->drafts_to_mask);
+      continue;
+    }
     if (progress->result) LogDebug("finished a step");
     const absl::MutexLock lock(&mutex_);
     stalled_.emplace(0);
@@ -166,6 +176,22 @@ absl::Status Engine::RunSteps() {
   }
 }
 
+void Engine::Mask(const std::vector<std::vector<int32_t>>& drafts) {
+  std::vector<MaskOrder> orders;
+  {
+    const absl::MutexLock lock(&mutex_);
+    orders = scheduler_.OrderMasks();
+  }
+  masks_.Clear();
+  for (const MaskOrder& order : orders) {
+    const absl::Status status = masks_.Add(order, drafts[order.entry]);
+    if (status.ok()) continue;
+    const absl::MutexLock lock(&mutex_);
+    scheduler_.Fail(*order.sequence, status);
+  }
+  runner_.Sample(masks_);
+}
+
 absl::StatusOr<std::optional<Step>> Engine::NextStep(bool idle) {
   const absl::MutexLock lock(&mutex_);
   if (idle) {
@@ -174,8 +200,7 @@ absl::StatusOr<std::optional<Step>> Engine::NextStep(bool idle) {
     stalled_.emplace(0);
   }
   BATON_RETURN_IF_ERROR(health_);
-  if (!changed_ || runner_.steps_in_flight() == StepRunner::kMaxStepsInFlight)
-    return std::nullopt;
+  if (!changed_ || !runner_.has_room()) return std::nullopt;
   std::optional<Step> step = scheduler_.Schedule();
   changed_ = step.has_value();
   return step;

@@ -81,12 +81,14 @@ class Engine {
   void Poke(const Change& change);
 
   absl::Status RunSteps();
+  void Mask(const std::vector<std::vector<int32_t>>& drafts);
   void Stop(const absl::Status& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Empty when there is nothing to launch. Sleeps until there is, if `idle`.
   absl::StatusOr<std::optional<Step>> NextStep(bool idle);
 
   const Plan& plan_;
   StepRunner& runner_;
+  StepMasks masks_;  // The loop's own.
 
   mutable absl::Mutex mutex_;
   Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);

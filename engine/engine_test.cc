@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <functional>
@@ -96,6 +97,60 @@ TEST(Engine, PaddedGraphsGiveTheSameBitsAsSingleRequests) {
     for (const auto& [id, logprob] : output)
       EXPECT_TRUE(id != ' ' && id != 'e');
   }
+}
+
+// It depends on the sum of the output, so that any token that is missed,
+// repeated or not taken back would show.
+class SumConstraint : public Constraint {
+ public:
+  static bool Allows(int32_t sum, int32_t token) {
+    return (sum + token) % 5 != 0;
+  }
+
+  bool Advance(int32_t token) override {
+    if (!Allows(sums_.back(), token)) return false;
+    sums_.push_back(sums_.back() + token);
+    return true;
+  }
+  void Retreat(int32_t tokens) override { sums_.resize(sums_.size() - tokens); }
+  absl::Status FillMask(std::span<uint32_t> mask) override {
+    std::ranges::fill(mask, 0);
+    for (int32_t token = 0; token < 256; ++token) {
+      if (Allows(sums_.back(), token)) mask[token / 32] |= 1U << token % 32;
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  std::vector<int32_t> sums_ = {0};
+};
+
+TEST(Engine, MaskedStepsMixWithGraphsAndDrafts) {
+  const auto serve = [](const char* draft, bool graphs) {
+    RunningEngine engine({.model = "tests/fixtures/drafts/target",
+                          .graphs = graphs,
+                          .options = {.kv_pages = 64,
+                                      .max_running = 7,
+                                      .draft = draft,
+                                      .draft_budget = "fixed"}});
+    std::vector<std::unique_ptr<Ticket>> tickets;
+    for (int32_t i = 0; i < 10; ++i) {
+      Request request = RequestNumber(i);
+      if (i % 2 == 0) request.constraint = std::make_shared<SumConstraint>();
+      tickets.push_back(engine->Submit(request, HandOff::kNone).value());
+    }
+    std::vector<Output> outputs;
+    for (const auto& ticket : tickets) outputs.push_back(Collect(*ticket));
+    return outputs;
+  };
+  const std::vector<Output> plain = serve("none", /*graphs=*/false);
+  for (size_t i = 0; i < plain.size(); i += 2) {
+    SumConstraint check;
+    for (const auto& [token, logprob] : plain[i])
+      ASSERT_TRUE(check.Advance(token));
+  }
+  EXPECT_EQ(serve("none", /*graphs=*/true), plain);
+  EXPECT_EQ(serve("mtp", /*graphs=*/true), plain);
 }
 
 // So many rows are verified at first that their logits are made in slices.

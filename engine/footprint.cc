@@ -2,6 +2,7 @@
 
 #include "engine/model/decoder.h"
 #include "engine/speculation/drafter.h"
+#include "engine/step_limits.h"
 
 namespace baton {
 
@@ -12,7 +13,8 @@ Footprint MeasureFootprint(const Plan& plan, const StepLimits& limits) {
   LoadDrafter(plan.draft, plan.config, decoder, &empty, loader);
   const int64_t logits =
       int64_t{sizeof(float)} * limits.logit_rows * plan.config.vocab_size;
-  return {loader.weight_bytes(), loader.working_bytes() + logits};
+  const int64_t masks = int64_t{sizeof(uint32_t)} * MaskWordsOf(plan);
+  return {loader.weight_bytes(), loader.working_bytes() + logits + masks};
 }
 
 }  // namespace baton

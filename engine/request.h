@@ -3,11 +3,13 @@
 #define BATON_ENGINE_REQUEST_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "common/constraint.h"
 #include "kernels/sampling.h"
 
 namespace baton {
@@ -31,6 +33,9 @@ struct Request {
   std::vector<kernels::LogitBias> biases;  // No token occurs twice.
   int32_t priority = 0;                    // The lowest is admitted first.
   std::string id;                          // For reports.
+  // Null if the output is free. It has seen none of the output yet.
+  std::shared_ptr<Constraint> constraint;
+  bool scores_prompt = false;  // See Update::prompt_scores.
 };
 
 // Refuses, naming the field, whatever the kernels could not safely run.
@@ -73,6 +78,7 @@ struct Continuation {
   Token first;  // It follows the prompt.
   int32_t cached_tokens = 0;
   std::string draft_state;
+  std::vector<Token> prompt_scores;
 };
 
 // What has happened to a request since the last update.
@@ -82,6 +88,8 @@ struct Update {
   std::vector<Token> tokens;
   Finish finish = Finish::kNotYet;
   int32_t cached_tokens = 0;  // Of the prompt; valid from the first token on.
+  // With the first token, if asked for: each prompt token but the first.
+  std::vector<Token> prompt_scores;
 
   // kExport: the prompt's pages, in order. Those of its last chunk may come a
   // group of layers at a time.

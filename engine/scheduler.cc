@@ -33,6 +33,18 @@ Token TokenOf(const kernels::SampleResult& result, int32_t top) {
           {result.top_logprobs, result.top_logprobs + top}};
 }
 
+// Which of its next `rows` positions have yet to be scored.
+ScoredRows RowsToScore(const Sequence& sequence, int32_t rows) {
+  const int32_t start = sequence.slots.scheduled();
+  const int32_t from = std::max(start, sequence.ReusablePositions());
+  const int32_t to = std::min(start + rows, sequence.prompt_length() - 1);
+  if (!sequence.scoring() || from >= to) return {};
+  const auto next_tokens = sequence.tokens.begin() + 1;
+  return {from - start,
+          {next_tokens + from, next_tokens + to},
+          sequence.request.sampling.top_logprobs};
+}
+
 // A newcomer passes those of a later priority, unless they have begun.
 bool Precedes(const Sequence& newcomer, const Sequence& other) {
   return newcomer.request.priority < other.request.priority &&
@@ -99,6 +111,7 @@ void Scheduler::FinishImport(Sequence& sequence, Continuation continuation) {
   sequence.hand_off = HandOff::kNone;
   sequence.cached_tokens = continuation.cached_tokens;
   sequence.draft_state = std::move(continuation.draft_state);
+  sequence.prompt_scores = std::move(continuation.prompt_scores);
   sequence.slots = SlotReserve(sequence.prompt_length());
   Accept(sequence, std::move(continuation.first));
 }
@@ -106,8 +119,8 @@ void Scheduler::FinishImport(Sequence& sequence, Continuation continuation) {
 void Scheduler::AbandonImport(const SequencePtr& sequence, int32_t pages) {
   if (sequence->state != State::kImporting) return;
   sequence->hand_off = HandOff::kNone;
-  // The last token has to be run, for its logits, but never into a shared page.
-  const int32_t last = sequence->prompt_length() - 1;
+  // What has to be run is never run into a shared page.
+  const int32_t last = sequence->ReusablePositions();
   const int32_t cached = sequence->slots.computed();
   if (cached > last) {
     Requeue(sequence);
@@ -164,12 +177,11 @@ bool Scheduler::Admit(Outline& outline) {
   const auto length = static_cast<int32_t>(sequence->tokens.size());
 
   int32_t hits = pool_.CountCached(sequence->keys);
-  const bool imports =
-      sequence->hand_off == HandOff::kImport &&
-      length - hits * page_size >= options_.local_prefill_tokens;
+  const int32_t work = length - (sequence->scoring() ? 0 : hits * page_size);
+  const bool imports = sequence->hand_off == HandOff::kImport &&
+                       work >= options_.local_prefill_tokens;
   if (!imports) {
-    // The last token has to be run, for its logits.
-    const int32_t reusable = (length - 1) / page_size;
+    const int32_t reusable = sequence->ReusablePositions() / page_size;
     hits = std::min(hits, reusable);
     // Waiting for its turn lets it reuse what those before it compute.
     if (outline.prompt_rows_left == 0 ||
@@ -193,7 +205,8 @@ bool Scheduler::Admit(Outline& outline) {
   free_seats_.pop_back();
   sequence->slots = SlotReserve(hits * page_size);
   const bool is_first = !sequence->cached_tokens;
-  if (is_first) sequence->cached_tokens = hits * page_size;
+  if (is_first)
+    sequence->cached_tokens = sequence->scoring() ? 0 : hits * page_size;
   if (is_first && !imports)
     sequence->mailbox.Post([](Update& update) { update.admitted = true; });
   AnnounceComputed(*sequence);
@@ -242,6 +255,7 @@ void Scheduler::AddRows(const SequencePtr& pointer, Outline& outline) {
   StepEntry entry{
       .seat = sequence.seat,
       .rows = rows,
+      .scored = RowsToScore(sequence, rows),
       .end = sequence.prompt_length() + sequence.request.max_tokens};
   if (sequence.pages_on_device == 0) {
     entry.tokens = sequence.tokens;
@@ -252,12 +266,14 @@ void Scheduler::AddRows(const SequencePtr& pointer, Outline& outline) {
         entry.start > 0) {
       --entry.start;
       ++entry.rows;
+      ++entry.scored.first_row;
     }
   }
   const bool samples = rows == wanted;
   if (samples) {
     entry.sampling = sequence.request.sampling;
     entry.biases = sequence.Biases();
+    entry.masked = sequence.request.constraint != nullptr;
     entry.awaited = sequence.hand_off == HandOff::kExport;
   }
   const bool generates =
@@ -266,13 +282,18 @@ void Scheduler::AddRows(const SequencePtr& pointer, Outline& outline) {
   (generates ? load.requests : load.other_rows) += entry.rows;
   (generates ? load.context : load.other_context) +=
       int64_t{entry.rows} * (sequence.slots.scheduled() + rows / 2);
+  const auto scores = static_cast<int32_t>(entry.scored.tokens.size());
+  outline.scores |= scores > 0;
   outline.step.entries.push_back(std::move(entry));
-  outline.flight.work.push_back({pointer, rows, samples, generates});
+  outline.flight.work.push_back(
+      {pointer, rows, samples, generates, /*drafts=*/0, scores});
 }
 
 void Scheduler::GrantDrafts(Outline& outline) {
   StepLoad& load = outline.flight.load;
-  if (options_.draft_tokens == 0 || load.requests == 0) return;
+  // Only the device knows where drafts would move the scored rows.
+  if (options_.draft_tokens == 0 || load.requests == 0 || outline.scores)
+    return;
   const auto [depth, budget] = budget_.Choose(load);
   int32_t granted = 0;
   for (Work& work : outline.flight.work) {
@@ -310,13 +331,36 @@ void Scheduler::CompleteLayers(int64_t bytes) {
   }
 }
 
+std::vector<MaskOrder> Scheduler::OrderMasks() {
+  std::vector<MaskOrder> orders;
+  const std::vector<Work>& entries = in_flight_.front().work;
+  for (int32_t i = 0; i < std::ssize(entries); ++i) {
+    Sequence& sequence = *entries[i].sequence;
+    if (!entries[i].samples || !sequence.request.constraint ||
+        sequence.state != State::kRunning) {
+      continue;
+    }
+    const auto length = static_cast<int32_t>(sequence.tokens.size());
+    const int32_t seen = std::exchange(sequence.constrained_length, length);
+    orders.push_back({entries[i].sequence,
+                      i,
+                      sequence.seat,
+                      length,
+                      {sequence.tokens.begin() + seen, sequence.tokens.end()}});
+  }
+  return orders;
+}
+
 void Scheduler::Complete(const StepResult& result) {
   const Flight flight = std::move(in_flight_.front());
   in_flight_.pop_front();
   std::vector<kernels::Verdict> verdicts;
   size_t next = 0;
+  size_t scored = 0;
   for (const Work& work : flight.work) {
     Sequence& sequence = *work.sequence;
+    const auto scores = result.scores.subspan(scored, work.scores);
+    scored += work.scores;
     const Outcome* outcome =
         work.samples ? &result.outcomes.at(next++) : nullptr;
     --sequence.steps_in_flight;
@@ -328,6 +372,7 @@ void Scheduler::Complete(const StepResult& result) {
     stats_.prompt_tokens_computed += std::clamp(
         sequence.prompt_length() - sequence.slots.computed(), 0, work.rows);
     sequence.slots.Settle(work.rows, work.drafts);
+    if (!Score(sequence, scores)) continue;
     if (outcome == nullptr) {
       AnnounceComputed(sequence);
       continue;
@@ -353,6 +398,20 @@ void Scheduler::Complete(const StepResult& result) {
         "damaged, or trained for another model",
         drafts.attempts);
   }
+}
+
+bool Scheduler::Score(Sequence& sequence,
+                      std::span<const kernels::SampleResult> scores) {
+  for (const kernels::SampleResult& score : scores) {
+    if (score.token == kernels::kNoToken) {
+      ++stats_.non_finite_logits;
+      Fail(sequence, Internal("the model's logits are not finite"));
+      return false;
+    }
+    sequence.prompt_scores.push_back(
+        TokenOf(score, sequence.request.sampling.top_logprobs));
+  }
+  return true;
 }
 
 // Takes the tokens one by one, so that those after a stop token are never seen
@@ -471,6 +530,8 @@ void Scheduler::Accept(Sequence& sequence, Token token,
     Remove(sequence);
   }
   sequence.mailbox.Post([&](Update& update) {
+    if (!sequence.prompt_scores.empty())
+      update.prompt_scores = std::exchange(sequence.prompt_scores, {});
     update.tokens.push_back(std::move(token));
     update.finish = finish;
     update.draft_state = draft_state;
@@ -507,6 +568,7 @@ void Scheduler::Announce(Sequence& sequence, int32_t end_page,
 }
 
 void Scheduler::Fail(Sequence& sequence, const absl::Status& status) {
+  if (sequence.state == State::kDone) return;
   Remove(sequence);
   sequence.mailbox.Post([&](Update& update) { update.status = status; });
 }

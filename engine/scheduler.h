@@ -18,6 +18,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -28,6 +29,7 @@
 #include "engine/sequence.h"
 #include "engine/speculation/draft_budget.h"
 #include "engine/step.h"
+#include "engine/step_masks.h"
 
 namespace baton {
 
@@ -88,9 +90,13 @@ class Scheduler {
   std::optional<Step> Schedule();
   // The oldest step has written the first `bytes` of its pages, and goes on.
   void CompleteLayers(int64_t bytes);
+  // What the oldest step needs before it can sample. Call it once.
+  std::vector<MaskOrder> OrderMasks();
   // Completes the oldest step.
   void Complete(const StepResult& result);
 
+  // Ends the request with `status`, unless it has ended.
+  void Fail(Sequence& sequence, const absl::Status& status);
   // Ends every request with `status`.
   void FailAll(const absl::Status& status);
 
@@ -109,6 +115,7 @@ class Scheduler {
     bool samples = false;
     bool generates = false;  // It could draft.
     int32_t drafts = 0;      // As granted.
+    int32_t scores = 0;
   };
   struct Flight {
     std::vector<Work> work;  // For each entry.
@@ -118,6 +125,7 @@ class Scheduler {
     Step step;
     Flight flight;
     int32_t prompt_rows_left;
+    bool scores = false;
   };
   enum class Growth : uint8_t { kEnough, kStarved, kAwaitSteps };
 
@@ -128,6 +136,7 @@ class Scheduler {
 
   void GrantDrafts(Outline& outline);
   static void Grant(const Work& work, StepEntry& entry);
+  bool Score(Sequence& sequence, std::span<const kernels::SampleResult> scores);
   void Commit(Sequence& sequence, const Outcome& outcome);
 
   // These three take a sequence that holds a seat.
@@ -138,7 +147,6 @@ class Scheduler {
 
   void AnnounceComputed(Sequence& sequence);
   void Announce(Sequence& sequence, int32_t end_page, int64_t end_byte);
-  void Fail(Sequence& sequence, const absl::Status& status);
   int32_t PagesToHold(int32_t tokens) const;
   int32_t PagesForStep(const Sequence& sequence, int32_t drafts) const;
 

@@ -51,6 +51,7 @@ class Simulation {
         break;
       }
       const int action = Between(0, 9);
+      if (turn % 701 == 700) scheduler_.FlushCache();
       if (action == 0 && requests > 0 && clients_.size() < 12) {
         --requests;
         Arrive();
@@ -340,6 +341,19 @@ TEST_F(SmallScheduler, NoPageIsCachedFromAPromptWhoseLogitsAreNotFinite) {
   CompleteWith(scheduler_, {kernels::kNoToken});
   EXPECT_EQ(scheduler_.stats().pages.free, 20);
   EXPECT_EQ(scheduler_.stats().non_finite_logits, 1);
+}
+
+TEST_F(SmallScheduler, NothingFromBeforeAFlushIsReused) {
+  ASSERT_TRUE(Add(20).ok());
+  EXPECT_EQ(NextRows(), std::vector{20});
+  CompleteWith(scheduler_, {0});
+  ASSERT_TRUE(Add(20).ok());
+  EXPECT_EQ(NextRows(), (std::vector{1, 20}));
+  EXPECT_EQ(scheduler_.FlushCache(), 1);
+  const kernels::SampleResult sampled[1] = {};
+  scheduler_.Complete({.outcomes = {{.tokens = sampled}, {.tokens = sampled}}});
+  scheduler_.FailAll(absl::AbortedError("test"));
+  EXPECT_EQ(scheduler_.stats().pages.free, 20);
 }
 
 TEST_F(SmallScheduler, TheQueueIsBounded) {

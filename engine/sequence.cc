@@ -15,10 +15,16 @@ Sequence::Sequence(Request from, HandOff hand_off, int32_t page_size)
   request.sampling.prompt_length = prompt_length_ - request.resumed_tokens;
   request.min_tokens = std::max(request.min_tokens, request.resumed_tokens) -
                        request.resumed_tokens;
+  constrained_length = prompt_length_;
   std::vector<int32_t>& stops = request.stop_tokens;
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
   ExtendPrefixKeys(request.cache_salt, tokens, page_size, keys);
+}
+
+int32_t Sequence::ReusablePositions() const {
+  return static_cast<int32_t>(scoring() ? prompt_scores.size()
+                                        : tokens.size() - 1);
 }
 
 bool Sequence::IsBanned(int32_t token) const {

@@ -35,6 +35,14 @@ struct Sequence {
   }
   int32_t planned_outputs() const { return planned_length() - prompt_length(); }
 
+  // How many of its leading positions a cache may stand in for. The others have
+  // to be run, for their logits.
+  int32_t ReusablePositions() const;
+  // Whether it has yet to report its prompt's scores.
+  bool scoring() const {
+    return request.scores_prompt && std::ssize(tokens) == prompt_length_;
+  }
+
   // For its next step: the request's own, and bans for min_tokens.
   std::vector<kernels::LogitBias> Biases() const;
   // A token has one bias in a step, so no step may cross from banning a biased
@@ -49,6 +57,8 @@ struct Sequence {
   std::vector<int32_t> tokens;           // Prompt and output.
   std::vector<PrefixKey> keys;           // Of the full pages of `tokens`.
   std::optional<int32_t> cached_tokens;  // As of its first admission.
+  std::vector<Token> prompt_scores;      // So far, while it is scoring.
+  int32_t constrained_length = 0;  // What its constraint has been told of.
 
   PageList pages;
   int32_t seat = -1;

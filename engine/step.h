@@ -15,6 +15,13 @@
 
 namespace baton {
 
+// Rows of a prompt whose next tokens' logprobs are wanted.
+struct ScoredRows {
+  int32_t first_row = 0;        // Among its entry's.
+  std::vector<int32_t> tokens;  // The one that follows each.
+  int32_t top_logprobs = 0;
+};
+
 // One sequence's share of a step.
 struct StepEntry {
   int32_t seat = 0;  // Its place in the device's sequence table.
@@ -37,6 +44,8 @@ struct StepEntry {
   // Set if a token is sampled after its last row.
   std::optional<kernels::SampleParams> sampling;
   std::vector<kernels::LogitBias> biases;
+  bool masked = false;  // Its sampling waits for masks.
+  ScoredRows scored;
 
   // It has one row, samples, and makes the step's depth of drafts. It verifies
   // none that would take it past `end` tokens.
@@ -63,6 +72,7 @@ struct Outcome {
 
 struct StepResult {
   std::vector<Outcome> outcomes;
+  std::span<const kernels::SampleResult> scores;  // Of all its scored rows.
   double seconds = 0;  // That the device spent on it.
 };
 

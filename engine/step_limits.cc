@@ -19,6 +19,10 @@ int32_t MaxSamples(const Plan& plan) {
   return plan.max_running * (1 + plan.draft.tokens);
 }
 
+int64_t MaskWordsOf(const Plan& plan) {
+  return int64_t{MaxSamples(plan)} * kernels::MaskWords(plan.config.vocab_size);
+}
+
 StepLimits LimitsOf(const Plan& plan) {
   return {
       .rows = plan.chunk_tokens + MaxSamples(plan),

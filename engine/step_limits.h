@@ -17,6 +17,8 @@ namespace baton {
 
 // Every request generating, and verifying all its drafts.
 int32_t MaxSamples(const Plan& plan);
+// For a mask of each of those.
+int64_t MaskWordsOf(const Plan& plan);
 
 // Its rows are a chunk beside those.
 StepLimits LimitsOf(const Plan& plan);

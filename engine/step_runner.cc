@@ -56,6 +56,8 @@ StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
       bytes_per_token_(plan.layout.page_bytes / plan.layout.page_size),
       layer_groups_(LayerGroups(plan)),
       patches_(arena.Array<Patch>(kPatchesAtOnce)),
+      mask_ranges_(arena.Array<kernels::MaskRange>(max_seqs_)),
+      mask_bits_(arena.Array<uint32_t>(MaskWordsOf(plan))),
       inputs_(max_seqs_, device, arena) {
   const StepLimits limits = LimitsOf(plan);
   batch_ = {.table = MakeTable(plan, arena),
@@ -66,6 +68,7 @@ StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
                .results = arena.Array<SampleResult>(MaxSamples(plan))};
   last_hidden_ =
       arena.Rows(plan.dtype, limits.logit_rows, plan.config.hidden_size);
+  scorer_.emplace(plan.chunk_tokens, sampling_.logits, device, arena);
   if (drafter != nullptr) {
     speculator_.emplace(plan, *drafter, batch_, sampling_, device, arena);
     states_ = drafter->states();
@@ -73,6 +76,7 @@ StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
   for (Share& share : shares_) {
     share.results = arena.HostArray<SampleResult>(MaxSamples(plan));
     share.verdicts = arena.HostArray<kernels::Verdict>(max_seqs_);
+    share.scores = arena.HostArray<SampleResult>(plan.chunk_tokens);
     if (draft_state_bytes() == 0) continue;
     share.states = arena.HostArray<char>(max_seqs_ * draft_state_bytes());
   }
@@ -89,10 +93,10 @@ StepRunner::Shape StepRunner::GraphShape(int32_t rows, bool with_drafts) const {
 absl::Status StepRunner::CaptureGraphs() {
   const auto capture = [&](bool with_drafts, int32_t most) -> absl::Status {
     for (const int32_t rows : GraphSizes(most)) {
-      BATON_ASSIGN_OR_RETURN(graphs_[with_drafts ? 1 : 0][rows],
-                             CaptureGraph(device_, [&] {
-                               QueueOps(GraphShape(rows, with_drafts));
-                             }));
+      BATON_ASSIGN_OR_RETURN(
+          graphs_[with_drafts ? 1 : 0][rows], CaptureGraph(device_, [&] {
+            QueueHead(QueueLayers(GraphShape(rows, with_drafts)));
+          }));
     }
     return absl::OkStatus();
   };
@@ -104,7 +108,8 @@ absl::Status StepRunner::CaptureGraphs() {
 }
 
 void StepRunner::Launch(const Step& step) {
-  BATON_CHECK(steps_in_flight() < kMaxStepsInFlight);
+  BATON_CHECK(has_room());
+  ++steps_in_flight_;
   const Clock::time_point launched = Clock::now();
   Shape shape{.seqs = static_cast<int32_t>(step.entries.size()),
               .rows = step.drafts.budget,
@@ -121,23 +126,56 @@ void StepRunner::Launch(const Step& step) {
 
   UpdateTable(step);
   if (speculator_) speculator_->Draft(step);
+  const bool masked = std::ranges::any_of(step.entries, &StepEntry::masked);
   const bool with_drafts = step.drafts.budget > 0;
   const auto& graphs = graphs_[with_drafts ? 1 : 0];
   if (const auto graph = graphs.lower_bound(shape.rows);
-      graph != graphs.end() && shape.rows == shape.samples) {
+      graph != graphs.end() && shape.rows == shape.samples && !masked) {
     inputs_.Upload(step, GraphShape(graph->first, with_drafts).seqs);
     graph->second->Launch();
-  } else {
-    inputs_.Upload(step, shape.seqs);
-    QueueOps(shape, awaited_bytes >= kLeastStreamedBytes);
+    return QueueResults(step, shape.samples, {}, launched);
   }
+  inputs_.Upload(step, shape.seqs);
+  const kernels::SampleArgs scoring = scorer_->Upload(step);
+  if (masked) {
+    if (speculator_) speculator_->DownloadDrafts(step);
+    milestones_.push_back({device_.Record()});
+    milestones_.back().progress.drafts_to_mask.emplace(step.entries.size());
+  }
+  Pass pass = QueueLayers(shape, awaited_bytes >= kLeastStreamedBytes);
+  pass.scoring = scoring;
+  if (masked) {
+    unmasked_ = {step, pass, launched};
+    return;
+  }
+  QueueHead(pass);
+  QueueResults(step, shape.samples, scoring, launched);
+}
 
+void StepRunner::Sample(const StepMasks& masks) {
+  BATON_CHECK(unmasked_.has_value());
+  auto [step, pass, launched] = *std::exchange(unmasked_, std::nullopt);
+  if (!masks.bits().empty()) {
+    device_.Upload(masks.ranges().data(), mask_ranges_,
+                   masks.ranges().size_bytes());
+    device_.Upload(masks.bits().data(), mask_bits_, masks.bits().size_bytes());
+    pass.sampling.masks = {mask_ranges_, mask_bits_};
+  }
+  QueueHead(pass);
+  QueueResults(step, pass.sampling.logits.rows, pass.scoring, launched);
+}
+
+void StepRunner::QueueResults(const Step& step, int32_t samples,
+                              const kernels::SampleArgs& scoring,
+                              Clock::time_point launched) {
   const Share& share = shares_[next_share_];
   next_share_ = (next_share_ + 1) % kMaxStepsInFlight;
-  StepResult result = Download(step, shape.samples, share);
+  StepResult result = Download(step, samples, share);
+  result.scores = std::span(share.scores, scoring.logits.rows);
+  if (!result.scores.empty())
+    device_.Download(scoring.results, share.scores, result.scores.size_bytes());
   milestones_.push_back(
       {device_.Record(), {std::move(result)}, share, launched});
-  ++steps_in_flight_;
 }
 
 StepResult StepRunner::Download(const Step& step, int32_t samples,
@@ -174,6 +212,8 @@ absl::StatusOr<std::optional<StepRunner::Progress>> StepRunner::Collect(
   if (state == State::kPending) return std::nullopt;
   Milestone milestone = std::move(milestones_.front());
   milestones_.pop_front();
+  if (milestone.progress.drafts_to_mask && speculator_)
+    milestone.progress.drafts_to_mask = speculator_->DraftsOf(unmasked_->step);
   if (std::optional<StepResult>& result = milestone.progress.result) {
     --steps_in_flight_;
     const Clock::time_point began = std::max(milestone.launched, last_finish_);
@@ -228,7 +268,8 @@ void StepRunner::UpdateTable(const Step& step) {
   }
 }
 
-void StepRunner::QueueOps(const Shape& shape, bool by_layer_group) {
+StepRunner::Pass StepRunner::QueueLayers(const Shape& shape,
+                                         bool by_layer_group) {
   const StepInputs::Arrays inputs = inputs_.ArraysFor(shape.seqs);
   kernels::Batch batch = batch_;
   batch.num_seqs = shape.seqs;
@@ -255,8 +296,13 @@ void StepRunner::QueueOps(const Shape& shape, bool by_layer_group) {
         if (speculator_)
           speculator_->drafter().SeeLayer(device_, layers, input);
       });
-  QueueSampling(batch, hidden, sampling);
-  if (speculator_) speculator_->Settle(batch, verify, hidden);
+  return {batch, hidden, sampling, verify};
+}
+
+void StepRunner::QueueHead(const Pass& pass) {
+  QueueSampling(pass.batch, pass.hidden, pass.scoring);
+  QueueSampling(pass.batch, pass.hidden, pass.sampling);
+  if (speculator_) speculator_->Settle(pass.batch, pass.verify, pass.hidden);
 }
 
 // `all` may have more rows than its logits have room for.

@@ -8,14 +8,17 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/model/decoder.h"
 #include "engine/model/device_arena.h"
 #include "engine/plan.h"
+#include "engine/prompt_scorer.h"
 #include "engine/speculation/speculator.h"
 #include "engine/step.h"
 #include "engine/step_inputs.h"
+#include "engine/step_masks.h"
 #include "kernels/device.h"
 
 namespace baton {
@@ -33,6 +36,8 @@ class StepRunner {
     std::optional<StepResult> result;
     // It goes on, but this many leading bytes of its pages are final.
     int64_t finished_bytes = 0;
+    // It waits for Sample. These are the drafts of each of its entries.
+    std::optional<std::vector<std::vector<int32_t>>> drafts_to_mask;
   };
 
   // Allocates from `arena`, which reports any failure. It, `device`, `decoder`
@@ -49,9 +54,16 @@ class StepRunner {
     return states_.cols * SizeOf(states_.dtype);
   }
   int steps_in_flight() const { return steps_in_flight_; }
+  bool has_room() const {
+    return steps_in_flight_ < kMaxStepsInFlight && !unmasked_;
+  }
 
-  // Queues `step` and returns. Fewer than kMaxStepsInFlight are in flight.
+  // Queues `step`, for which there is room, and returns. If an entry is masked,
+  // it queues only the layers, and Collect asks for the masks once the step
+  // before has finished.
   void Launch(const Step& step);
+  // Queues the rest of that step.
+  void Sample(const StepMasks& masks);
 
   // Empty if the oldest step gets no further within `timeout`. An error means
   // that the device has failed.
@@ -74,6 +86,7 @@ class StepRunner {
   struct Share {
     kernels::SampleResult* results = nullptr;
     kernels::Verdict* verdicts = nullptr;
+    kernels::SampleResult* scores = nullptr;
     char* states = nullptr;
   };
   struct Milestone {
@@ -82,13 +95,30 @@ class StepRunner {
     Share share;
     Clock::time_point launched;
   };
+  // What sampling needs of a step whose layers have been queued.
+  struct Pass {
+    kernels::Batch batch;
+    kernels::Rows hidden;
+    kernels::SampleArgs sampling;
+    kernels::VerifyArgs verify;
+    kernels::SampleArgs scoring;
+  };
+  struct Unmasked {
+    Step step;
+    Pass pass;
+    Clock::time_point launched;
+  };
 
   Shape GraphShape(int32_t rows, bool with_drafts) const;
   void* StateOf(int32_t seat) const;
   void UpdateTable(const Step& step);
-  void QueueOps(const Shape& shape, bool by_layer_group = false);
+  Pass QueueLayers(const Shape& shape, bool by_layer_group = false);
+  void QueueHead(const Pass& pass);
   void QueueSampling(const kernels::Batch& batch, kernels::Rows hidden,
                      const kernels::SampleArgs& all);
+  void QueueResults(const Step& step, int32_t samples,
+                    const kernels::SampleArgs& scoring,
+                    Clock::time_point launched);
   StepResult Download(const Step& step, int32_t samples, const Share& share);
 
   kernels::Device& device_;
@@ -106,7 +136,10 @@ class StepRunner {
   kernels::Patch* patches_;
   kernels::Rows last_hidden_;
   kernels::Rows states_;
+  kernels::MaskRange* mask_ranges_;
+  uint32_t* mask_bits_;
   StepInputs inputs_;
+  std::optional<PromptScorer> scorer_;
   std::optional<Speculator> speculator_;
 
   // Without drafts and with them, by rows. Some ops have a quicker kernel for
@@ -115,6 +148,7 @@ class StepRunner {
   Share shares_[kMaxStepsInFlight];
   int next_share_ = 0;
   std::deque<Milestone> milestones_;
+  std::optional<Unmasked> unmasked_;  // The newest step, until Sample.
   int steps_in_flight_ = 0;
   Clock::time_point last_finish_;
 };

@@ -86,7 +86,7 @@ absl::Status PrefillService::Serve(grpc::ServerContext& context,
   const v1::TokenRequest asked = start.request();  // `control` is read again.
   const LogScope scope(asked.id(), asked.traceparent());
   LogDebug("computing a prompt of {} tokens", asked.prompt_size());
-  Request request = FromProto(asked);
+  BATON_ASSIGN_OR_RETURN(Request request, runtime->RequestOf(asked));
   request.first_exported_page = start.first_page();
   BATON_ASSIGN_OR_RETURN(
       const std::unique_ptr<Ticket> ticket,

@@ -112,6 +112,7 @@ absl::StatusOr<v1::TokenRequest> Generation::Prepare(
   request.set_id(ChoiceId(id_, choice));
   request.mutable_sampling()->set_seed(job_.seed + choice);
   request.set_cache_salt(job_.cache_salt);
+  if (job_.reply.grammar) request.set_grammar(*job_.reply.grammar);
   request.set_traceparent(caller_.traceparent);
   if (choice == 0) timeline_->SetSampling(request.sampling());
   OutputBuilder output(job_.request, request, *job_.model, job_.reply);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <span>
+#include <utility>
 
 #include "common/status.h"
 #include "text/unicode.h"
@@ -21,7 +22,8 @@ OutputBuilder::OutputBuilder(const v1::GenerateRequest& request,
       stop_tokens_(token_request.stop_token_ids().begin(),
                    token_request.stop_token_ids().end()),
       min_tokens_(token_request.min_tokens()),
-      with_logprobs_(request.has_logprobs()) {
+      with_logprobs_(request.has_logprobs()),
+      wants_output_(!request.has_max_tokens() || request.max_tokens() > 0) {
   const std::span<const int32_t> prompt(token_request.prompt().data(),
                                         token_request.prompt_size());
   usage_.set_prompt_tokens(token_request.prompt_size());
@@ -29,11 +31,18 @@ OutputBuilder::OutputBuilder(const v1::GenerateRequest& request,
     detokenizer_.emplace(*tokenizer_, prompt, /*skip_special_tokens=*/true,
                          reply.marker_tokens);
   }
+  if (!token_request.prompt_logprobs()) return;
+  first_prompt_token_ = prompt[0];
+  first_token_is_added_ =
+      request.has_text() && tokenizer_->IsSpecial(prompt[0]) &&
+      !request.text().starts_with(tokenizer_->TokenBytes(prompt[0]));
 }
 
 void OutputBuilder::Append(const v1::DecodeEvent& event,
                            v1::GenerateResponse& response) {
   usage_.set_cached_tokens(event.cached_tokens());
+  if (first_prompt_token_) AppendPrompt(event, response);
+  if (!wants_output_) return Finish(v1::FINISH_REASON_LENGTH, response);
   for (const v1::SampledToken& token : event.tokens()) {
     AppendToken(token, response);
     if (ended()) return Finish(v1::FINISH_REASON_STOP, response);
@@ -59,19 +68,30 @@ void OutputBuilder::Finish(v1::FinishReason reason,
   *response.mutable_usage() = usage_;
 }
 
+void OutputBuilder::AppendPrompt(const v1::DecodeEvent& event,
+                                 v1::GenerateResponse& response) {
+  std::optional<text::Detokenizer> spelling;
+  if (tokenizer_ != nullptr)
+    spelling.emplace(*tokenizer_, std::span<const int32_t>(),
+                     /*skip_special_tokens=*/false);
+  const auto append = [&](const v1::SampledToken& token, bool is_text) {
+    Describe(token, *response.add_prompt_logprobs());
+    if (spelling && is_text)
+      characters_ +=
+          static_cast<int32_t>(text::CountChars(spelling->Push(token.id())));
+  };
+  v1::SampledToken first;
+  first.set_id(*std::exchange(first_prompt_token_, std::nullopt));
+  append(first, !first_token_is_added_);
+  for (const v1::SampledToken& token : event.prompt_logprobs())
+    append(token, /*is_text=*/true);
+}
+
 void OutputBuilder::AppendToken(const v1::SampledToken& token,
                                 v1::GenerateResponse& response) {
   usage_.set_completion_tokens(usage_.completion_tokens() + 1);
   response.add_token_ids(token.id());
-  if (with_logprobs_) {
-    v1::TokenLogprobs& entry = *response.add_logprobs();
-    entry.set_text_offset(characters_);
-    Describe(token.id(), token.logprob(), *entry.mutable_chosen());
-    const int count = std::min(token.top_ids_size(), token.top_logprobs_size());
-    for (int i = 0; i < count; ++i) {
-      Describe(token.top_ids(i), token.top_logprobs(i), *entry.add_top());
-    }
-  }
+  if (with_logprobs_) Describe(token, *response.add_logprobs());
   const bool is_stop =
       std::ranges::find(stop_tokens_, token.id()) != stop_tokens_.end();
   if (detokenizer_ && !is_stop) {
@@ -105,6 +125,16 @@ void OutputBuilder::AppendParsed(const text::ReplyDelta& delta,
       part.set_name(call.name);
     }
     part.mutable_arguments_json()->append(call.arguments);
+  }
+}
+
+void OutputBuilder::Describe(const v1::SampledToken& token,
+                             v1::TokenLogprobs& entry) const {
+  entry.set_text_offset(characters_);
+  Describe(token.id(), token.logprob(), *entry.mutable_chosen());
+  const int count = std::min(token.top_ids_size(), token.top_logprobs_size());
+  for (int i = 0; i < count; ++i) {
+    Describe(token.top_ids(i), token.top_logprobs(i), *entry.add_top());
   }
 }
 

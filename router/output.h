@@ -33,6 +33,8 @@ class OutputBuilder {
   void Append(const v1::DecodeEvent& event, v1::GenerateResponse& response);
 
  private:
+  void AppendPrompt(const v1::DecodeEvent& event,
+                    v1::GenerateResponse& response);
   void AppendToken(const v1::SampledToken& token,
                    v1::GenerateResponse& response);
   void AppendText(const std::string& piece, v1::GenerateResponse& response);
@@ -40,6 +42,7 @@ class OutputBuilder {
                     v1::GenerateResponse& response);
   void Finish(v1::FinishReason reason, v1::GenerateResponse& response);
   bool ended() const { return stop_strings_.match() || parser_.done(); }
+  void Describe(const v1::SampledToken& token, v1::TokenLogprobs& entry) const;
   void Describe(int32_t id, float logprob, v1::TokenLogprob& entry) const;
 
   const text::Tokenizer* tokenizer_;
@@ -52,6 +55,11 @@ class OutputBuilder {
   std::vector<int32_t> stop_tokens_;
   int32_t min_tokens_;
   bool with_logprobs_;
+  bool wants_output_;
+  // Until the prompt's logprobs have been given, if they are asked for.
+  std::optional<int32_t> first_prompt_token_;
+  // It is one that the tokenizer put before the client's text.
+  bool first_token_is_added_ = false;
   int32_t characters_ = 0;
   int calls_begun_ = 0;
   v1::Usage usage_;

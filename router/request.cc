@@ -109,6 +109,9 @@ absl::Status ValidateSampling(const v1::GenerateRequest& request) {
     return BadField("logprobs", "must be between 0 and {}, not {}",
                     kMaxTopLogprobs, request.logprobs());
   }
+  if (request.prompt_logprobs() && !request.has_logprobs()) {
+    return BadField("prompt_logprobs", "needs logprobs to be set");
+  }
   if (request.n() < 0 || request.n() > kMaxChoices) {
     return BadField("n", "must be between 1 and {}, not {}", kMaxChoices,
                     request.n());
@@ -118,7 +121,8 @@ absl::Status ValidateSampling(const v1::GenerateRequest& request) {
 
 absl::Status ValidateStopping(const v1::GenerateRequest& request) {
   if (request.has_max_tokens()) {
-    BATON_RETURN_IF_ERROR(CheckAtLeast("max_tokens", request.max_tokens(), 1));
+    BATON_RETURN_IF_ERROR(CheckAtLeast("max_tokens", request.max_tokens(),
+                                       request.prompt_logprobs() ? 0 : 1));
     if (request.min_tokens() > request.max_tokens()) {
       return BadField("min_tokens", "is {}, more than max_tokens ({})",
                       request.min_tokens(), request.max_tokens());
@@ -159,14 +163,14 @@ absl::Status CheckTokens(std::string_view field, std::span<const int32_t> ids,
   return absl::OkStatus();
 }
 
-// How many tokens the request may generate.
+// How many tokens a worker may generate: one, even if the client wants none.
 absl::StatusOr<int32_t> OutputBudget(const v1::GenerateRequest& request,
                                      int64_t prompt_tokens,
                                      const v1::ModelInfo& model) {
   const int64_t room = model.max_context() - prompt_tokens;
   const bool bounded = request.has_max_tokens();
   const int32_t needed =
-      bounded ? request.max_tokens() : std::max(1, request.min_tokens());
+      std::max(1, bounded ? request.max_tokens() : request.min_tokens());
   if (needed <= room) return bounded ? needed : static_cast<int32_t>(room);
 
   const std::string limit = fmt::format(
@@ -296,7 +300,15 @@ absl::StatusOr<v1::TokenRequest> MakeTokenRequest(
   for (const auto& [id, bias] : request.logit_bias()) {
     BATON_RETURN_IF_ERROR(CheckTokens("logit_bias", {&id, 1}, model));
   }
+  if (const int64_t count = std::ssize(prompt) * (1 + request.logprobs()) *
+                            std::max(1, request.n());
+      request.prompt_logprobs() && count > kMaxPromptLogprobs) {
+    return BadField("logprobs",
+                    "would give {} values for the prompt; the limit is {}",
+                    count, kMaxPromptLogprobs);
+  }
   v1::TokenRequest result;
+  result.set_prompt_logprobs(request.prompt_logprobs());
   result.mutable_prompt()->Add(prompt.begin(), prompt.end());
   *result.mutable_sampling() = FillSampling(request, model, fallback_seed);
   result.set_max_tokens(max_tokens);

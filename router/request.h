@@ -19,6 +19,8 @@ inline constexpr size_t kMaxCacheSaltBytes = 1024;
 inline constexpr int kMaxChoices = 128;
 inline constexpr int kMaxTools = 512;
 inline constexpr size_t kMaxToolBytes = 1 << 20;  // Of all of them together.
+// Over all tokens, alternatives and choices. They must fit in one message.
+inline constexpr int kMaxPromptLogprobs = 1 << 20;
 inline constexpr int kMaxTimeoutSeconds = 7 * 24 * 60 * 60;
 // These three are the workers' limits, from types.proto.
 inline constexpr int kMaxBiasedTokens = 300;

@@ -9,6 +9,7 @@
 #include "router/client_json.h"
 #include "router/field_error.h"
 #include "router/request.h"
+#include "text/reply_grammar.h"
 
 namespace baton::router {
 namespace {
@@ -51,6 +52,13 @@ absl::StatusOr<text::Conversation> ToConversation(const v1::Chat& chat) {
   return result;
 }
 
+// For an error of the text library, whose first word is the field at fault.
+absl::Status Blame(const absl::Status& error) {
+  const std::string message = Excerpt(MessageOf(error), kMaxTemplateErrorBytes);
+  return WithPayload(InvalidArgument("{}", message), kFieldPayload,
+                     message.substr(0, message.find(' ')));
+}
+
 absl::StatusOr<text::ChatPrompt> EncodeChat(const text::ChatEncoder* encoder,
                                             const v1::Chat& chat) {
   if (encoder == nullptr) {
@@ -61,11 +69,36 @@ absl::StatusOr<text::ChatPrompt> EncodeChat(const text::ChatEncoder* encoder,
   BATON_ASSIGN_OR_RETURN(const text::Conversation conversation,
                          ToConversation(chat));
   absl::StatusOr<text::ChatPrompt> prompt = encoder->Encode(conversation);
-  if (prompt.ok()) return prompt;
-  const std::string message =
-      Excerpt(MessageOf(prompt.status()), kMaxTemplateErrorBytes);
-  return WithPayload(InvalidArgument("{}", message), kFieldPayload,
-                     message.substr(0, message.find(' ')));
+  return prompt.ok() ? prompt : Blame(prompt.status());
+}
+
+absl::Status Constrain(const v1::GenerateRequest& request,
+                       const text::Tokenizer* tokenizer,
+                       text::ReplyOptions& reply) {
+  const v1::Chat& chat = request.chat();
+  text::ReplyDemands demands{.json_schema = request.json_schema(),
+                             .call_required = chat.call_required(),
+                             .required_tool = chat.required_tool()};
+  if (reply.tools)
+    demands.tools_json.assign(chat.tools_json().begin(),
+                              chat.tools_json().end());
+  BATON_RETURN_IF_ERROR(CheckKeys("json_schema", request.json_schema()));
+  absl::StatusOr<std::string> grammar = text::ReplyGrammar(demands, reply);
+  if (!grammar.ok()) return Blame(grammar.status());
+  if (grammar->empty()) return absl::OkStatus();
+  if (tokenizer == nullptr) {
+    return BadField("json_schema",
+                    "cannot be used: the model has no tokenizer.json");
+  }
+  if (request.min_tokens() > 0 || request.ignore_eos()) {
+    return BadField(request.ignore_eos() ? "ignore_eos" : "min_tokens",
+                    "cannot be used with a schema, a strict tool or a required "
+                    "call, which says where the output ends");
+  }
+  reply.grammar = std::make_shared<const std::string>(*std::move(grammar));
+  // The grammar counts these as text, so none may be dropped from it.
+  reply.marker_tokens = text::SpecialTokensIn(text::AllMarkers(), *tokenizer);
+  return absl::OkStatus();
 }
 
 bool TakesEffort(const text::ChatEncoder& encoder) {
@@ -92,6 +125,11 @@ absl::StatusOr<ServedModel> ServedModel::Load(
   BATON_ASSIGN_OR_RETURN(model.tokenizer_fingerprint,
                          TokenizerFingerprint(model_dir));
   if (model.tokenizer_fingerprint.empty()) {
+    if (!template_file.empty()) {
+      return InvalidArgument(
+          "--chat-template cannot be used: {} has no tokenizer.json",
+          model_dir);
+    }
     LogWarning("{} has no tokenizer.json: serving prompts of token ids only",
                model_dir);
     return model;
@@ -118,11 +156,11 @@ absl::StatusOr<text::ChatPrompt> ServedModel::EncodePrompt(
                     "cannot be used: the model has no tokenizer.json. Send "
                     "stop_token_ids instead");
   }
-  absl::StatusOr<text::ChatPrompt> prompt =
-      Tokenize(request, /*add_special_tokens=*/true);
-  if (prompt.ok() && prompt->ids.empty()) {
+  BATON_ASSIGN_OR_RETURN(text::ChatPrompt prompt,
+                         Tokenize(request, /*add_special_tokens=*/true));
+  if (prompt.ids.empty())
     return BadField(PromptField(request), "gave no tokens");
-  }
+  BATON_RETURN_IF_ERROR(Constrain(request, tokenizer.get(), prompt.reply));
   return prompt;
 }
 

@@ -9,14 +9,14 @@
 namespace baton::router {
 
 absl::StatusOr<v1::TokenizeResponse> Tokenize(
-    const Router& router, const v1::TokenizeRequest& request,
-    bool add_special_tokens) {
+    const Router& router, const v1::TokenizeRequest& request) {
   const v1::GenerateRequest& prompt = request.request();
   BATON_RETURN_IF_ERROR(CheckModelName(prompt.model(), router.model_name()));
   BATON_RETURN_IF_ERROR(ValidatePrompt(prompt));
   BATON_ASSIGN_OR_RETURN(const ServedModel* model, router.model());
-  BATON_ASSIGN_OR_RETURN(const text::ChatPrompt encoded,
-                         model->Tokenize(prompt, add_special_tokens));
+  BATON_ASSIGN_OR_RETURN(
+      const text::ChatPrompt encoded,
+      model->Tokenize(prompt, !request.omit_special_tokens()));
   v1::TokenizeResponse response;
   response.mutable_token_ids()->Add(encoded.ids.begin(), encoded.ids.end());
   response.set_max_context(router.ListModels().models(0).max_context());

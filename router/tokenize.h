@@ -12,8 +12,7 @@ class Router;
 
 // The prompt that Generate would run. It need not fit the context.
 absl::StatusOr<v1::TokenizeResponse> Tokenize(
-    const Router& router, const v1::TokenizeRequest& request,
-    bool add_special_tokens = true);
+    const Router& router, const v1::TokenizeRequest& request);
 
 // Special tokens are spelt out.
 absl::StatusOr<v1::DetokenizeResponse> Detokenize(

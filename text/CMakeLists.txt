@@ -3,10 +3,12 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 baton_library(baton_text
   SOURCES chat_prompt.cc chat_template.cc detokenizer.cc error.cc
-          reply_format.cc reply_parser.cc settings.cc stop_strings.cc
-          tokenizer.cc unicode.cc
+          reply_format.cc reply_grammar.cc reply_parser.cc settings.cc
+          stop_strings.cc tokenizer.cc unicode.cc
           chat/control_tokens.cc chat/deepseek.cc chat/probe.cc
           chat/variables.cc
+          grammar/calls.cc grammar/parts.cc grammar/pattern.cc grammar/schema.cc
+          grammar/schema_logic.cc
           jinja/access.cc jinja/budget.cc jinja/collection_filters.cc
           jinja/expression_parser.cc jinja/globals.cc jinja/interpreter.cc
           jinja/lexer.cc jinja/methods.cc jinja/objects.cc jinja/operators.cc
@@ -19,6 +21,16 @@ baton_library(baton_text
           tokenizer/pre_tokenizer.cc
   DEPS baton_common)
 target_link_libraries(baton_text PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+
+# Only workers link XGrammar, which scripts/setup unpacks.
+set(xgrammar_root ${BATON_ROOT}/.deps/xgrammar)
+find_path(XGRAMMAR_INCLUDE_DIR xgrammar/xgrammar.h
+          HINTS ${xgrammar_root}/include REQUIRED)
+find_library(XGRAMMAR_LIBRARY xgrammar_bindings
+             HINTS ${xgrammar_root}/lib REQUIRED)
+baton_library(baton_grammar SOURCES grammar/compiler.cc
+              DEPS baton_text ${XGRAMMAR_LIBRARY})
+target_include_directories(baton_grammar SYSTEM PRIVATE ${XGRAMMAR_INCLUDE_DIR})
 
 baton_test(text_test
   SOURCES chat_template_test.cc reply_parser_test.cc stop_strings_test.cc

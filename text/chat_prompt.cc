@@ -36,21 +36,6 @@ ReplyFormat DetectFormat(const ChatTemplate& chat_template,
   return DetectReplyFormat(evidence);
 }
 
-// The special tokens that are part of one of `markers`.
-std::vector<int32_t> SpecialTokensIn(
-    const std::vector<std::string_view>& markers, const Tokenizer& tokenizer) {
-  std::vector<int32_t> ids;
-  for (const auto& [id, token] : tokenizer.added_tokens()) {
-    if (!token.special) continue;
-    for (const std::string_view marker : markers) {
-      if (marker.find(token.content) == marker.npos) continue;
-      ids.push_back(id);
-      break;
-    }
-  }
-  return ids;
-}
-
 // Cuts off what the template put after the last message's content.
 absl::Status CutAtEndMark(std::string& text) {
   const size_t at = text.rfind(kEndMark);
@@ -151,6 +136,9 @@ absl::StatusOr<ChatPrompt> ChatEncoder::Encode(
       .separate_reasoning = conversation.separate_reasoning,
       .at_most_one_call = conversation.at_most_one_call,
       .in_reasoning = EndsInReasoning(conversation, text, format()),
+      .may_reason =
+          !format().think_close.empty() && !rendering.thinking_is_off &&
+          !WithoutTrailingBlanks(text).ends_with(format().think_close),
       .continues = conversation.continue_final_message &&
                    !conversation.messages.back().content.empty()};
   if (reply.tools) reply.marker_tokens = parts.tool_tokens;

@@ -3,16 +3,27 @@
 #include <array>
 
 #include "text/reply/markers.h"
+#include "text/tokenizer.h"
+#include "text/tokenizer/added_tokens.h"
 
 namespace baton::text {
 
 using enum ToolFormat;
 
+namespace {
+
+constexpr std::array<std::string_view, 9> kFormatNames = {
+    "none",         "llama3", "hermes", "qwen_coder", "deepseek_v3",
+    "deepseek_v31", "dsml",   "glm",    "minimax_m3"};
+constexpr ReplyFormat kThinking = {.think_open = "<think>",
+                                   .think_close = "</think>"};
+constexpr ReplyFormat kMiniMaxThinking = {.think_open = "<mm:think>",
+                                          .think_close = "</mm:think>"};
+
+}  // namespace
+
 std::string_view ToolFormatName(ToolFormat format) {
-  constexpr std::array<std::string_view, 9> kNames = {
-      "none",         "llama3", "hermes", "qwen_coder", "deepseek_v3",
-      "deepseek_v31", "dsml",   "glm",    "minimax_m3"};
-  return kNames[static_cast<size_t>(format)];
+  return kFormatNames[static_cast<size_t>(format)];
 }
 
 Markers MarkersOf(ToolFormat format) {
@@ -75,15 +86,40 @@ std::vector<std::string_view> ToolMarkers(ToolFormat format) {
   return all;
 }
 
+std::vector<std::string_view> AllMarkers() {
+  std::vector<std::string_view> all = {
+      kThinking.think_open, kThinking.think_close, kMiniMaxThinking.think_open,
+      kMiniMaxThinking.think_close};
+  for (size_t format = 0; format < kFormatNames.size(); ++format) {
+    const auto markers = ToolMarkers(static_cast<ToolFormat>(format));
+    all.insert(all.end(), markers.begin(), markers.end());
+  }
+  return all;
+}
+
+std::vector<int32_t> SpecialTokensIn(
+    const std::vector<std::string_view>& markers, const Tokenizer& tokenizer) {
+  std::vector<int32_t> ids;
+  for (const auto& [id, token] : tokenizer.added_tokens()) {
+    if (!token.special) continue;
+    for (const std::string_view marker : markers) {
+      if (marker.find(token.content) == marker.npos) continue;
+      ids.push_back(id);
+      break;
+    }
+  }
+  return ids;
+}
+
 ReplyFormat DetectReplyFormat(std::string_view template_source) {
   const auto has = [&](std::string_view text) {
     return template_source.find(text) != std::string_view::npos;
   };
   ReplyFormat format;
-  if (has("</mm:think>")) {
-    format = {.think_open = "<mm:think>", .think_close = "</mm:think>"};
-  } else if (has("<think>") || has("</think>")) {
-    format = {.think_open = "<think>", .think_close = "</think>"};
+  if (has(kMiniMaxThinking.think_close)) {
+    format = kMiniMaxThinking;
+  } else if (has(kThinking.think_open) || has(kThinking.think_close)) {
+    format = kThinking;
   }
   if (has(kMiniMaxPrefix)) {
     format.tools = kMiniMaxM3;

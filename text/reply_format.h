@@ -2,10 +2,13 @@
 #ifndef BATON_TEXT_REPLY_FORMAT_H_
 #define BATON_TEXT_REPLY_FORMAT_H_
 
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
 namespace baton::text {
+
+class Tokenizer;
 
 enum class ToolFormat {
   kNone,  // Unknown: tools cannot be offered to this model.
@@ -34,6 +37,12 @@ ReplyFormat DetectReplyFormat(std::string_view template_source);
 
 // The fixed strings that calls in `format` are made of.
 std::vector<std::string_view> ToolMarkers(ToolFormat format);
+// Those of every format, and every family's around reasoning.
+std::vector<std::string_view> AllMarkers();
+
+// The special tokens that are part of one of `markers`.
+std::vector<int32_t> SpecialTokensIn(
+    const std::vector<std::string_view>& markers, const Tokenizer& tokenizer);
 
 }  // namespace baton::text
 

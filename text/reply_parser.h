@@ -25,9 +25,12 @@ struct ReplyOptions {
   // The output ends with its first call: see ReplyParser::done().
   bool at_most_one_call = false;
   bool in_reasoning = false;  // The prompt ends inside a think block.
+  bool may_reason = false;    // The reply may begin with one.
   bool continues = false;     // The prompt ends inside the reply's text.
   // The special tokens that the parser must see. Give them to the Detokenizer.
   std::vector<int32_t> marker_tokens;
+  // That the output is held to, from ReplyGrammar; null if it is free.
+  std::shared_ptr<const std::string> grammar;
 };
 
 // More of call number `index`. Only a call's first part has its name.

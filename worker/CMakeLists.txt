@@ -1,6 +1,6 @@
 baton_library(baton_worker
   SOURCES convert.cc options.cc runtime.cc status_service.cc worker.cc
-  DEPS baton_engine baton_grpc baton_kernels baton_kvtransfer
+  DEPS baton_engine baton_grammar baton_grpc baton_kernels baton_kvtransfer
        baton_proto_worker baton_http baton_status_metrics)
 target_sources(baton_worker PRIVATE metrics_service.cc network.cc)
 

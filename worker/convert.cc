@@ -28,7 +28,8 @@ Request FromProto(const v1::TokenRequest& message) {
           .resumed_tokens = message.resumed_tokens(),
           .biases = std::move(biases),
           .priority = message.priority(),
-          .id = message.id()};
+          .id = message.id(),
+          .scores_prompt = message.prompt_logprobs()};
 }
 
 Token FromProto(const v1::SampledToken& message) {
@@ -64,11 +65,16 @@ void SetContinuation(const Update& update, v1::PrefillNotice& notice) {
   *notice.mutable_first_token() = ToProto(update.tokens.front());
   notice.set_cached_tokens(update.cached_tokens);
   notice.set_draft_state(update.draft_state);
+  for (const Token& token : update.prompt_scores)
+    *notice.add_prompt_logprobs() = ToProto(token);
 }
 
 Continuation ContinuationOf(const v1::PrefillNotice& notice) {
-  return {FromProto(notice.first_token()), notice.cached_tokens(),
-          notice.draft_state()};
+  Continuation continuation = {FromProto(notice.first_token()),
+                               notice.cached_tokens(), notice.draft_state()};
+  for (const v1::SampledToken& token : notice.prompt_logprobs())
+    continuation.prompt_scores.push_back(FromProto(token));
+  return continuation;
 }
 
 }  // namespace baton

@@ -1,5 +1,7 @@
 #include "worker/runtime.h"
 
+#include <xxhash.h>
+
 #include <string>
 #include <utility>
 
@@ -9,6 +11,7 @@
 #include "engine/build_id.h"
 #include "kvtransfer/nccl/transport.h"
 #include "kvtransfer/ucx/transport.h"
+#include "worker/convert.h"
 
 namespace baton {
 namespace {
@@ -52,6 +55,15 @@ kvtransfer::CacheContents ContentsOf(const LoadedModel& model) {
   return contents;
 }
 
+// The same weights under another config are another model to a stream.
+std::string VersionOf(const LoadedModel& model) {
+  std::string config;
+  for (const auto& [name, value] : model.plan().config.Arithmetic())
+    config += fmt::format("{}={}\n", name, value);
+  return fmt::format("{}-{:016x}", model.weights_fingerprint(),
+                     XXH3_64bits(config.data(), config.size()));
+}
+
 v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
   const Plan& plan = model.plan();
   const GenerationConfig& generation = plan.generation;
@@ -68,7 +80,7 @@ v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
   sampling.set_top_p(generation.top_p);
   sampling.set_min_p(generation.min_p);
   sampling.set_repetition_penalty(generation.repetition_penalty);
-  info.set_weights_fingerprint(model.weights_fingerprint());
+  info.set_weights_fingerprint(VersionOf(model));
   info.set_numerics(fmt::format(
       "{} {}{} build {}", device.info().numerics, NameOf(plan.dtype),
       plan.quantization == kernels::Quantization::kNone
@@ -129,6 +141,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
   const Plan& plan = model.plan();
   runtime->info = InfoOf(model, device);
   runtime->info.set_tokenizer_fingerprint(tokenizer);
+  runtime->grammars = std::make_unique<text::GrammarCompiler>(
+      options.model, tokenizer, plan.config.vocab_size);
 
   BATON_ASSIGN_OR_RETURN(runtime->transfer,
                          StartTransfers(model, device, options, incarnation));
@@ -163,6 +177,16 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
                plan.max_context, plan.config.max_positions);
   }
   return runtime;
+}
+
+absl::StatusOr<Request> Runtime::RequestOf(
+    const v1::TokenRequest& message) const {
+  Request request = FromProto(message);
+  if (message.grammar().empty()) return request;
+  BATON_ASSIGN_OR_RETURN(
+      request.constraint,
+      grammars->Compile(message.grammar(), request.stop_tokens));
+  return request;
 }
 
 }  // namespace baton

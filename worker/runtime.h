@@ -10,6 +10,7 @@
 #include "engine/loaded_model.h"
 #include "kernels/device.h"
 #include "kvtransfer/service.h"
+#include "text/grammar/compiler.h"
 #include "worker/options.h"
 
 namespace baton {
@@ -20,9 +21,13 @@ struct Runtime {
   static absl::StatusOr<std::unique_ptr<Runtime>> Load(
       v1::WorkerRole role, const WorkerOptions& options, uint64_t incarnation);
 
+  // May take long, if the request has a grammar that is new here.
+  absl::StatusOr<Request> RequestOf(const v1::TokenRequest& message) const;
+
   std::unique_ptr<kernels::Device> device;
   std::unique_ptr<LoadedModel> model;
   v1::ModelInfo info;
+  std::unique_ptr<text::GrammarCompiler> grammars;
   std::unique_ptr<kvtransfer::TransferService> transfer;
   std::unique_ptr<Engine> engine;
 };

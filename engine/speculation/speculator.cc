@@ -22,6 +22,8 @@ Speculator::Speculator(const Plan& plan, const Drafter& drafter,
       inputs_(max_seqs_, device, arena),
       drafts_(arena.Array<kernels::SampleResult>(size_t{1} * max_seqs_ *
                                                  max_drafts_)),
+      host_drafts_(arena.HostArray<kernels::SampleResult>(
+          size_t{1} * max_seqs_ * max_drafts_)),
       verify_{.drafts = drafts_,
               .drafts_stride = max_seqs_,
               .row_starts = arena.Array<int32_t>(max_seqs_ + 1),
@@ -69,6 +71,28 @@ void Speculator::Draft(const Step& step) {
       graphs->second[number]->Launch();
     }
   }
+}
+
+void Speculator::DownloadDrafts(const Step& step) {
+  if (step.drafts.depth == 0) return;
+  device_.Download(drafts_, host_drafts_,
+                   sizeof(*drafts_) * max_seqs_ * step.drafts.depth);
+}
+
+std::vector<std::vector<int32_t>> Speculator::DraftsOf(const Step& step) const {
+  std::vector<std::vector<int32_t>> all;
+  const kernels::SampleResult* row = host_drafts_;
+  for (const StepEntry& entry : step.entries) {
+    std::vector<int32_t>& tokens = all.emplace_back();
+    if (!entry.drafts) continue;
+    for (int32_t number = 0; number < step.drafts.depth; ++number) {
+      const int32_t token = row[number * max_seqs_].token;
+      if (token == kernels::kNoToken) break;
+      tokens.push_back(token);
+    }
+    ++row;
+  }
+  return all;
 }
 
 void Speculator::QueueDraft(int32_t seqs, int32_t max_seq_length,

@@ -31,6 +31,10 @@ class Speculator {
 
   // Makes the step's drafts. It cannot be captured.
   void Draft(const Step& step);
+  // After Draft, brings them to the host. Once an event after this has been
+  // reached, DraftsOf gives those of each of the step's entries.
+  void DownloadDrafts(const Step& step);
+  std::vector<std::vector<int32_t>> DraftsOf(const Step& step) const;
 
   // Points `batch` and `sampling`, which have room for the step's budget, at
   // rows for its drafts too. Returns what Settle takes.
@@ -53,6 +57,7 @@ class Speculator {
   const kernels::Rows logits_;
   StepInputs inputs_;
   kernels::SampleResult* const drafts_;
+  kernels::SampleResult* const host_drafts_;
   const kernels::VerifyArgs verify_;
   // By batch size, one for each draft.
   std::map<int32_t, std::vector<std::unique_ptr<kernels::Graph>>> graphs_;

@@ -110,6 +110,7 @@ std::string ReadTool(const JsonField& tool) {
     json.Key("description").Raw(tool["description"].Text());
   }
   json.Key("parameters").Raw(tool["input_schema"].Required().Text());
+  if (tool["strict"].Bool() == true) json.Key("strict").Bool(true);
   json.EndObject().EndObject();
   return text;
 }
@@ -124,10 +125,18 @@ void ReadTools(const JsonField& body, v1::Chat& chat) {
   if (choice["disable_parallel_tool_use"].Bool().value_or(false)) {
     chat.set_tool_use(v1::Chat::TOOL_USE_AT_MOST_ONE);
   }
-  // Forcing a call takes constrained output.
-  if (choice["type"].Required().OneOf({"auto", "none"}) == "none") {
-    chat.set_tool_use(v1::Chat::TOOL_USE_NONE);
-  }
+  const std::string use =
+      choice["type"].Required().OneOf({"auto", "none", "any", "tool"});
+  if (use == "none") chat.set_tool_use(v1::Chat::TOOL_USE_NONE);
+  if (use == "any") chat.set_call_required(true);
+  if (use == "tool") RequireTool(choice["name"], chat);
+}
+
+void ReadFormat(const JsonField& format, v1::GenerateRequest& request) {
+  if (!format.present()) return;
+  format["type"].Required().OneOf({"json_schema"});
+  request.set_json_schema(
+      format["schema"].Required().ObjectText().value_or(""));
 }
 
 // As at Anthropic, a model thinks only when asked to, and the budget is a hint.
@@ -141,8 +150,6 @@ bool WantsThinking(const JsonField& thinking) {
 void RefuseUnsupported(const JsonField& body) {
   body["container"].RequireNeutral();
   body["mcp_servers"].RequireNeutral({"[]"});
-  body["output_config"]["format"].RequireNeutral();
-  body["output_format"].RequireNeutral();
 }
 
 }  // namespace
@@ -164,6 +171,8 @@ absl::StatusOr<AnthropicRequest> ParseAnthropicRequest(std::string_view body,
     }
     ReadMessages(fields, chat);
     ReadTools(fields, chat);
+    ReadFormat(fields["output_format"], request);  // The older name.
+    ReadFormat(fields["output_config"]["format"], request);
     const Thinking thinking{
         .enabled = WantsThinking(fields["thinking"]),
         .effort = ReadEffort(fields["output_config"]["effort"], "high",

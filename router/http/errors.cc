@@ -20,6 +20,8 @@ int HttpStatus(absl::StatusCode code) {
       return 404;
     case absl::StatusCode::kResourceExhausted:
       return 429;
+    case absl::StatusCode::kCancelled:  // Clients would retry a 500.
+      return 499;
     case absl::StatusCode::kUnavailable:
       return 503;
     case absl::StatusCode::kDeadlineExceeded:
@@ -66,6 +68,10 @@ std::string Payload(const absl::Status& error, const char* key) {
 std::string HttpName(Api api, const std::string& field) {
   if (field == "template_kwargs_json") return "chat_template_kwargs";
   if (api == Api::kAnthropic && field == "stop") return "stop_sequences";
+  if (field == "call_required" || field == "required_tool")
+    return "tool_choice";
+  if (field == "json_schema")
+    return api == Api::kAnthropic ? "output_config.format" : "response_format";
   return field;
 }
 

@@ -17,7 +17,6 @@ void RefuseUnsupported(const JsonField& body) {
   body["suffix"].RequireNeutral({R"("")"});
   body["functions"].RequireNeutral({"[]"});
   body["function_call"].RequireNeutral({R"("none")", R"("auto")"});
-  body["response_format"].RequireNeutral({R"({"type": "text"})", "{}"});
   body["modalities"].RequireNeutral({R"(["text"])"});
   body["verbosity"].RequireNeutral({R"("medium")"});
   for (const char* name : {"audio", "moderation", "web_search_options"}) {
@@ -65,11 +64,28 @@ void ReadChoices(const JsonField& body, v1::GenerateRequest& request) {
   }
 }
 
+void ReadFormat(const JsonField& format, v1::GenerateRequest& request) {
+  if (format.Keys().empty()) return;
+  const std::string type =
+      format["type"].Required().OneOf({"text", "json_object", "json_schema"});
+  if (type == "text") return;
+  const JsonField schema = format["json_schema"]["schema"];
+  if (type == "json_schema") {
+    schema.Required();
+  } else {
+    // Some servers take one here, and it must not seem to have been honoured.
+    schema.RequireNeutral();
+    format["schema"].RequireNeutral();
+  }
+  request.set_json_schema(
+      schema.ObjectText().value_or(R"({"type": "object"})"));
+}
+
 void ReadStopping(const JsonField& body, v1::GenerateRequest& request) {
   // The newer name wins.
-  for (const char* name : {"max_tokens", "max_completion_tokens"}) {
-    if (auto value = body[name].Int(1)) request.set_max_tokens(*value);
-  }
+  if (auto value = body["max_tokens"].Int(0)) request.set_max_tokens(*value);
+  if (auto value = body["max_completion_tokens"].Int(1))
+    request.set_max_tokens(*value);
   const JsonField stop = body["stop"];
   if (stop.is_string()) {
     request.add_stop(*stop.String());
@@ -114,10 +130,7 @@ void ReadCompletion(const JsonField& body, OpenAiRequest& result) {
     request.set_logprobs(*count);
   }
   result.reply.echo = body["echo"].Bool().value_or(false);
-  if (result.reply.echo && request.has_logprobs()) {
-    body["echo"].Reject(
-        "is not supported with logprobs: a prompt's are not computed");
-  }
+  request.set_prompt_logprobs(result.reply.echo && request.has_logprobs());
 }
 
 void ReadToolCall(const JsonField& source, v1::ToolCall& call) {
@@ -158,13 +171,17 @@ void ReadTools(const JsonField& body, v1::Chat& chat) {
     CheckTool(tool["function"].Required(), "parameters");
     chat.add_tools_json(tool.Text());
   }
-  // Forcing a call takes constrained output.
-  body["tool_choice"].RequireNeutral({R"("auto")", R"("none")"});
   if (body["parallel_tool_calls"].Bool() == false) {
     chat.set_tool_use(v1::Chat::TOOL_USE_AT_MOST_ONE);
   }
-  if (body["tool_choice"].Equals(R"("none")")) {
-    chat.set_tool_use(v1::Chat::TOOL_USE_NONE);
+  const JsonField choice = body["tool_choice"];
+  if (choice.is_string()) {
+    const std::string use = choice.OneOf({"auto", "none", "required"});
+    if (use == "none") chat.set_tool_use(v1::Chat::TOOL_USE_NONE);
+    chat.set_call_required(use == "required");
+  } else if (choice.present()) {
+    choice["type"].Required().OneOf({"function"});
+    RequireTool(choice["function"]["name"], chat);
   }
 }
 
@@ -224,6 +241,7 @@ absl::StatusOr<OpenAiRequest> ParseOpenAiRequest(OpenAiRoute route,
     ReadLogitBias(fields["logit_bias"], request);
     ReadChoices(fields, request);
     ReadStopping(fields, request);
+    ReadFormat(fields["response_format"], request);
     if (route == OpenAiRoute::kChat) {
       ReadChatCompletion(fields, takes_effort, result);
     } else {

@@ -56,15 +56,23 @@ void WriteAlternatives(const v1::TokenLogprobs& entry, JsonWriter& json) {
 
 void WriteCompletionLogprobs(const v1::GenerateResponse& response,
                              JsonWriter& json) {
-  const auto& entries = response.logprobs();
+  std::vector<const v1::TokenLogprobs*> entries;
+  for (const auto* list : {&response.prompt_logprobs(), &response.logprobs()}) {
+    for (const v1::TokenLogprobs& entry : *list) entries.push_back(&entry);
+  }
+  // Nothing predicts a prompt's first token.
+  const bool echoes = !response.prompt_logprobs().empty();
+  const auto predicted = std::span(entries).subspan(echoes ? 1 : 0);
   json.BeginObject().Key("tokens").BeginArray();
-  for (const auto& entry : entries) json.String(TokenName(entry.chosen()));
+  for (const auto* entry : entries) json.String(TokenName(entry->chosen()));
   json.EndArray().Key("token_logprobs").BeginArray();
-  for (const auto& entry : entries) json.Double(Logprob(entry.chosen()));
+  if (echoes) json.Null();
+  for (const auto* entry : predicted) json.Double(Logprob(entry->chosen()));
   json.EndArray().Key("top_logprobs").BeginArray();
-  for (const auto& entry : entries) WriteAlternatives(entry, json);
+  if (echoes) json.Null();
+  for (const auto* entry : predicted) WriteAlternatives(*entry, json);
   json.EndArray().Key("text_offset").BeginArray();
-  for (const auto& entry : entries) json.Int(entry.text_offset());
+  for (const auto* entry : entries) json.Int(entry->text_offset());
   json.EndArray().EndObject();
 }
 

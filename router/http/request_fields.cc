@@ -68,8 +68,13 @@ void CheckTool(const JsonField& tool, const std::string& schema) {
   }
   tool["description"].String();
   tool[schema].Keys();
-  // Only constrained output could promise arguments that fit the schema.
-  tool["strict"].RequireNeutral({"false"});
+  tool["strict"].Bool();
+}
+
+void RequireTool(const JsonField& name, v1::Chat& chat) {
+  chat.set_call_required(true);
+  chat.set_required_tool(name.Required().String().value_or(""));
+  if (chat.required_tool().empty()) name.Reject("must not be empty");
 }
 
 std::string ReadEffort(const JsonField& field, std::string_view usual,

@@ -22,6 +22,8 @@ size_t CountTools(const JsonField& tools);
 
 // Checks what describes a tool in either API. `schema` is its key.
 void CheckTool(const JsonField& tool, const std::string& schema);
+// Makes the reply a call of the tool of that name.
+void RequireTool(const JsonField& name, v1::Chat& chat);
 
 // What a request says about reasoning.
 struct Thinking {

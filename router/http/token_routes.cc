@@ -31,8 +31,9 @@ absl::StatusOr<std::string> TokenizeBody(const Router& router,
     prompt.set_text(fields["prompt"].Required().String().value_or(""));
     add_special_tokens = fields["add_special_tokens"].Bool().value_or(true);
   }));
+  request.set_omit_special_tokens(!add_special_tokens);
   BATON_ASSIGN_OR_RETURN(const v1::TokenizeResponse response,
-                         Tokenize(router, request, add_special_tokens));
+                         Tokenize(router, request));
   std::string result;
   JsonWriter json(result);
   json.BeginObject().Key("count").Int(response.token_ids_size());

@@ -194,9 +194,12 @@ BAD_VALUES = {
     "temperature": [-1],
     "thinking": [True, {}, {"type": "deep"}, THINKING | {"budget_tokens": 0}],
     "tools": [[{"name": "f"}], [{"type": "bash_20250124", "name": "bash"}], TOOLS * 257]
-    + [[TOOLS[0] | {"strict": True}]],
+    + [[TOOLS[0] | {"strict": "yes"}]],
     "tool_choice": ["auto", {"type": "any"}, {"type": "tool", "name": "note"}],
-    "output_config": [{"format": {"type": "json_schema", "schema": {}}}, {"effort": "some"}],
+    "output_config": [
+        {"format": {"type": "json_schema", "schema": {"not": {}}}},
+        {"effort": "some"},
+    ],
     "mcp_servers": [[{}]],
 }
 

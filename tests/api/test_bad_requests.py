@@ -50,7 +50,8 @@ BAD_VALUES = {
     "use_beam_search": [True],
     "truncate_prompt_tokens": [2],
     "skip_special_tokens": [False],
-    "response_format": [{"type": "json_object"}],
+    "response_format": ["json", {"type": "regex"}, {"type": "json_schema"}]
+    + [{"type": "json_object", "schema": {"type": "array"}}],
 }
 BAD_FOR_ROUTE = {
     COMPLETIONS: {

@@ -226,7 +226,9 @@ def test_echo_puts_the_prompt_before_each_choice(cluster, prompt):
     for chunk in cluster.stream(COMPLETIONS, body):
         streamed[chunk["choices"][0]["index"]] += chunk["choices"][0]["text"]
     assert streamed == expected
-    assert cluster.post(COMPLETIONS, body | {"logprobs": 1}).json()["error"]["param"] == "echo"
+    for choice in cluster.post(COMPLETIONS, body | {"logprobs": 1}).json()["choices"]:
+        assert choice["logprobs"]["tokens"] == list(choice["text"]) == list(expected[0])
+        assert choice["logprobs"]["text_offset"] == list(range(8))
 
 
 def test_tokenize_gives_the_prompt_that_would_run(cluster):

@@ -204,5 +204,5 @@ def test_refusals_raise_the_clients_errors(cluster, stream):
         chat(cluster, user("hi"), stream, model="other")
     assert unknown.value.code == "model_not_found"
     with pytest.raises(openai.BadRequestError) as refusal:
-        chat(cluster, user("hi"), stream, response_format={"type": "json_object"})
-    assert refusal.value.param == "response_format"
+        chat(cluster, user("hi"), stream, tool_choice="required")
+    assert refusal.value.param == "tool_choice"

@@ -69,14 +69,38 @@ def test_tiny_checkpoint_in_bfloat16(name):
     assert check(FIXTURES / name, "bfloat16", cases, tolerance) > 0.5
 
 
-@on_cpu
-@pytest.mark.timeout(600)
-def test_real_model_in_float32():
+@pytest.fixture(scope="module")
+def real_model():
     hub = pytest.importorskip("huggingface_hub")
     try:
-        folder = hub.snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"])
+        return hub.snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"])
     except OSError as error:
         pytest.skip(f"{REAL_MODEL} did not download: {error}")
+
+
+@on_cpu
+@pytest.mark.timeout(600)
+def test_real_model_in_float32(real_model):
     cases = read_cases(FIXTURES / "smollm2-135m-instruct.jsonl")
     assert len(cases) == 20
-    assert check(folder, "float32", cases, TOLERANCE) > 0.9
+    assert check(real_model, "float32", cases, TOLERANCE) > 0.9
+
+
+@on_cpu
+@pytest.mark.timeout(600)
+def test_real_model_with_a_schema(real_model):
+    def ask_for(**properties):
+        schema = {"type": "object", "properties": properties, "required": list(properties)}
+        body = {"messages": [{"role": "user", "content": "Invent a person, in JSON."}]}
+        body["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
+        return cluster.post("/v1/chat/completions", body | {"temperature": 0}).json()
+
+    with Cluster("--local-prefill-tokens", 0, model=real_model) as cluster:
+        reply = ask_for(name={"type": "string"}, age={"type": "integer", "maximum": 120})
+        person = json.loads(reply["choices"][0]["message"]["content"])
+        assert list(person) == ["name", "age"]
+        assert person["name"].istitle()
+        assert 0 < person["age"] <= 120
+        # Each of its masks has to try nearly every token of the vocabulary.
+        reply = ask_for(life={"type": "string", "pattern": r"(.|\n){900}"})
+        assert "too slow to enforce" in reply["error"]["message"]

@@ -104,6 +104,7 @@ def test_a_queue_is_shown_and_a_cancel_frees_a_seat(fleet, operator):
             operator.wait_for_request(id=queued["id"], phase="decode", waits_for="")
             assert operator.text("cancel", "cmpl-" + queued["id"]).startswith("Cancelled ")
             reply = second.getresponse()
+            assert reply.status == 499
             assert json.load(reply)["error"]["message"] == CANCELLED
             fleet.wait_clean(60)
     assert operator.json("requests") == {"requests": [], "problems": []}

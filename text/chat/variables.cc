@@ -241,7 +241,9 @@ absl::StatusOr<Rendering> RenderConversation(const Conversation& conversation,
     const Builder builder(conversation, dialect, controls);
     OrderedJson messages = builder.Messages();
     OrderedJson kwargs = builder.Kwargs(chat_template.source());
-    Rendering rendering;
+    Rendering rendering{.thinking_is_off =
+                            kwargs.value("enable_thinking", OrderedJson()) ==
+                            false};
     if (!conversation.tools_json.empty()) {
       rendering.tools =
           std::make_shared<const Json>(builder.AddTools(messages, kwargs));

@@ -26,6 +26,7 @@ struct Dialect {
 struct Rendering {
   std::string text;                   // With marks.
   std::shared_ptr<const Json> tools;  // As in ReplyOptions.
+  bool thinking_is_off = false;
 };
 
 // `controls` made the marks in `chat_template`; it is null if there are none.

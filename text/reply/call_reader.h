@@ -32,9 +32,6 @@ class CallReader {
   const std::string& arguments() const { return arguments_; }
 
  protected:
-  // The bytes that end a tool's name.
-  static constexpr std::string_view kAfterName = " \t\r\n<>\"{`";
-
   virtual Progress Step(Scanner& in) = 0;
 
   // Takes a marker that has to come next, and then moves to the `next` state.

@@ -10,6 +10,8 @@ namespace baton::text {
 
 inline constexpr std::string_view kDeepSeekSeparator = "<｜tool▁sep｜>";
 inline constexpr std::string_view kMiniMaxPrefix = "]<]minimax[>[";
+// Outside JSON, a tool's name ends at any of these.
+inline constexpr std::string_view kAfterName = " \t\r\n<>\"{`";
 
 // Calls stand in sections. A format leaves empty what it does not have.
 struct Markers {

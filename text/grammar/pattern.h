@@ -1,0 +1,22 @@
+// Rewrites a JSON Schema's `pattern` for XGrammar, which would match it against
+// the text between a string's quotes, and so let `.` end or break the string.
+#ifndef BATON_TEXT_GRAMMAR_PATTERN_H_
+#define BATON_TEXT_GRAMMAR_PATTERN_H_
+
+#include <string>
+#include <string_view>
+
+namespace baton::text {
+
+// Both give a regular expression whose whole matches are spellings of strings
+// that `pattern`, which is UTF-8, finds. They throw an Error that names what
+// has no such translation, such as a look-ahead.
+
+// The spellings of a JSON string, without its quotes.
+std::string PatternInJson(std::string_view pattern);
+// Bare text, which has `avoided` only where the pattern asks for just that.
+std::string PatternInText(std::string_view pattern, char avoided);
+
+}  // namespace baton::text
+
+#endif  // BATON_TEXT_GRAMMAR_PATTERN_H_
