@@ -4,8 +4,9 @@ import json
 import os
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -15,6 +16,11 @@ from harness.answers import random_prompt
 from harness.checkpoints import slow_model
 from harness.fleet import Fleet
 
+WORD = {"type": "string", "pattern": "[a-z]{9}"}
+WORDS = {
+    "type": "json_schema",
+    "json_schema": {"schema": {"type": "array", "items": WORD, "minItems": 12}},
+}
 SETTINGS = [
     {"temperature": 1},
     {"temperature": 0.8, "top_p": 0.9, "presence_penalty": 1, "frequency_penalty": 0.5},
@@ -22,6 +28,8 @@ SETTINGS = [
     {"temperature": 1, "n": 3},
     # It ends as soon as it may, which is after the failover.
     {"temperature": 0, "min_tokens": 90, "stop_token_ids": [7], "logit_bias": {"7": 100}},
+    {"temperature": 1, "ignore_eos": False, "response_format": WORDS},
+    {"temperature": 1, "echo": True},
 ]
 COMMON = {"max_tokens": 100, "ignore_eos": True, "logprobs": 2, "return_token_ids": True}
 BODIES = [
@@ -36,7 +44,7 @@ def model(tmp_path_factory):
     return slow_model(tmp_path_factory.mktemp("models") / "slow", layers=8)
 
 
-def read(server, body, begun=None):
+def read(server, body, on_first_event=lambda: None):
     """All that a client sees, but for how it was cut into events and what was cached."""
     body = body | {"stream": True, "stream_options": {"include_usage": True}}
     choices, usage = {}, None
@@ -47,16 +55,15 @@ def read(server, body, begun=None):
                 continue
             event = json.loads(line.removeprefix(b"data: "))
             assert "error" not in event, event
+            if not choices:
+                on_first_event()
             usage = event["usage"]
             for choice in event["choices"]:
-                seen = choices.setdefault(choice["index"], {"text": "", "tokens": []})
+                seen = choices.setdefault(choice["index"], {"text": "", "ids": [], "tokens": []})
+                seen["ids"] += choice["token_ids"]
                 seen["text"] += choice["text"]
-                seen["tokens"] += zip(
-                    choice["token_ids"], *choice["logprobs"].values(), strict=True
-                )
+                seen["tokens"] += zip(*choice["logprobs"].values(), strict=True)
                 seen["finish"] = choice["finish_reason"]
-            if begun:
-                begun.set()
     return choices, usage["prompt_tokens"], usage["completion_tokens"]
 
 
@@ -69,12 +76,38 @@ def undisturbed(model):
 
 
 @contextmanager
-def in_flight(server, expected, wait_for=all):
-    begun = [threading.Event() for _ in expected]
-    with ThreadPoolExecutor(len(expected)) as pool:
-        answers = [pool.submit(read, server, *pair) for pair in zip(BODIES, begun, strict=False)]
-        wait_until(lambda: wait_for(event.is_set() for event in begun), "the streams to begin")
+def stopped(pids):
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
         yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
+def in_flight(server, expected, share=0.5):
+    """The block runs once over `share` of the streams have begun, and must not change them.
+
+    It races the workers, so it gets every advantage: they start on all requests together, and no
+    reader competes with it for the interpreter.
+    """
+    begun = [threading.Event() for _ in expected]
+    disturbed = threading.Event()
+
+    def follow(body, event):
+        return read(server, body, lambda: (event.set(), disturbed.wait()))
+
+    pids = [worker["pid"] for worker in server.workers()]
+    with ThreadPoolExecutor(len(expected)) as pool, ExitStack() as stack:
+        stack.callback(disturbed.set)
+        with stopped(pids):
+            answers = [pool.submit(follow, *pair) for pair in zip(BODIES, begun, strict=False)]
+            time.sleep(0.2)
+        wait_until(lambda: sum(e.is_set() for e in begun) > share * len(begun), "streams to begin")
+        yield
+        disturbed.set()
         assert [answer.result() for answer in answers] == expected
 
 
@@ -95,7 +128,7 @@ def test_a_killed_decode_worker(model, undisturbed, draft):
 def test_a_killed_prefill_worker(model, undisturbed):
     flags = (*FLAGS, "--chunk-tokens", 8)
     with Fleet(flags, (*FLAGS, "--local-prefill-tokens", 0), model=model) as fleet:
-        with in_flight(fleet, undisturbed, wait_for=any):
+        with in_flight(fleet, undisturbed, share=0):
             fleet.stop("prefill-0", signal.SIGKILL)
         assert fleet.worker("decode")["local_fallbacks"] > 0
 
