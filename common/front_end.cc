@@ -120,7 +120,7 @@ void AddFrontEndFlags(Flags& flags, FrontEndOptions& options) {
   flags.Add("--api-keys-file", options.api_keys_file,
             "A JSON file of named keys and their limits");
   flags.Add("--admin-key", options.admin_key,
-            "The key for `baton status` and `doctor` [BATON_ADMIN_KEY]");
+            "The key for the operator's commands [BATON_ADMIN_KEY]");
   flags.AddSwitch("--protect-metrics", options.protect_metrics,
                   "The router's /metrics needs the admin key");
   flags.AddSwitch(kAllowUnauthenticatedFlag, options.allow_unauthenticated,

@@ -176,18 +176,16 @@ class Program {
     return where;
   }
 
-  bool HasSibling() const {
-    return supervisor_ && HasOtherRouter(supervisor_, options_.id);
-  }
-
   // With no other router, somebody must say why nothing is served. False if a
   // stop signal comes first.
   bool AwaitTurn() const {
-    while (true) {
+    for (Seconds patience = kLongestQuietStart;;
+         patience = absl::ToChronoMilliseconds(kSupervisorInterval)) {
       const Outcome outcome =
-          Await(kLongestQuietStart, [this] { return router_.healthy(); });
-      if (outcome == Outcome::kSignal) return false;
-      if (outcome == Outcome::kDone || !HasSibling()) return true;
+          Await(patience, [this] { return router_.healthy(); });
+      if (outcome != Outcome::kTimeUp) return outcome == Outcome::kDone;
+      const Siblings siblings = SiblingsOf(options_.id, supervisor_);
+      if (!siblings.staying && !siblings.leaving) return true;
     }
   }
 
@@ -197,7 +195,7 @@ class Program {
     const auto idle = [this] {
       return router_.AwaitIdle(absl::ZeroDuration());
     };
-    const bool has_sibling = HasSibling();
+    const bool has_sibling = SiblingsOf(options_.id, supervisor_).staying;
     if (has_sibling) {
       http_->StopAccepting();
       grpc_port_->Stop();

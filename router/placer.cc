@@ -54,8 +54,12 @@ void Placer::OnStatus(int index, const v1::WorkerStatus& status) {
   worker.weights = status.model().weights_fingerprint();
   worker.numerics = status.model().numerics();
   worker.local_prefill_tokens = status.local_prefill_tokens();
+  // Until it has computed a prompt, it is taken to be like its peers. Were it
+  // thought slower, it would get none before their queues were seconds long.
+  double& peers = worker.is_prefill ? prefill_speed_ : decode_speed_;
   if (status.prompt_tokens_per_second() > 0)
-    worker.tokens_per_second = status.prompt_tokens_per_second();
+    peers = status.prompt_tokens_per_second();
+  if (peers > 0) worker.tokens_per_second = peers;
   Account& account = accounts_[index];
   if (status.max_running() > 0) {
     // Such as those that it has finished, and a slow client has yet to read.

@@ -66,6 +66,9 @@ class Placer {
   Shortlist prefills_;
   Shortlist decodes_;
   int page_size_ = 0;
+  // Prompt tokens a second, as last reported by any worker of the role.
+  double prefill_speed_ = 0;
+  double decode_speed_ = 0;
 };
 
 }  // namespace baton::router

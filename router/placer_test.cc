@@ -52,6 +52,17 @@ TEST(Placer, FinishedRequestsThatAreUnreadFillNoQueue) {
   EXPECT_FALSE(placer.Assign({}).value().overloaded);
 }
 
+TEST(Placer, ANewWorkerIsTakenToBeAsFastAsItsPeers) {
+  Placer placer(std::vector<bool>{false, false});
+  auto status = ReadyWorker("", v1::WORKER_ROLE_DECODE);
+  status.set_prompt_tokens_per_second(40000);
+  status.set_requests(1);
+  placer.OnStatus(0, status);
+  placer.OnStatus(1, ReadyWorker("", v1::WORKER_ROLE_DECODE));
+  for (const int index : {0, 1}) placer.SetUsable(index, true);
+  EXPECT_EQ(placer.Assign({.prompt_tokens = 8000}).value().decode, 1);
+}
+
 // More combined workers than are all considered.
 class PlacerTest : public testing::Test {
  protected:

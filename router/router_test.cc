@@ -228,6 +228,14 @@ TEST_F(RouterTest, ASilentWorkerIsDownUntilItSpeaks) {
   EXPECT_TRUE(HealthBecomes(true));
 }
 
+TEST_F(RouterTest, RefusesAWorkerThatWouldIgnoreFields) {
+  decode_.emplace("d", v1::WORKER_ROLE_DECODE, 0, "protocol_version: 1");
+  Start();
+  EXPECT_TRUE(Eventually([&] {
+    return router_.GetStatus().workers(1).problem().starts_with("its protocol");
+  }));
+}
+
 class ReadyRouterTest : public RouterTest {
  protected:
   void SetUp() override {

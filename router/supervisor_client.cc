@@ -3,7 +3,6 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
-#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -50,14 +49,18 @@ Directory SupervisorDirectory(std::shared_ptr<grpc::Channel> supervisor) {
   };
 }
 
-bool HasOtherRouter(const std::shared_ptr<grpc::Channel>& supervisor,
-                    const std::string& id) {
-  const absl::StatusOr<v1::Scale> scale = GetScale(supervisor);
-  return scale.ok() &&
-         std::ranges::any_of(scale->members(), [&](const auto& member) {
-           return member.role() == "router" && member.id() != id &&
-                  member.state() == v1::WORKER_STATE_READY;
-         });
+Siblings SiblingsOf(const std::string& id,
+                    const std::shared_ptr<grpc::Channel>& supervisor) {
+  if (!supervisor) return {};
+  const v1::Scale scale = GetScale(supervisor).value_or(v1::Scale());
+  Siblings siblings;
+  for (const v1::Scale::Member& member : scale.members()) {
+    if (member.role() != "router" || member.id() == id || member.pid() == 0)
+      continue;
+    if (member.state() == v1::WORKER_STATE_READY) siblings.staying = true;
+    if (member.state() == v1::WORKER_STATE_DRAINING) siblings.leaving = true;
+  }
+  return siblings;
 }
 
 }  // namespace baton::router

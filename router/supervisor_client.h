@@ -16,9 +16,15 @@ namespace baton::router {
 // Lists every worker that has not exited for good.
 Directory SupervisorDirectory(std::shared_ptr<grpc::Channel> supervisor);
 
-// Whether a router other than `id` is ready, and is to stay. Blocks briefly.
-bool HasOtherRouter(const std::shared_ptr<grpc::Channel>& supervisor,
-                    const std::string& id);
+// The routers of a server but one.
+struct Siblings {
+  bool staying = false;  // One is ready, and has not been removed.
+  bool leaving = false;  // One has been, and serves until it is replaced.
+};
+
+// Blocks briefly. There are none if `supervisor` is null, or does not answer.
+Siblings SiblingsOf(const std::string& id,
+                    const std::shared_ptr<grpc::Channel>& supervisor);
 
 }  // namespace baton::router
 

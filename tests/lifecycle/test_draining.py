@@ -128,7 +128,9 @@ def test_a_connection_that_outlasts_the_delay_loses_no_request(roomy):
         head = f"POST /v1/completions HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n"
         client.sock.sendall(head.encode() + body)
         rpc("Admin.CancelRequest", {}, id=running.id)
-        last = client.sock.makefile("rb").read().rpartition(b"HTTP/1.1 ")[2]
+        with client.sock.makefile("rb") as rest:
+            last = rest.read().rpartition(b"HTTP/1.1 ")[2]
+        client.close()
         assert last.startswith(b"200 OK")
         assert b"Connection: close" in last
         assert fleet.process["router"].wait(30) == 0

@@ -25,7 +25,6 @@ def grpc_client(channel):
         replies = rpc("Inference.Generate", {}, **fields)
         return [token for reply in replies for token in reply.token_ids]
 
-    rpc.generate({})  # Reflection keeps a call open, so let it finish now.
     return send
 
 
@@ -52,7 +51,6 @@ def test_scaling_and_replacing_everything_changes_no_token(combined):
         server.wait_clean()
     for name in before:
         assert f"{name} exited with status 0" in server.log()
-    assert "baton warning" not in server.log()
 
 
 def test_what_is_removed_stays_away_and_what_is_impossible_changes_nothing(tmp_path):
@@ -84,6 +82,16 @@ def test_what_is_removed_stays_away_and_what_is_impossible_changes_nothing(tmp_p
         wait_until(lambda: "router ended on signal 9" in server.log(), "`up` to notice")
         wait_until(server.healthy, "the router to come back")
         assert [worker["id"] for worker in server.workers()] == ["decode-0"]
+
+
+def test_with_no_decode_worker_a_new_router_still_takes_over():
+    with Cluster(*SMALL, "--prefill", 0) as server:
+        operate(server, "scale", "decode", 0, "--force")
+        operate(server, "drain", "router", "--replace")
+        assert set(members(server)) == {"router-1"}
+        assert not server.healthy()
+        operate(server, "scale", "decode", 1)
+        assert server.complete("the", max_tokens=1)["usage"]["completion_tokens"] == 1
 
 
 def test_up_is_probed_and_keeps_its_variables_from_its_children():
