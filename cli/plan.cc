@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -53,7 +54,27 @@ Sizes SizesOf(const Plan& plan, const ServerOptions& server,
   return sizes;
 }
 
-std::string PlanJson(const Plan& plan, const Sizes& sizes) {
+OrderedJson FleetJson(const sizing::FleetPlan& fleet) {
+  const sizing::Recommendation& advice = fleet.recommendation;
+  return {
+      {"prefill", advice.split.prefill},
+      {"decode", advice.split.decode},
+      {"combined", advice.combined ? OrderedJson(*advice.combined) : nullptr},
+      {"combined_is_better", advice.combined_is_better()},
+      {"prompt_seconds", advice.prompt_seconds},
+      {"prefill_busy", advice.prefill_busy},
+      {"between_tokens_seconds", advice.between_tokens},
+      {"cache_used", advice.cache_used},
+      {"decode_limit", advice.decode_limit},
+      {"pool_tokens", fleet.pool_tokens},
+      {"link_bytes_per_second", fleet.link_bytes_per_second},
+      {"costs", OneLine(fleet.sheet.source)},
+      {"extrapolated", fleet.sheet.extrapolated},
+      {"caveats", fleet.caveats}};
+}
+
+std::string PlanJson(const Plan& plan, const Sizes& sizes,
+                     const std::optional<sizing::FleetPlan>& fleet) {
   OrderedJson regions = OrderedJson::array();
   for (const CacheRegion& region : plan.layout.regions) {
     regions.push_back({{"kind", NameOf(region.kind)},
@@ -78,6 +99,7 @@ std::string PlanJson(const Plan& plan, const Sizes& sizes) {
     json["card_tokens_without_weights"] = sizes.card_tokens_without_weights;
   }
   json["regions"] = regions;
+  if (fleet) json["workers"] = FleetJson(*fleet);
   return json.dump(2) + '\n';
 }
 
@@ -155,11 +177,23 @@ void AddPlanFlags(Flags& flags, PlanOptions& options) {
             "--device cuda");
   flags.Add("--prompt-tokens", options.prompt_tokens, 1, 1 << 24,
             "Show the transfer for a prompt of this length [--max-context]");
+  AddFleetFlags(flags, options.fleet);
 }
 
-absl::Status RunPlan(ServerOptions server, const PlanOptions& options,
-                     bool json) {
+absl::Status RunPlan(ServerOptions server, PlanOptions options, bool json) {
   BATON_RETURN_IF_ERROR(RefuseUnimplemented(server));
+  BATON_RETURN_IF_ERROR(Check(options.fleet));
+  if (options.fleet.uses_built_in_costs()) {
+    if (server.engine.device == "cpu") {
+      return InvalidArgument(
+          "the built-in step costs are a GPU's; for --device cpu, measure a "
+          "server with --router, or give --costs");
+    }
+    if (options.gpu_memory == 0)
+      options.gpu_memory = sizing::kReferenceGibibytes;
+  }
+  if (options.prompt_tokens == 0)
+    options.prompt_tokens = options.fleet.workload.input_tokens;
   if (options.gpu_memory > 0) {
     if (server.engine.device == "cpu")
       return InvalidArgument(
@@ -181,7 +215,19 @@ absl::Status RunPlan(ServerOptions server, const PlanOptions& options,
                MessageOf(plan.config.weights_support));
   }
   const Sizes sizes = SizesOf(plan, server, options);
-  return Print(json ? PlanJson(plan, sizes) : PlanTable(plan, sizes));
+  std::optional<sizing::FleetPlan> fleet;
+  if (options.fleet.wanted()) {
+    std::optional<int64_t> pool_tokens;
+    if (sizes.card_bytes > 0) pool_tokens = sizes.card_tokens;
+    if (plan.pool_pages > 0)
+      pool_tokens = int64_t{plan.pool_pages} * plan.layout.page_size;
+    BATON_ASSIGN_OR_RETURN(
+        fleet, PlanFleet(options.fleet, server, plan, sizes.model.weight_bytes,
+                         pool_tokens));
+  }
+  if (json) return Print(PlanJson(plan, sizes, fleet));
+  return Print(PlanTable(plan, sizes) +
+               (fleet ? '\n' + Describe(options.fleet, *fleet) : ""));
 }
 
 }  // namespace baton::cli

@@ -4,19 +4,21 @@
 
 #include "absl/status/status.h"
 #include "cli/server_options.h"
+#include "cli/sizing/fleet_plan.h"
 
 namespace baton::cli {
 
 struct PlanOptions {
   double gpu_memory = 0;  // In GiB.
   int prompt_tokens = 0;
+  sizing::FleetOptions fleet;
 };
 
 void AddPlanFlags(Flags& flags, PlanOptions& options);
 
-// Prints the cache layout that `baton up` would use, from the configs alone.
-absl::Status RunPlan(ServerOptions server, const PlanOptions& options,
-                     bool json);
+// Prints the cache layout that `baton up` would use, from the configs alone,
+// and the workers that a load needs if one is given.
+absl::Status RunPlan(ServerOptions server, PlanOptions options, bool json);
 
 }  // namespace baton::cli
 
