@@ -187,7 +187,7 @@ absl::Status RunPlan(ServerOptions server, PlanOptions options, bool json) {
     if (server.engine.device == "cpu") {
       return InvalidArgument(
           "the built-in step costs are a GPU's; for --device cpu, measure a "
-          "server with --router, or give --costs");
+          "server with --measure, or give --costs");
     }
     if (options.gpu_memory == 0)
       options.gpu_memory = sizing::kReferenceGibibytes;

@@ -59,7 +59,6 @@ void AddAutoscaleFlags(Flags& flags, AutoscaleOptions& options) {
                   "Log the decisions, and change nothing");
   AddLogFormatFlag(flags, options.log_format);
   AddOrchestratorFlags(flags, options.orchestrator);
-  flags.ReadEnvironment();
 }
 
 absl::Status Check(const sizing::Policy& policy) {

@@ -35,10 +35,11 @@ std::vector<std::string> CaveatsOf(const FleetOptions& options,
   if (sheet.extrapolated) {
     caveats.emplace_back(
         "This model was not measured, so the counts are rough. Measure a "
-        "server of it with --router, or give --costs.");
+        "server of it with --measure, or give --costs.");
   } else if (options.uses_built_in_costs()) {
     caveats.emplace_back(
-        "For any other card, measure a server with --router, or give --costs.");
+        "For any other card, measure a server with --measure, or give "
+        "--costs.");
   }
   if (options.uses_built_in_costs() && server.engine.draft != "none" &&
       !server.engine.draft.empty()) {
@@ -87,15 +88,19 @@ void AddFleetFlags(Flags& flags, FleetOptions& options) {
             "With --rate: the target for the mean seconds between tokens");
   flags.Add("--costs", options.costs,
             "With --rate: a file of step costs [those of an H200]");
+  flags.AddSwitch("--measure", options.measure,
+                  "With --rate: measure step costs by sending requests to the "
+                  "idle server at --router");
   flags.Add("--router", options.router.address,
-            "With --rate: measure step costs by sending requests to the idle "
-            "server at this gRPC address");
-  flags.AddSwitch("--tls", options.router.tls,
-                  "With --router: use TLS, and trust the system's authorities");
+            "With --measure: the router's gRPC address");
+  flags.AddSwitch(
+      "--tls", options.router.tls,
+      "With --measure: use TLS, and trust the system's authorities");
   flags.Add("--tls-ca", options.router.tls_ca,
-            "With --router: use TLS, and trust this PEM file's authorities");
-  flags.Add("--save-costs", options.save_costs,
-            "With --router: write what was measured to this file, for --costs");
+            "With --measure: use TLS, and trust this PEM file's authorities");
+  flags.Add(
+      "--save-costs", options.save_costs,
+      "With --measure: write what was measured to this file, for --costs");
 }
 
 absl::Status Check(const FleetOptions& options) {
@@ -105,19 +110,20 @@ absl::Status Check(const FleetOptions& options) {
       {"--output-tokens", options.workload.output_tokens > 0},
       {"--ttft", options.targets.first_token > 0},
       {"--itl", options.targets.between_tokens > 0}};
-  const bool measures = !options.router.address.empty();
-  bool any = measures || !options.costs.empty();
+  // Targets alone may be the autoscaler's, from the environment.
+  const bool any = options.wanted() || options.measure ||
+                   options.workload.input_tokens > 0 ||
+                   options.workload.output_tokens > 0;
   std::string missing;
   for (const auto& [flag, given] : together) {
-    any = any || given;
     if (!given) missing += fmt::format(" {}", flag);
   }
   if (any && !missing.empty())
     return InvalidArgument("to recommend workers, also give{}", missing);
-  if (measures && !options.costs.empty())
-    return InvalidArgument("give --costs or --router, and not both");
-  if (!measures && !options.save_costs.empty())
-    return InvalidArgument("--save-costs needs a --router to measure");
+  if (options.measure && !options.costs.empty())
+    return InvalidArgument("give --costs or --measure, and not both");
+  if (!options.measure && !options.save_costs.empty())
+    return InvalidArgument("--save-costs needs --measure");
   return absl::OkStatus();
 }
 

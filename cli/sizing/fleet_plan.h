@@ -20,12 +20,14 @@ struct FleetOptions {
   Workload workload;
   Targets targets;
   std::string costs;
-  cli::RouterOptions router{.address = ""};
+  // --router alone does not ask for it: that may come from the environment.
+  bool measure = false;
+  cli::RouterOptions router;
   std::string save_costs;
 
   bool wanted() const { return workload.rate > 0; }
   bool uses_built_in_costs() const {
-    return wanted() && costs.empty() && router.address.empty();
+    return wanted() && costs.empty() && !measure;
   }
 };
 

@@ -59,6 +59,12 @@ def test_the_measured_model_gets_counts_and_the_old_output_stays(plan):
     assert short["prompt_seconds"] == pytest.approx(0.107, rel=0.02)
 
 
+def test_the_variables_of_other_commands_change_nothing(plan):
+    variables = {"BATON_ROUTER": f"127.0.0.1:{free_port()}", "BATON_TTFT": 5, "BATON_ITL": 1}
+    for flags in ((), load()):
+        assert report(*plan, *flags, env=variables) == report(*plan, *flags)
+
+
 def test_a_smaller_cache_or_batch_needs_more_decode_workers(plan):
     roomy = report(*plan, *load())["workers"]
     for flags, limit in ((("--gpu-memory", 30), "cache"), (("--max-running", 8), "seats")):
@@ -105,7 +111,7 @@ def test_costs_can_be_measured_and_saved(tmp_path):
     plan = ("plan", "--model", FIXTURES / "qwen3", *shape)
     easy = load(0.001, 100, 20, ttft=3600, itl=3600)
     with Cluster(*shape[2:], "--kv-pages", 300, "--threads", 1) as server:
-        router = ("--router", server.grpc_address)
+        router = ("--measure", "--router", server.grpc_address)
         measured = report(*plan, *easy, *router, "--save-costs", path)["workers"]
         assert server.worker("prefill")["prompt_tokens_computed"] > 3 * 448
         other = ("plan", "--model", FIXTURES / "llama", *shape)
@@ -125,7 +131,7 @@ def test_costs_can_be_measured_and_saved(tmp_path):
         (load(rate=1e6), "more than 4096 prefill workers"),
         (load(input_tokens=50000), "the context is 40960"),
         ((*load(), "--gpu-memory", 8), "no room for a cache"),
-        ((*load(), "--device", "cpu"), "--router"),
+        ((*load(), "--device", "cpu"), "--measure"),
         ((*load(), "--device", "cuda", "--costs", "/no/such.json"), "/no/such.json"),
         ((*load(), "--save-costs", "/no/such.json"), "--save-costs needs"),
     ],
@@ -136,5 +142,5 @@ def test_what_cannot_be_planned_is_explained(plan, flags, named):
 
 def test_an_unreachable_router_is_named(plan):
     address = f"127.0.0.1:{free_port()}"
-    line = refusal(1, *plan, *load(), "--device", "cuda", "--router", address)
+    line = refusal(1, *plan, *load(), "--device", "cuda", "--measure", "--router", address)
     assert f"no router answers at {address}" in line
