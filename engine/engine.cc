@@ -185,9 +185,9 @@ void Engine::Mask(const std::vector<std::vector<int32_t>>& drafts) {
   masks_.Clear();
   for (const MaskOrder& order : orders) {
     const absl::Status status = masks_.Add(order, drafts[order.entry]);
-    if (status.ok()) continue;
     const absl::MutexLock lock(&mutex_);
-    scheduler_.Fail(*order.sequence, status);
+    stalled_.emplace(0);  // A slow grammar is no stuck device.
+    if (!status.ok()) scheduler_.Fail(*order.sequence, status);
   }
   runner_.Sample(masks_);
 }

@@ -419,6 +419,8 @@ bool Scheduler::Score(Sequence& sequence,
 void Scheduler::Commit(Sequence& sequence, const Outcome& outcome) {
   for (const kernels::SampleResult& sampled : outcome.tokens) {
     if (sampled.token == kernels::kNoToken) {
+      if (!sequence.mask_failure.ok())
+        return Fail(sequence, sequence.mask_failure);
       ++stats_.non_finite_logits;
       Fail(sequence, Internal("no token can be sampled: the model's logits "
                               "are not finite, or every token is banned"));

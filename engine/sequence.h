@@ -58,6 +58,7 @@ struct Sequence {
   std::vector<PrefixKey> keys;           // Of the full pages of `tokens`.
   std::optional<int32_t> cached_tokens;  // As of its first admission.
   std::vector<Token> prompt_scores;      // So far, while it is scoring.
+  absl::Status mask_failure;  // After one of its drafts. The step loop's own.
   int32_t constrained_length = 0;  // What its constraint has been told of.
 
   PageList pages;

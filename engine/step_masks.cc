@@ -25,12 +25,14 @@ absl::Status StepMasks::Add(const MaskOrder& order,
       .first = static_cast<int32_t>(bits_.size() / words_),
       .position = order.position};
   BATON_RETURN_IF_ERROR(AddRow(constraint, range));
+  order.sequence->mask_failure = absl::OkStatus();
   int32_t advanced = 0;
   for (const int32_t draft : drafts) {
     if (!constraint.Advance(draft)) break;
     ++advanced;
-    // If the draft is accepted, the request could not go on in any case.
-    if (!AddRow(constraint, range).ok()) break;
+    // Its mask is then empty, which matters only if the draft is accepted.
+    order.sequence->mask_failure = AddRow(constraint, range);
+    if (!order.sequence->mask_failure.ok()) break;
   }
   constraint.Retreat(advanced);
   return absl::OkStatus();

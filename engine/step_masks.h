@@ -18,7 +18,7 @@ namespace baton {
 
 // One sequence's need of masks. It can be met without the scheduler's lock.
 struct MaskOrder {
-  std::shared_ptr<Sequence> sequence;  // For its constraint alone.
+  std::shared_ptr<Sequence> sequence;  // Only for what is the loop's own.
   int32_t entry = 0;                   // Its place in the step.
   int32_t seat = 0;
   int32_t position = 0;             // Of the first token that the step samples.

@@ -96,6 +96,7 @@ absl::Status Constrain(const v1::GenerateRequest& request,
                     "call, which says where the output ends");
   }
   reply.grammar = std::make_shared<const std::string>(*std::move(grammar));
+  reply.calls_or_text = !request.json_schema().empty();
   // The grammar counts these as text, so none may be dropped from it.
   reply.marker_tokens = text::SpecialTokensIn(text::AllMarkers(), *tokenizer);
   return absl::OkStatus();

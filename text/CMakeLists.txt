@@ -7,8 +7,8 @@ baton_library(baton_text
           stop_strings.cc tokenizer.cc unicode.cc
           chat/control_tokens.cc chat/deepseek.cc chat/probe.cc
           chat/variables.cc
-          grammar/calls.cc grammar/parts.cc grammar/pattern.cc grammar/schema.cc
-          grammar/schema_logic.cc
+          grammar/calls.cc grammar/parts.cc grammar/pattern.cc
+          grammar/scalars.cc grammar/schema.cc grammar/schema_logic.cc
           jinja/access.cc jinja/budget.cc jinja/collection_filters.cc
           jinja/expression_parser.cc jinja/globals.cc jinja/interpreter.cc
           jinja/lexer.cc jinja/methods.cc jinja/objects.cc jinja/operators.cc

@@ -38,42 +38,46 @@ void CheckSize(size_t bytes, std::string_view field) {
   }
 }
 
-Part Answer(const std::string& json_schema) {
+Part Answer(const std::string& json_schema, Terms& terms) {
   CheckSize(json_schema.size(), "json_schema");
   const absl::StatusOr<OrderedJson> given = ParseOrderedJson(json_schema);
   if (!given.ok())
     Fail("json_schema is not JSON: {}", MessageOf(given.status()));
-  const OrderedJson schema = ReduceSchema(*given, Rigor::kExact, "json_schema");
+  const OrderedJson schema = ReduceSchema(*given, terms, "json_schema");
   return parts::JsonOf(schema, schema);
 }
 
-Part Call(const Tool& tool, ToolFormat format) {
+Part Call(const Tool& tool, ToolFormat format, Terms& terms) {
   OrderedJson given = tool.parameters;
   if (given.is_null()) given["properties"] = OrderedJson::object();
   if (!given.is_object() ||
       given.value("type", OrderedJson("object")) != "object")
     Fail("{} must take an object of arguments", tool.field);
   given["type"] = "object";
+  // That is how a tool says that it takes no arguments.
+  if (given.value("properties", OrderedJson()) == OrderedJson::object())
+    given.emplace("additionalProperties", false);
+  terms.exact = tool.strict;
   CheckSize(given.dump().size(), tool.field);
-  OrderedJson schema = ReduceSchema(
-      given, tool.strict ? Rigor::kExact : Rigor::kLenient, tool.field);
+  OrderedJson schema = ReduceSchema(given, terms, tool.field);
   // Too little of it was left to say even that it is an object.
-  if (!schema.contains("type") && !schema.contains("anyOf")) {
+  if (!schema.contains("type") && !schema.contains("anyOf") &&
+      !schema.contains("$ref")) {
     if (tool.strict) Fail("{} must take an object of arguments", tool.field);
-    schema = ReduceSchema(OrderedJson::object({{"type", "object"}}),
-                          Rigor::kExact, tool.field);
+    schema = ReduceSchema(OrderedJson::object({{"type", "object"}}), terms,
+                          tool.field);
   }
   return CallOf(format, tool.name, schema, tool.field);
 }
 
 Part Calls(const std::vector<Tool>& tools, const ReplyDemands& demands,
-           const ReplyOptions& reply) {
+           const ReplyOptions& reply, Terms& terms) {
   const std::string& only = demands.required_tool;
   std::vector<Part> calls;
   size_t bytes = 0;
   for (const Tool& tool : tools) {
     if (!only.empty() && tool.name != only) continue;
-    calls.push_back(Call(tool, reply.format.tools));
+    calls.push_back(Call(tool, reply.format.tools, terms));
     bytes += calls.back().json.size();
     if (bytes > parts::kMaxGrammarBytes) break;  // CallsOf says so.
   }
@@ -113,17 +117,24 @@ std::string Build(const ReplyDemands& demands, const ReplyOptions& reply) {
         "separate_reasoning must be true with a schema, since this model's "
         "reply begins with reasoning");
   }
+  if (has_schema && !must_call && !tools.empty() &&
+      reply.format.tools == ToolFormat::kLlama3) {
+    Fail(
+        "json_schema cannot be used beside tools: this model's calls look like "
+        "any other JSON");
+  }
+  Terms terms;
   std::vector<Part> answers;
   if (has_schema) {
-    Part answer = Answer(demands.json_schema);
+    Part answer = Answer(demands.json_schema, terms);
     if (!must_call) answers.push_back(std::move(answer));
   }
   if (must_call || (has_schema && !tools.empty())) {
-    answers.push_back(Calls(tools, demands, reply));
+    answers.push_back(Calls(tools, demands, reply, terms));
   } else if (!has_schema) {
-    answers.push_back(
-        parts::Sequence({TextWithoutCalls(reply.format.tools),
-                         parts::Optional(Calls(tools, demands, reply))}));
+    answers.push_back(parts::Sequence(
+        {TextWithoutCalls(reply.format.tools),
+         parts::Optional(Calls(tools, demands, reply, terms))}));
   }
   return parts::GrammarOf(AfterReasoning(parts::OneOf(answers), reply));
 }

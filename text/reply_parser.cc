@@ -127,6 +127,12 @@ class ReplyParser::Machine {
   }
 
   bool ReadContent(Scanner& in) {
+    if (options_.calls_or_text && SeeksCalls() && calls_begun_ == 0) {
+      WriteContent(in.TakeAnyOf(kBlanks));
+      const Match open = in.Peek(markers_.section_open);
+      if (open == Match::kWait) return false;
+      if (open == Match::kNo) format_ = ToolFormat::kNone;
+    }
     if (!SeeksCalls()) {
       WriteContent(in.TakeBytes(in.rest().size()));
       return false;
@@ -234,7 +240,7 @@ class ReplyParser::Machine {
   }
 
   const ReplyOptions options_;
-  const ToolFormat format_;
+  ToolFormat format_;
   const Markers markers_;
   State state_ = State::kContent;
   ReplyDelta delta_;

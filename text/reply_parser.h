@@ -24,6 +24,8 @@ struct ReplyOptions {
   bool separate_reasoning = false;
   // The output ends with its first call: see ReplyParser::done().
   bool at_most_one_call = false;
+  // Once its text has begun, nothing in it is a call.
+  bool calls_or_text = false;
   bool in_reasoning = false;  // The prompt ends inside a think block.
   bool may_reason = false;    // The reply may begin with one.
   bool continues = false;     // The prompt ends inside the reply's text.

@@ -62,6 +62,30 @@ SCHEMAS: dict[str, Json] = {
         "definitions": {"a/b": record(n=of_type("number", minimum=1), ok=BOOLEAN)},
     },
     "recursion": record(next={"anyOf": [{"$ref": "#"}, of_type("null")]}),
+    "libraries": record(
+        pet={
+            "oneOf": [{"$ref": "#/$defs/Big%20cat"}, {"$ref": "#/$defs/Dog"}],
+            "discriminator": {"propertyName": "kind"},
+        },
+        sizes=of_type("object", propertyNames={"enum": ["s", "m"]}, additionalProperties=BOOLEAN),
+        maybe={"anyOf": [{"not": {}}, of_type("integer", minimum=0, maximum=9)]},
+        third=of_type("number", minimum=1 / 3, maximum=1 / 3),
+        open=of_type("object", properties={"año": BOOLEAN, "no": False}, additionalProperties=True),
+        again={"anyOf": [{"$ref": "#/$defs/Chain", "type": "object"}, BOOLEAN]},
+    )
+    | {
+        "$defs": {
+            "Big cat": CAT | {"required": []},
+            "Dog": DOG | {"required": []},
+            "Chain": of_type(
+                "object", properties={"on": {"$ref": "#/$defs/Chain", "type": "object"}}
+            ),
+        }
+    },
+    "anchors": record(
+        a=of_type("string", pattern="^http:"),
+        b=of_type("string", pattern=r"(^a$)|(^b\d$)", minLength=1, maxLength=2),
+    ),
     # XGrammar alone takes the second for the first.
     "titles": record(
         a=of_type("object", properties={"title": TEXT}, required=["title"]),
@@ -79,30 +103,24 @@ REFUSED: list[tuple[Json, str]] = [
     ({"allOf": [OK | {"additionalProperties": False}, CAT]}, "additionalProperties"),
     (of_type("number", multipleOf=0.5), "multipleOf"),
     (of_type("integer", multipleOf=3, minimum=0), "multipleOf"),
-    (of_type("string", pattern="a", maxLength=3), "pattern beside a length"),
+    (of_type("string", pattern="a+", maxLength=3), "a length that narrows a pattern"),
+    (of_type("number", minimum=1e-9, maximum=1e-7), "a range narrower than"),
+    (of_type("object", propertyNames={"maxLength": 1}), "propertyNames"),
+    ({"enum": [2**63]}, "beyond 63 bits"),
+    (record(**{"k" * 25_000: TEXT}), "over 4096 bytes"),
+    (of_type("string", pattern="((.{0,150}){0,150})"), "counts within counts"),
+    (of_type("string", pattern="a?" * 15_000), "over 1000 bytes"),
+    ({"anyOf": [of_type("integer", multipleOf=1000 + i) for i in range(20)]}, "too large"),
     (of_type("string", pattern="(?=a)b"), "look-around"),
     (of_type("string", pattern=r"(a)\1"), r"the escape \1"),
     (of_type("string", pattern="a^b"), "anchor"),
     (of_type("string", pattern="[a"), "ends too soon"),
-    (of_type("string", pattern="(" * 5000), "nest too deeply"),
+    (of_type("string", pattern="(" * 500), "nest too deeply"),
     (of_type("string", minLength=10**9), "minLength is over"),
     (of_type("string", enum=[1]), "right type"),
     (of_type("thing"), "the type is unknown"),
     ({"$ref": "other.json"}, "not fetched"),
     ({"$ref": "#/$defs/missing"}, "leads to nothing"),
-    ({"$ref": "#", "type": "object"}, "nests too deeply"),
     (record(a=5), "at #/properties/a, a schema must be"),
     ({"description": "a" * 2**17}, "the limit is 131072"),
-    # Each level doubles the work.
-    (
-        {
-            "$ref": "#/$defs/0",
-            "$defs": {"40": TEXT}
-            | {
-                str(i): record(**dict.fromkeys("ab", {"$ref": f"#/$defs/{i + 1}", "minimum": 0}))
-                for i in range(40)
-            },
-        },
-        "too complex",
-    ),
 ]

@@ -45,6 +45,18 @@ def test_a_random_walk_fits_the_schema(cluster, name):
         validate(text, SCHEMAS[name])
 
 
+def test_a_pattern_with_one_anchor_leaves_the_other_end_free(cluster):
+    format = schema_format(SCHEMAS["anchors"])
+    choices = cluster.complete("a", n=12, response_format=format, **WANDER)["choices"]
+    assert any(json.loads(choice["text"])["a"] != "http:" for choice in choices)
+
+
+def test_an_old_style_tuple(cluster):
+    schema = of_type("array", items=[{"const": 1}, {"const": "a"}], additionalItems=False)
+    reply = cluster.complete("a", response_format=schema_format(schema), **WANDER)
+    assert json.loads(reply["choices"][0]["text"]) == [1, "a"]
+
+
 def test_json_object(cluster):
     reply = cluster.chat("a", n=8, response_format={"type": "json_object"}, **WANDER)
     objects = [json.loads(c["message"]["content"]) for c in reply["choices"]]
@@ -139,6 +151,28 @@ def test_required_calls_fit_their_tools_in_every_format(families, family):
     assert len({call["name"] for call in calls}) >= 3
     for call in calls:
         validate(call["arguments"], ARGUMENTS.get(call["name"], {"const": {}}))
+
+
+@pytest.mark.parametrize("family", ["glm", "minimax_m3", "qwen_coder"])
+def test_bare_values_get_their_types_from_every_part_of_a_union(families, family):
+    text, number = (
+        record(kind={"const": k}, value={"const": v}) for k, v in (("s", "x"), ("n", 5))
+    )
+    schema = {"anyOf": [text, number, record(code={"$ref": "#/$defs/list/0"})]}
+    schema["$defs"] = {"list": [{"const": "12"}]}
+    fields = {"tool_choice": "required", "parallel_tool_calls": False, "n": 12}
+    choices = families.choices(family, tools=[tool("f", schema, strict=True)], **fields)
+    made = {choice["message"]["tool_calls"][0]["function"]["arguments"] for choice in choices}
+    assert made == {'{"kind": "s", "value": "x"}', '{"kind": "n", "value": 5}', '{"code": "12"}'}
+
+
+def test_a_marker_within_a_json_answer_is_no_call(families):
+    answer = {"a": "<tool_call>f</tool_call>"}
+    fields = {"tools": [tool("f", OK)], "response_format": schema_format({"const": answer})}
+    (choice,) = families.choices("glm", **fields, logit_bias={ord("<"): -100}, temperature=0)
+    assert json.loads(choice["message"]["content"]) == answer
+    with pytest.raises(AssertionError, match="cannot be used beside tools"):
+        families.choices("llama3", **fields)
 
 
 def test_only_a_strict_tool_is_refused_for_its_schema(families):

@@ -114,7 +114,7 @@ class TaggedArguments {
     const std::string type = branch.value("type", "");
     if (branch.contains("x-pattern")) {
       spellings.strings.push_back(parts::Matching(
-          PatternInText(branch["x-pattern"].get<std::string>(), end[0])));
+          PatternInText(branch["x-pattern"].get<std::string>(), end[0]).regex));
     } else if (type == "string" || type.empty()) {
       spellings.strings.push_back(parts::TextWithout(end));
     }

@@ -3,6 +3,7 @@
 #include <xgrammar/xgrammar.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <ctime>
 #include <exception>
@@ -22,9 +23,11 @@ constexpr int kThreadsForAGrammar = 4;
 constexpr int64_t kCacheBytes = 256 << 20;
 constexpr std::chrono::seconds kLongestWait(30);
 constexpr size_t kMaxComplaintBytes = 300;
+constexpr size_t kMostKnownGrammars = 4096;
 // A whole batch waits for each request's masks, which usually take well under a
-// millisecond. One that needs far more on average is ended.
+// millisecond. The requests of a grammar that needs far more are ended.
 constexpr std::chrono::milliseconds kTimeForAMask(20);
+constexpr std::chrono::milliseconds kTimeForAToken(1);
 constexpr std::chrono::seconds kTimeToSpare(2);
 
 // Unlike a clock, it does not run while the machine is busy with other work.
@@ -57,6 +60,26 @@ std::string_view Complaint(std::string_view what) {
 
 }  // namespace
 
+// The time that one grammar's requests, together, may yet overspend.
+class GrammarCompiler::Allowance {
+ public:
+  bool spent() const { return left_.load() < std::chrono::seconds(0); }
+
+  template <typename Work>
+  bool Time(std::chrono::nanoseconds due, const Work& work) {
+    const std::chrono::nanoseconds start = ThreadTime();
+    const bool result = work();
+    const std::chrono::nanoseconds cost = ThreadTime() - start;
+    // A change that two threads lose between them matters little.
+    left_ = std::min<std::chrono::nanoseconds>(left_.load() + due - cost,
+                                               kTimeToSpare);
+    return result;
+  }
+
+ private:
+  std::atomic<std::chrono::nanoseconds> left_{kTimeToSpare};
+};
+
 struct GrammarCompiler::Vocabulary {
   explicit Vocabulary(const std::vector<std::string>& spellings)
       : tokens(spellings, xgrammar::VocabType::RAW, std::nullopt,
@@ -73,8 +96,10 @@ class GrammarCompiler::Matcher final : public Constraint {
  public:
   Matcher(std::shared_ptr<const Vocabulary> vocabulary,
           const xgrammar::CompiledGrammar& grammar,
+          std::shared_ptr<Allowance> allowance,
           std::span<const int32_t> stop_tokens)
       : vocabulary_(std::move(vocabulary)),
+        allowance_(std::move(allowance)),
         matcher_(grammar),
         stop_tokens_(stop_tokens.begin(), stop_tokens.end()) {
     std::erase_if(stop_tokens_, [&](int32_t id) { return !IsKnown(id); });
@@ -83,7 +108,8 @@ class GrammarCompiler::Matcher final : public Constraint {
   bool Advance(int32_t token) override {
     return IsKnown(token) && std::ranges::count(stop_tokens_, token) == 0 &&
            !vocabulary_->tokens.GetDecodedVocab()[token].empty() &&
-           matcher_.AcceptToken(token);
+           allowance_->Time(kTimeForAToken,
+                            [&] { return matcher_.AcceptToken(token); });
   }
 
   void Retreat(int32_t tokens) override {
@@ -91,7 +117,7 @@ class GrammarCompiler::Matcher final : public Constraint {
   }
 
   absl::Status FillMask(std::span<uint32_t> mask) override {
-    if (allowance_ < std::chrono::seconds(0)) {
+    if (allowance_->spent()) {
       return InvalidArgument(
           "the schema is too slow to enforce: look for a pattern that repeats "
           "a group a counted number of times");
@@ -102,9 +128,8 @@ class GrammarCompiler::Matcher final : public Constraint {
                        .ndim = 1,
                        .dtype = xgrammar::GetBitmaskDLType(),
                        .shape = &words};
-    const std::chrono::nanoseconds start = ThreadTime();
-    matcher_.FillNextTokenBitmask(&tensor);
-    allowance_ += kTimeForAMask - (ThreadTime() - start);
+    allowance_->Time(kTimeForAMask,
+                     [&] { return matcher_.FillNextTokenBitmask(&tensor); });
     if (const int used = vocabulary_->tokens.GetVocabSize() % 32; used != 0)
       mask.back() &= (1U << used) - 1;
     const uint32_t may_stop = matcher_.IsCompleted() ? 1 : 0;
@@ -125,9 +150,9 @@ class GrammarCompiler::Matcher final : public Constraint {
   }
 
   const std::shared_ptr<const Vocabulary> vocabulary_;
+  const std::shared_ptr<Allowance> allowance_;
   xgrammar::GrammarMatcher matcher_;
   std::vector<int32_t> stop_tokens_;
-  std::chrono::nanoseconds allowance_ = kTimeToSpare;
 };
 
 GrammarCompiler::GrammarCompiler(std::string model_dir,
@@ -153,6 +178,20 @@ GrammarCompiler::Load() {
              std::make_shared<Vocabulary>(Spellings(*tokenizer, vocab_size_));
 }
 
+bool GrammarCompiler::IsKnown(size_t key) {
+  const absl::MutexLock lock(&mutex_);
+  return known_.contains(key);
+}
+
+std::shared_ptr<GrammarCompiler::Allowance> GrammarCompiler::AllowanceOf(
+    size_t key) {
+  const absl::MutexLock lock(&mutex_);
+  if (known_.size() >= kMostKnownGrammars) known_.clear();
+  std::shared_ptr<Allowance> allowance = known_[key].lock();
+  if (!allowance) known_[key] = allowance = std::make_shared<Allowance>();
+  return allowance;
+}
+
 absl::StatusOr<std::unique_ptr<Constraint>> GrammarCompiler::Compile(
     const std::string& grammar, std::span<const int32_t> stop_tokens) {
   if (stop_tokens.empty()) {
@@ -161,13 +200,16 @@ absl::StatusOr<std::unique_ptr<Constraint>> GrammarCompiler::Compile(
         "with which to end constrained output");
   }
   BATON_ASSIGN_OR_RETURN(const std::shared_ptr<Vocabulary> vocabulary, Load());
-  if (!turns_.try_acquire_for(kLongestWait))
+  const size_t key = std::hash<std::string>()(grammar);
+  const bool is_new = !IsKnown(key);
+  if (is_new && !turns_.try_acquire_for(kLongestWait))
     return ResourceExhausted("the worker is busy compiling other schemas");
-  const absl::Cleanup end_turn = [this] { turns_.release(); };
+  const absl::Cleanup end_turn = [&] { turns_.release(is_new ? 1 : 0); };
   try {
-    return std::make_unique<Matcher>(
-        vocabulary, vocabulary->compiler.CompileStructuralTag(grammar),
-        stop_tokens);
+    const xgrammar::CompiledGrammar compiled =
+        vocabulary->compiler.CompileStructuralTag(grammar);
+    return std::make_unique<Matcher>(vocabulary, compiled, AllowanceOf(key),
+                                     stop_tokens);
   } catch (const std::exception& error) {
     return InvalidArgument("the schema cannot be enforced: {}",
                            Complaint(error.what()));

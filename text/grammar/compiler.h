@@ -3,6 +3,7 @@
 #define BATON_TEXT_GRAMMAR_COMPILER_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <semaphore>
 #include <span>
@@ -31,9 +32,12 @@ class GrammarCompiler {
 
  private:
   struct Vocabulary;
+  class Allowance;
   class Matcher;
 
   absl::StatusOr<std::shared_ptr<Vocabulary>> Load();
+  bool IsKnown(size_t key);
+  std::shared_ptr<Allowance> AllowanceOf(size_t key);
 
   const std::string model_dir_;
   const std::string tokenizer_fingerprint_;
@@ -42,6 +46,8 @@ class GrammarCompiler {
   std::counting_semaphore<> turns_{4};
   absl::Mutex mutex_;
   std::shared_ptr<Vocabulary> vocabulary_ ABSL_GUARDED_BY(mutex_);
+  // By their hashes, the grammars that have been compiled, and so need no turn.
+  std::map<size_t, std::weak_ptr<Allowance>> known_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace baton::text

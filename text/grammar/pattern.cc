@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <limits>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -17,6 +18,9 @@ namespace {
 constexpr char32_t kLastChar = 0x10FFFF;
 constexpr int kMaxGroupDepth = 32;
 constexpr int kMaxRepeats = 100'000;
+// Of counts within counts, multiplied. Matching slows steeply with it.
+constexpr double kMaxNestedRepeats = 1000;
+constexpr double kEndless = std::numeric_limits<double>::infinity();
 
 // Inclusive ranges of characters, in any order.
 using Chars = std::vector<std::pair<char32_t, char32_t>>;
@@ -88,16 +92,46 @@ std::optional<Chars> Shorthand(char32_t letter) {
   return absl::ascii_isupper(letter) ? Complement(chars) : chars;
 }
 
+struct Piece : Translation {
+  bool at_start = false;  // It has a ^.
+  bool at_end = false;    // It has a $.
+  double repeats = 1;     // The largest product of counts within it.
+
+  void Append(const Piece& next) {
+    if ((next.at_start && longest > 0) || (at_end && next.longest > 0))
+      Fail("has an anchor that is not at its start or end");
+    regex += next.regex;
+    shortest += next.shortest;
+    longest += next.longest;
+    TakeIn(next);
+  }
+
+  void AddAlternative(const Piece& other) {
+    regex += "|" + other.regex;
+    shortest = std::min(shortest, other.shortest);
+    longest = std::max(longest, other.longest);
+    TakeIn(other);
+  }
+
+ private:
+  void TakeIn(const Piece& part) {
+    at_start |= part.at_start;
+    at_end |= part.at_end;
+    repeats = std::max(repeats, part.repeats);
+  }
+};
+
 class Translator {
  public:
   // Without `avoided`, it spells for JSON.
   Translator(std::string_view pattern, std::optional<char> avoided)
       : rest_(pattern), avoided_(avoided) {}
 
-  std::string Run() {
-    const std::string result = Alternatives(/*depth=*/0);
+  Translation Run() {
+    const Piece whole = Alternatives(/*depth=*/0);
     if (!rest_.empty()) Fail("has a ) that closes nothing");
-    return "(" + result + ")";  // XGrammar just puts quotes on either side.
+    // XGrammar just puts quotes on either side.
+    return {"(" + whole.regex + ")", whole.shortest, whole.longest};
   }
 
  private:
@@ -119,50 +153,58 @@ class Translator {
     return rest_.empty() || rest_[0] == '|' || rest_[0] == ')';
   }
 
-  // The whole string is matched, so anchors at its ends ask for nothing more.
-  std::string Alternatives(int depth) {
+  Piece Alternatives(int depth) {
     if (depth > kMaxGroupDepth) Fail("has groups that nest too deeply");
-    std::string text;
-    for (;; text += '|') {
-      if (depth == 0) Take("^");
-      while (!AtBranchEnd()) {
-        if (depth == 0 && (rest_ == "$" || rest_.starts_with("$|"))) {
-          Take("$");
-        } else {
-          text += Atom(depth);
-          text += Quantifier();
-        }
-      }
-      if (!Take("|")) return text;
-    }
+    Piece all = Branch(depth);
+    while (Take("|")) all.AddAlternative(Branch(depth));
+    return all;
   }
 
-  std::string Atom(int depth) {
+  Piece Branch(int depth) {
+    Piece branch;
+    while (!AtBranchEnd()) branch.Append(Repeated(Atom(depth)));
+    // A pattern may be found anywhere in a string. But whoever writes [0-9]+ or
+    // yes|no means all of it, unlike whoever writes ^https: or a lone @.
+    const bool means_a_part =
+        branch.at_start || branch.at_end || branch.longest <= 1;
+    if (depth > 0 || !means_a_part) return branch;
+    const std::string anything = Spell({{0, kLastChar}}) + "*";
+    if (!branch.at_start) branch.regex.insert(0, anything);
+    if (!branch.at_end) branch.regex += anything;
+    if (!branch.at_start || !branch.at_end) branch.longest = kEndless;
+    return branch;
+  }
+
+  Piece Atom(int depth) {
+    const auto one_of = [this](const Chars& chars) {
+      return Piece{{Spell(chars), 1, 1}};
+    };
     const char32_t c = Next();
     switch (c) {
       case '(': {
         if (!Take("?:") && Take("?"))
           Fail("has a look-around, a flag or a named group");
-        const std::string inside = Alternatives(depth + 1);
+        Piece inside = Alternatives(depth + 1);
         if (!Take(")")) Fail("has a ( that is never closed");
-        return "(" + inside + ")";
+        inside.regex = "(" + inside.regex + ")";
+        return inside;
       }
       case '[':
-        return Spell(Class());
+        return one_of(Class());
       case '.':
-        return Spell(
+        return one_of(
             Complement({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}));
       case '\\':
-        return Spell(Escape());
+        return one_of(Escape());
       case '^':
       case '$':
-        Fail("has an anchor that is not at its start or end");
+        return {.at_start = c == '^', .at_end = c == '$'};
       case '*':
       case '+':
       case '?':
         Fail("has a {} with nothing to repeat", static_cast<char>(c));
       default:
-        return Spell({{c, c}});
+        return one_of({{c, c}});
     }
   }
 
@@ -176,24 +218,40 @@ class Translator {
     return static_cast<int>(value);
   }
 
-  std::string Quantifier() {
+  // `piece` with the quantifier that follows, if one does.
+  Piece Repeated(Piece piece) {
     constexpr size_t kDigits = 9;
-    std::string text;
-    if (!rest_.empty() && std::string_view("*+?").find(rest_[0]) != text.npos) {
-      text = static_cast<char>(Next());
+    int least = 0;
+    std::optional<int> most;
+    if (Take("+")) {
+      least = 1;
+    } else if (Take("?")) {
+      most = 1;
     } else if (rest_.size() > 1 && rest_[0] == '{' &&
                absl::ascii_isdigit(rest_[1])) {
       Take("{");
-      const int least = Number(10, kDigits).value_or(0);
-      const std::optional<int> most = Take(",") ? Number(10, kDigits) : least;
+      least = Number(10, kDigits).value_or(0);
+      most = Take(",") ? Number(10, kDigits) : least;
       if (!Take("}") || least > most.value_or(least) || least > kMaxRepeats)
         Fail("has a count that is malformed, or over {}", kMaxRepeats);
-      text = most
-                 ? fmt::format("{{{},{}}}", least, std::min(*most, kMaxRepeats))
-                 : fmt::format("{{{},}}", least);
+      if (most) most = std::min(*most, kMaxRepeats);
+    } else if (!Take("*")) {
+      return piece;
     }
-    if (!text.empty()) Take("?");  // A lazy one finds the same strings.
-    return text;
+    Take("?");  // A lazy one finds the same strings.
+    if (piece.longest == 0 || ((piece.at_start || piece.at_end) && most != 1))
+      Fail("repeats an anchor, or nothing");
+    const int count = std::max(1, most.value_or(least));
+    if (piece.repeats > 1 && count > 1 &&
+        piece.repeats * count > kMaxNestedRepeats)
+      Fail("has counts within counts that make over {}", kMaxNestedRepeats);
+    piece.repeats *= count;
+    piece.regex += most         ? fmt::format("{{{},{}}}", least, *most)
+                   : least <= 1 ? (least == 0 ? "*" : "+")
+                                : fmt::format("{{{},}}", least);
+    piece.shortest *= least;
+    piece.longest = most == 0 ? 0 : piece.longest * (most ? *most : kEndless);
+    return piece;
   }
 
   Chars Escape() {
@@ -269,11 +327,11 @@ class Translator {
 
 }  // namespace
 
-std::string PatternInJson(std::string_view pattern) {
+Translation PatternInJson(std::string_view pattern) {
   return Translator(pattern, std::nullopt).Run();
 }
 
-std::string PatternInText(std::string_view pattern, char avoided) {
+Translation PatternInText(std::string_view pattern, char avoided) {
   return Translator(pattern, avoided).Run();
 }
 

@@ -8,14 +8,21 @@
 
 namespace baton::text {
 
-// Both give a regular expression whose whole matches are spellings of strings
-// that `pattern`, which is UTF-8, finds. They throw an Error that names what
-// has no such translation, such as a look-ahead.
+// A regular expression whose whole matches are spellings of strings that a
+// pattern finds, and how many characters those strings can have.
+struct Translation {
+  std::string regex;
+  double shortest = 0;
+  double longest = 0;  // May be infinite.
+};
+
+// `pattern` is UTF-8. These throw an Error that names what has no translation,
+// such as a look-ahead.
 
 // The spellings of a JSON string, without its quotes.
-std::string PatternInJson(std::string_view pattern);
+Translation PatternInJson(std::string_view pattern);
 // Bare text, which has `avoided` only where the pattern asks for just that.
-std::string PatternInText(std::string_view pattern, char avoided);
+Translation PatternInText(std::string_view pattern, char avoided);
 
 }  // namespace baton::text
 

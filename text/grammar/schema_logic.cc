@@ -5,13 +5,14 @@
 #include <nlohmann/json.hpp>
 
 #include "text/error.h"
+#include "text/reply/arguments.h"
 
 namespace baton::text {
 namespace {
 
 using Node = OrderedJson;
 
-constexpr size_t kMostWork = 500'000;
+constexpr size_t kMostWork = 2'000'000;
 constexpr int kMaxDepth = 32;
 
 // Those that ReduceSchema enforces or refuses.
@@ -97,9 +98,9 @@ bool HasType(const Node& value, const Node& schema) {
 }
 
 bool IsClosed(const Node& schema) {
-  return schema.contains("additionalProperties")
-             ? schema["additionalProperties"] == false
-             : schema.contains("properties");
+  return Member(schema, "additionalProperties") == false ||
+         !Member(schema, "properties").empty() ||
+         !Member(schema, "required").empty();
 }
 
 void SchemaLogic::Spend(size_t work) {
@@ -112,7 +113,7 @@ bool SchemaLogic::exhausted() const { return work_ > kMostWork; }
 const Node& SchemaLogic::Target(const std::string& reference) const {
   try {
     if (reference.starts_with('#'))
-      return root_.at(Node::json_pointer(reference.substr(1)));
+      return root_.at(Node::json_pointer(PercentDecoded(reference.substr(1))));
   } catch (const Node::exception&) {
     Fail("$ref leads to nothing in this schema");
   }
@@ -128,11 +129,10 @@ Node SchemaLogic::Merge(const Node& a, const Node& b, int depth) {
   Node merged = AssertionsOf(a);
   const Node added = AssertionsOf(b);
   if (merged.empty() || added.empty()) return merged.empty() ? added : merged;
+  // Otherwise a $ref stays, so that a recursive schema does not unroll.
+  if (merged.contains("$ref") && added.contains("$ref"))
+    return Merge(Resolve(std::move(merged)), added, depth + 1);
   for (const auto& [one, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
-    if (const Node& uri = Member(*one, "$ref"); uri.is_string()) {
-      return Merge(Merge(AssertionsOf(*one, "$ref"), Target(uri), depth + 1),
-                   *other, depth + 1);
-    }
     if (Interferes(*one, *other, "additionalProperties", "properties") ||
         Interferes(*one, *other, "items", "prefixItems")) {
       Fail("additionalProperties and items cannot be combined with others'");
@@ -160,26 +160,28 @@ Node SchemaLogic::Merge(const Node& a, const Node& b, int depth) {
   return merged;
 }
 
-bool SchemaLogic::AreApart(std::span<const Node> parts) {
-  for (const Node& made : parts) {
-    for (const Node& other : parts) {
-      if (&made != &other && !Excludes(made, other, /*depth=*/0)) return false;
+Node SchemaLogic::Resolve(Node schema) {
+  for (int depth = 0; schema.contains("$ref"); ++depth) {
+    if (!schema["$ref"].is_string()) Fail("$ref must be a string");
+    schema = Merge(AssertionsOf(schema, "$ref"), Target(schema["$ref"]), depth);
+  }
+  return schema;
+}
+
+bool SchemaLogic::AreApart(std::span<const Node> made,
+                           std::span<const Node> parts) {
+  for (size_t i = 0; i < made.size(); ++i) {
+    for (size_t j = 0; j < parts.size(); ++j) {
+      if (i != j && !Excludes(made[i], parts[j], /*depth=*/0)) return false;
     }
   }
   return true;
 }
 
-// What stands beside a $ref only narrows it.
-const Node& SchemaLogic::Resolve(const Node& schema) {
-  const Node* node = &schema;
-  for (Spend(0); Member(*node, "$ref").is_string(); Spend(0))
-    node = &Target((*node)["$ref"]);
-  return *node;
-}
-
 bool SchemaLogic::Excludes(const Node& made, const Node& other, int depth) {
-  const Node& a = Resolve(made);
-  const Node& b = Resolve(other);
+  Spend((Weight(made) + Weight(other)) / 8);
+  const Node a = Resolve(made);
+  const Node b = Resolve(other);
   if (depth > kMaxDepth || !a.is_object() || !b.is_object()) return false;
   if (const Node values = ValuesOf(a); !values.is_null()) {
     const Node allowed = ValuesOf(b);
@@ -211,9 +213,8 @@ bool SchemaLogic::Excludes(const Node& made, const Node& other, int depth) {
   }
   // A key that the other needs, and that this one never has.
   const Node& needed = Member(b, "required");
-  const bool is_plain = AssertionsOf(made, "$ref").empty() || &made == &a;
-  return is_plain && IsClosed(a) && !a.contains("allOf") &&
-         !a.contains("anyOf") && !a.contains("oneOf") &&
+  return IsClosed(a) && !a.contains("allOf") && !a.contains("anyOf") &&
+         !a.contains("oneOf") &&
          std::any_of(needed.begin(), needed.end(), [&](const Node& name) {
            return name.is_string() && !own.contains(name.get<std::string>()) &&
                   !Holds(Member(a, "required"), name);

@@ -17,7 +17,8 @@ OrderedJson AssertionsOf(const OrderedJson& schema, std::string_view but = {});
 // Whether `value` has one of the types of `schema`, if that names any.
 bool HasType(const OrderedJson& value, const OrderedJson& schema);
 
-// Whether the objects that are made for `schema` have only the keys it names.
+// Whether the objects that are made for `schema` have only the keys it names,
+// which is so if it names any.
 bool IsClosed(const OrderedJson& schema);
 
 // Failures are thrown, as Errors.
@@ -31,8 +32,12 @@ class SchemaLogic {
   // One schema that asks for all that both do.
   OrderedJson Merge(const OrderedJson& a, const OrderedJson& b, int depth = 0);
 
-  // Whether what is made for one of `parts` surely fits no other.
-  bool AreApart(std::span<const OrderedJson> parts);
+  // `schema`, merged with all that its $ref leads to.
+  OrderedJson Resolve(OrderedJson schema);
+
+  // Whether what is made for `made[i]` surely fits none of `parts` but its own.
+  bool AreApart(std::span<const OrderedJson> made,
+                std::span<const OrderedJson> parts);
 
   // References can make a short schema's work grow exponentially, so all work
   // is counted, and fails past a bound.
@@ -40,7 +45,6 @@ class SchemaLogic {
   bool exhausted() const;
 
  private:
-  const OrderedJson& Resolve(const OrderedJson& schema);
   bool Excludes(const OrderedJson& made, const OrderedJson& other, int depth);
 
   const OrderedJson& root_;

@@ -1,5 +1,6 @@
 #include "text/reply/arguments.h"
 
+#include <charconv>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -18,15 +19,16 @@ const Json* Member(const Json* json, const std::string& key) {
   return found == json->end() ? nullptr : &*found;
 }
 
-// Follows a reference of the form #/$defs/Name.
+// Follows a reference within the schema.
 const Json* Resolve(const Json* root, const Json* reference) {
   if (reference == nullptr || !reference->is_string()) return nullptr;
-  Scanner path(reference->get_ref<const std::string&>(), /*at_end=*/true);
-  if (path.Take("#") != Match::kYes) return nullptr;
-  while (root != nullptr && path.Take("/") == Match::kYes) {
-    root = Member(root, std::string(path.TakeNoneOf("/")));
+  const auto& uri = reference->get_ref<const std::string&>();
+  if (!uri.starts_with('#')) return nullptr;
+  try {
+    return &root->at(Json::json_pointer(PercentDecoded(uri.substr(1))));
+  } catch (const Json::exception&) {
+    return nullptr;
   }
-  return root;
 }
 
 Types TypeOfValue(const Json& value) {
@@ -103,16 +105,16 @@ std::optional<Schema> Schema::OfTool(const Json& tools,
                                      const std::string& name) {
   const Json* root = Member(&tools, name);
   if (root == nullptr) return std::nullopt;
-  return Schema(root, root);
+  return Schema(root, {root});
 }
 
-Schema::Schema(const Json* root, const Json* node) : root_(root) {
+Schema::Schema(const Json* root, std::vector<const Json*> nodes)
+    : root_(root), nodes_(std::move(nodes)) {
   const auto add = [&](const Json* more) {
-    if (more == nullptr || nodes_.size() == kMaxAlternatives) return false;
+    if (more == nullptr || nodes_.size() >= kMaxAlternatives) return false;
     nodes_.push_back(more);
     return true;
   };
-  add(node);
   for (size_t i = 0; i < nodes_.size(); ++i) {
     add(Resolve(root, Member(nodes_[i], "$ref")));
     for (const char* key : {"anyOf", "oneOf", "allOf"}) {
@@ -140,22 +142,40 @@ Types Schema::types() const {
   return types;
 }
 
+// The parts of a union may give one key different types.
 Schema Schema::Property(const std::string& key) const {
-  const Json* fallback = nullptr;
+  std::vector<const Json*> named, others;
   for (const Json* node : nodes_) {
     if (const Json* found = Member(Member(node, "properties"), key)) {
-      return {root_, found};
+      named.push_back(found);
+    } else if (const Json* rest = Member(node, "additionalProperties")) {
+      others.push_back(rest);
     }
-    if (fallback == nullptr) fallback = Member(node, "additionalProperties");
   }
-  return {root_, fallback};
+  return {root_, named.empty() ? std::move(others) : std::move(named)};
 }
 
 Schema Schema::Items() const {
+  std::vector<const Json*> items;
   for (const Json* node : nodes_) {
-    if (const Json* found = Member(node, "items")) return {root_, found};
+    if (const Json* found = Member(node, "items")) items.push_back(found);
   }
-  return {};
+  return {root_, std::move(items)};
+}
+
+std::string PercentDecoded(std::string_view text) {
+  std::string bytes;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const std::string_view digits = text.substr(i + 1, 2);
+    uint8_t byte = 0;
+    const bool is_escape =
+        text[i] == '%' && digits.size() == 2 &&
+        std::from_chars(digits.begin(), digits.end(), byte, 16).ptr ==
+            digits.end();
+    bytes += is_escape ? static_cast<char>(byte) : text[i];
+    if (is_escape) i += 2;
+  }
+  return bytes;
 }
 
 void ValueWriter::Add(std::string_view text, std::string& json) {

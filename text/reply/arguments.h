@@ -34,10 +34,10 @@ class Schema {
   Schema Items() const;
 
  private:
-  Schema(const Json* root, const Json* node);
+  Schema(const Json* root, std::vector<const Json*> nodes);
 
   const Json* root_ = nullptr;
-  // The node, and what it reaches by $ref, anyOf, oneOf and allOf.
+  // The nodes, and what they reach by $ref, anyOf, oneOf and allOf.
   std::vector<const Json*> nodes_;
 };
 
@@ -64,6 +64,9 @@ void AppendEscaped(std::string_view text, std::string& json);
 
 // Appends `"key": `, after a comma unless `json` ends with the object's brace.
 void AppendKey(std::string_view key, std::string& json);
+
+// A $ref is a URI.
+std::string PercentDecoded(std::string_view text);
 
 bool IsJsonObject(std::string_view text);
 std::optional<std::string> ParseJsonString(std::string_view text);
