@@ -2,7 +2,6 @@
 
 import base64
 import copy
-import json
 import re
 import subprocess
 
@@ -16,12 +15,11 @@ KEYS = {"api-key", "admin-key", "worker-secret"}
 
 
 def create_pod(kube, namespace, template, account=None):
-    pod = {"apiVersion": "v1", "kind": "Pod", **copy.deepcopy(template)}
+    pod = copy.deepcopy(template)
     pod["metadata"]["generateName"] = "pod-"
     if account:
         pod["spec"]["serviceAccountName"] = account
-    arguments = ("create", "-n", namespace, "-f", "-", "--validate=strict")
-    return kube.kubectl(*arguments, stdin=json.dumps(pod), check=False)
+    kube.call("POST", f"/api/v1/namespaces/{namespace}/pods?fieldValidation=Strict", pod)
 
 
 def check_wiring(site):
@@ -55,9 +53,7 @@ def test_an_overlay_and_its_pods_are_admitted_at_the_restricted_level(kube, tmp_
     labels = kube.call("GET", f"/api/v1/namespaces/{site.namespace}")["metadata"]["labels"]
     assert labels["pod-security.kubernetes.io/enforce"] == "restricted"
     for template in site.templates().values():
-        pod = copy.deepcopy(template)
-        pod["metadata"]["generateName"] = "pod-"
-        kube.call("POST", site.path("pods?fieldValidation=Strict"), pod)
+        create_pod(kube, site.namespace, template)
     check_wiring(site)
 
 
@@ -67,14 +63,15 @@ def test_rdma_needs_only_its_documented_exception(kube, tmp_path):
     check_wiring(site)
     restricted = kube.namespace()
     pods = site.templates()
-    assert create_pod(kube, restricted, pods.pop("router"), "default").returncode == 0
+    create_pod(kube, restricted, pods.pop("router"), "default")
     for pod in pods.values():
-        assert create_pod(kube, site.namespace, pod).returncode == 0
-        assert "IPC_LOCK" in create_pod(kube, restricted, pod).stderr
+        create_pod(kube, site.namespace, pod)
+        with pytest.raises(AssertionError, match="violates PodSecurity.*IPC_LOCK"):
+            create_pod(kube, restricted, pod)
         security = pod["spec"]["containers"][0]["securityContext"]
         assert security["capabilities"].pop("add") == ["IPC_LOCK"]
         del security["runAsUser"], security["runAsNonRoot"]
-        assert create_pod(kube, restricted, pod).returncode == 0
+        create_pod(kube, restricted, pod)
 
 
 def test_applying_again_keeps_the_replicas_and_the_keys(kube):

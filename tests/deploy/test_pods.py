@@ -125,6 +125,22 @@ def test_the_policy_admits_the_fleets_connections_and_no_others(node):
         assert site.admits(node.pods["router"].labels, port, {}, "elsewhere")
 
 
+def test_the_autoscaler_changes_replicas_with_its_own_account(node):
+    site, pod = node.site, node.pods["autoscale"]
+    scale = f"/apis/apps/v1/namespaces/{site.namespace}/deployments/baton-prefill/scale"
+    site.kube.call("PATCH", scale, {"spec": {"replicas": 0}})
+    site.kube.wait_allowed(site.namespace, "patch", "deployments/scale")
+    pod.start()
+
+    def restored():
+        assert pod.process.poll() is None, pod.log()
+        return site.kube.call("GET", scale)["spec"].get("replicas")
+
+    wait_until(restored, "the least number of prefill workers", 120)
+    pod.signal(signal.SIGTERM)
+    assert pod.process.wait(60) == 0
+
+
 def test_alerts_and_panels_ask_only_for_what_is_served(node, tmp_path):
     site = Site.write(node.site.kube, tmp_path, "cpu", ["monitoring"])
     (monitor,) = (each["spec"] for each in site.all("PodMonitor"))
