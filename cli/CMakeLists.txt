@@ -15,6 +15,7 @@ target_compile_options(baton_cli PRIVATE -O0)
 
 add_subdirectory(bench)
 add_subdirectory(incident)
+add_subdirectory(kube)
 add_subdirectory(scale)
 add_subdirectory(sizing)
 baton_program(baton SOURCES main.cc

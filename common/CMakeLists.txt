@@ -40,5 +40,3 @@ baton_library(baton_metrics
 
 baton_library(baton_prefix_key
   SOURCES prefix_key.cc DEPS baton_common OpenSSL::Crypto)
-
-include(admin.cmake OPTIONAL)

@@ -5,10 +5,11 @@ baton_library(baton_fleet
   DEPS baton_prefix_key baton_proto_admin baton_proto_worker)
 
 baton_library(baton_router
-  SOURCES access.cc client_json.cc diagnosis.cc generation.cc metrics.cc
-          output.cc registry.cc relay.cc request.cc request_metrics.cc router.cc
-          served_model.cc task_pool.cc tokenize.cc
-          directory.cc options.cc supervisor_client.cc
+  SOURCES access.cc client_json.cc diagnosis.cc directory.cc generation.cc
+          latency_window.cc metrics.cc options.cc output.cc registry.cc relay.cc
+          request.cc request_metrics.cc request_phase.cc router.cc
+          served_model.cc supervisor_client.cc task_pool.cc timeline.cc
+          tokenize.cc trace_history.cc worker_calls.cc
           grpc/admin_service.cc grpc/connection_limit.cc grpc/services.cc
           http/anthropic_request.cc http/anthropic_response.cc http/errors.cc
           http/gate.cc http/json_fields.cc http/json_writer.cc
@@ -20,9 +21,8 @@ baton_library(baton_router
 baton_program(baton-router SOURCES main.cc DEPS baton_router)
 
 baton_test(router_test
-  SOURCES access_test.cc failover_test.cc fleet_test.cc output_test.cc
-          placement_test.cc placer_test.cc request_test.cc router_test.cc
+  SOURCES access_test.cc admin_test.cc failover_test.cc fleet_test.cc
+          output_test.cc placement_test.cc placer_test.cc request_test.cc
+          router_test.cc
           http/anthropic_test.cc http/openai_test.cc
   DEPS baton_router GTest::gmock)
-
-include(admin.cmake OPTIONAL)

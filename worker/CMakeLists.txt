@@ -8,5 +8,3 @@ target_sources(baton_worker PRIVATE metrics_service.cc network.cc)
 baton_library(baton_status_metrics
   SOURCES status_metrics.cc
   DEPS baton_metrics baton_proto_types)
-
-include(admin.cmake OPTIONAL)

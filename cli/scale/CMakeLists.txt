@@ -1,5 +1,3 @@
-add_subdirectory(../kube ${CMAKE_CURRENT_BINARY_DIR}/../kube)
-
 baton_library(baton_scale
   SOURCES cluster.cc commands.cc drain.cc group.cc local.cc orchestrator.cc
           outcome.cc router_view.cc wait.cc

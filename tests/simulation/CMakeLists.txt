@@ -13,8 +13,7 @@ baton_target_defaults(simulation)
 target_link_libraries(simulation
   PRIVATE baton_model_device baton_fleet baton_worker)
 baton_program(routing_bench
-  SOURCES ${BATON_ROOT}/bench/routing.cc ${BATON_ROOT}/bench/simulated_fleet.cc
-  DEPS baton_engine baton_fleet baton_trace)
+  SOURCES ${BATON_ROOT}/bench/routing.cc DEPS baton_simulated_fleet)
 set_target_properties(routing_bench PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/testbin)
 
