@@ -5,13 +5,21 @@
 
 namespace baton {
 
-// Of what routers and workers say to each other. It rises with any field that
-// an older worker must not ignore, and whenever transfer.proto's meaning, the
-// checksum or the order of bytes within a region changes. Workers pair only
-// with the same version; a router uses workers of its own or a later one.
+// Of what a router may ask of a worker. It rises with any field of a request
+// that an older worker must not ignore, and a router sends such a request only
+// to workers that have the field. Version 1 reports itself as 0.
 //
-// 2: TokenRequest has logit_bias, resumed_tokens, grammar and prompt_logprobs.
+// 2: TokenRequest has grammar and prompt_logprobs.
 inline constexpr uint32_t kProtocolVersion = 2;
+
+// Of the hand-off; workers link only with the same one. It rises whenever the
+// meaning of transfer.proto, the checksum or the order of bytes within a region
+// changes.
+inline constexpr uint32_t kTransferVersion = 1;
+
+// Metadata with which a router that has been told to stop calls
+// Supervisor.GetScale. The value is its pid.
+inline constexpr char kStoppingMetadata[] = "baton-stopping";
 
 }  // namespace baton
 

@@ -63,7 +63,7 @@ std::string DescribeMissingRegions(const v1::Manifest& prefill,
 absl::StatusOr<v1::Manifest> MakeManifest(const CacheContents& contents,
                                           const Pool& pool) {
   v1::Manifest manifest;
-  manifest.set_protocol_version(kProtocolVersion);
+  manifest.set_protocol_version(kTransferVersion);
   manifest.set_page_bytes(pool.page_bytes);
   for (const auto& [name, value] : contents.fields) {
     v1::Manifest::Field& field = *manifest.add_fields();

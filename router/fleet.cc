@@ -49,9 +49,8 @@ bool Fleet::Link::settled() const {
 }
 
 Fleet::Fleet(std::span<const WorkerAddress> workers,
-             std::string tokenizer_fingerprint, uint32_t protocol_version)
+             std::string tokenizer_fingerprint)
     : tokenizer_fingerprint_(std::move(tokenizer_fingerprint)),
-      protocol_version_(protocol_version),
       placer_(std::vector<bool>()) {
   for (const WorkerAddress& entry : workers)
     workers_[Add(entry, absl::InfinitePast())].given = true;
@@ -140,13 +139,6 @@ std::string Fleet::Objection(const Worker& worker) const {
   if (status.role() != worker.entry.role) {
     return fmt::format("its role is {}, but it is listed under --{}",
                        RoleName(status.role()), RoleName(worker.entry.role));
-  }
-  if (status.protocol_version() < protocol_version_) {
-    // The first version did not report itself.
-    return fmt::format(
-        "its protocol_version is {}, but the router's is {}, so it would "
-        "ignore parts of a request: upgrade it",
-        std::max(1U, status.protocol_version()), protocol_version_);
   }
   const std::string& theirs = status.model().tokenizer_fingerprint();
   if (status.has_model() && theirs != tokenizer_fingerprint_) {
@@ -340,6 +332,17 @@ void Fleet::NoteIfWarm() {
 
 bool Fleet::healthy() const { return warm_ && usable_decodes_ > 0; }
 
+bool Fleet::Lacks(const Feature& feature) const {
+  for (int index = 0; index < std::ssize(workers_); ++index) {
+    const Candidate& worker = placer_.worker(index);
+    if (worker.usable && !worker.is_prefill &&
+        worker.protocol_version >= feature.protocol_version) {
+      return false;
+    }
+  }
+  return usable_decodes_ > 0;
+}
+
 int Fleet::max_context() const {
   int largest = 0;
   for (int index = 0; index < std::ssize(workers_); ++index) {
@@ -405,10 +408,12 @@ void Fleet::AddWarnings(v1::GetStatusResponse& response) const {
   }
   using Field = const std::string& (v1::ModelInfo::*)() const;
   const auto compare = [&](Field field, std::string_view name,
-                           std::string_view consequence) {
+                           std::string_view consequence,
+                           bool optional = false) {
     const v1::WorkerStatus* first = nullptr;
     for (const Worker& worker : workers_) {
       if (!worker.status.has_model()) continue;
+      if (optional && (worker.status.model().*field)().empty()) continue;
       if (first == nullptr) first = &worker.status;
       const std::string& expected = (first->model().*field)();
       const std::string& actual = (worker.status.model().*field)();
@@ -423,6 +428,8 @@ void Fleet::AddWarnings(v1::GetStatusResponse& response) const {
           "their results agree only within rounding");
   compare(&v1::ModelInfo::weights_fingerprint, "weights",
           "an answer depends on which one serves it");
+  compare(&v1::ModelInfo::config_fingerprint, "config",
+          "an answer depends on which one serves it", /*optional=*/true);
 }
 
 }  // namespace baton::router

@@ -41,9 +41,9 @@ struct LinkAttempt {
 // of one that has departed is given to another after a while.
 class Fleet {
  public:
-  // Workers with another tokenizer, or an older protocol, are not used.
+  // Workers with another tokenizer are not used.
   Fleet(std::span<const WorkerAddress> workers,
-        std::string tokenizer_fingerprint, uint32_t protocol_version = 0);
+        std::string tokenizer_fingerprint);
 
   // Returns the workers that are new. One that is left out gets no more
   // requests. A failed lookup changes nothing, and an empty one, which is also
@@ -70,6 +70,8 @@ class Fleet {
   // or refused. A listing may hold some that never will be, so each of its
   // workers and links need only have been tried.
   bool healthy() const;
+  // Whether some decode workers are usable, but all are too old for `feature`.
+  bool Lacks(const Feature& feature) const;
   // The largest among usable decode workers; 0 if there is none.
   int max_context() const;
   const std::string& address(int index) const {
@@ -135,7 +137,6 @@ class Fleet {
   void AddWarnings(v1::GetStatusResponse& response) const;
 
   std::string tokenizer_fingerprint_;
-  uint32_t protocol_version_;
   std::map<bool, std::string> lookup_problems_;  // By Listing::prefill.
   std::vector<Worker> workers_;
   Placer placer_;

@@ -228,18 +228,28 @@ TEST_F(FleetTest, WarnsOfUnlikeWorkers) {
                           HasSubstr("differ in weights")));
 }
 
-TEST(Fleet, RefusesAnOlderProtocolAndTakesANewerOne) {
-  Fleet fleet(std::vector<WorkerAddress>{{"a:1", v1::WORKER_ROLE_DECODE}}, "",
-              /*protocol_version=*/2);
+TEST_F(FleetTest, ComparesConfigsOnlyWhereTheyAreReported) {
+  statuses_[1].mutable_model()->set_config_fingerprint("a");
+  WarmUp();
+  EXPECT_THAT(fleet_.Describe().warnings(), IsEmpty());
+  statuses_[2].mutable_model()->set_config_fingerprint("b");
+  ReportAll();
+  EXPECT_THAT(fleet_.Describe().warnings(),
+              ElementsAre(HasSubstr("differ in config")));
+}
+
+TEST(Fleet, UsesWorkersOfEveryProtocolVersion) {
+  Fleet fleet(std::vector<WorkerAddress>{{"a:1", v1::WORKER_ROLE_DECODE}}, "");
+  const Feature grammar = NewestFeature(true, false);
+  EXPECT_FALSE(fleet.Lacks(grammar));
   v1::WorkerStatus status = ReadyWorker("d", v1::WORKER_ROLE_DECODE);
-  status.clear_protocol_version();
-  fleet.OnStatus(0, status, absl::UnixEpoch());
-  EXPECT_THAT(fleet.Describe().workers(0).problem(),
-              HasSubstr("protocol_version is 1, but the router's is 2"));
-  EXPECT_FALSE(fleet.placer().Assign({}));
-  status.set_protocol_version(3);
-  fleet.OnStatus(0, status, absl::UnixEpoch());
-  EXPECT_TRUE(fleet.healthy());
+  for (const uint32_t version : {0, 2, 3}) {
+    status.set_protocol_version(version);
+    fleet.OnStatus(0, status, absl::UnixEpoch());
+    EXPECT_TRUE(fleet.healthy());
+    EXPECT_TRUE(fleet.placer().Assign({}));
+    EXPECT_EQ(fleet.Lacks(grammar), version == 0);
+  }
 }
 
 // Workers come from listings. Each one's id is its address.

@@ -61,7 +61,9 @@ absl::Status Generation::Open(v1::GenerateRequest request,
       .output_tokens =
           std::max({1, request.max_tokens(), request.min_tokens()}),
       .pages = PagesOf(job_.cache_salt, job_.prompt, registry.page_size()),
-      .open_ended = !request.has_max_tokens()};
+      .open_ended = !request.has_max_tokens(),
+      .feature = NewestFeature(static_cast<bool>(job_.reply.grammar),
+                               request.prompt_logprobs())};
   job_.request = std::move(request);
   job_.model = &model;
   job_.registry = &registry;
@@ -164,6 +166,7 @@ bool Generation::OnEvent(int index, const v1::DecodeEvent& event) {
       others = static_cast<int>(choices_.size()) - 1;
       demand = job_.demand;
       demand.weights = first_model_.weights_fingerprint();
+      demand.config = first_model_.config_fingerprint();
       demand.numerics = first_model_.numerics();
     }
     if (choice.unread.token_ids().empty()) ready_.push_back(index);

@@ -32,6 +32,17 @@ bool IsUnlike(const Candidate& worker, const Demand& demand) {
   return demand.weights && worker.numerics != demand.numerics;
 }
 
+bool HasSameModel(const Candidate& worker, const Demand& demand) {
+  return worker.weights == demand.weights &&
+         (worker.config.empty() || demand.config.empty() ||
+          worker.config == demand.config);
+}
+
+bool CanServe(const Candidate& worker, const Demand& demand) {
+  return worker.usable &&
+         worker.protocol_version >= demand.feature.protocol_version;
+}
+
 Route ComputeOn(const Candidate& worker, const Option& option,
                 const Demand& demand) {
   // The last token is always run.
@@ -94,6 +105,12 @@ std::shared_ptr<const PromptPages> PagesOf(std::string_view salt,
   return pages;
 }
 
+Feature NewestFeature(bool grammar, bool prompt_logprobs) {
+  if (grammar) return {2, "constrained output (grammar)"};
+  if (prompt_logprobs) return {2, "prompt_logprobs"};
+  return {};
+}
+
 double Delay(const Candidate& worker) {
   return Seconds(worker.backlog, worker.tokens_per_second) +
          worker.load * kSecondsPerRequest;
@@ -106,7 +123,7 @@ std::optional<Placement> Place(std::span<const Candidate> workers,
   for (const Option& option : options) {
     const Candidate& worker = workers[option.worker];
     // It samples the first token, so it needs room for one.
-    if (worker.is_prefill && worker.usable &&
+    if (worker.is_prefill && CanServe(worker, demand) &&
         worker.max_context > demand.prompt_tokens) {
       remotes.push_back(ComputeOn(worker, option, demand));
     }
@@ -122,9 +139,9 @@ std::optional<Placement> Place(std::span<const Candidate> workers,
     const bool fits = demand.open_ended
                           ? decode.max_context > demand.prompt_tokens
                           : shortfall == 0;
-    if (decode.is_prefill || !decode.usable ||
+    if (decode.is_prefill || !CanServe(decode, demand) ||
         std::ranges::count(demand.tried, option.worker) > 0 ||
-        (demand.weights && (decode.weights != *demand.weights || !fits))) {
+        (demand.weights && (!HasSameModel(decode, demand) || !fits))) {
       continue;
     }
     const Route route = BestRoute(decode, option, remotes, demand);

@@ -34,7 +34,9 @@ struct Candidate {
   int max_load = INT32_MAX;  // With its queue full.
   int local_prefill_tokens = 0;
   std::string weights;
+  std::string config;  // Empty if it does not say.
   std::string numerics;
+  uint32_t protocol_version = 1;
 };
 
 // Seconds that a prompt would wait there, before its own work is counted.
@@ -51,17 +53,29 @@ std::shared_ptr<const PromptPages> PagesOf(std::string_view salt,
                                            std::span<const int32_t> prompt,
                                            int page_size);
 
+// The newest part of the protocol that a request uses. An older worker would
+// ignore it.
+struct Feature {
+  uint32_t protocol_version = 1;
+  std::string_view name;  // For people.
+};
+
+Feature NewestFeature(bool grammar, bool prompt_logprobs);
+
 struct Demand {
   int64_t prompt_tokens = 0;
   int64_t output_tokens = 1;  // The least that the context must have room for.
   std::vector<int> tried;     // Decode workers that have turned it away.
   std::shared_ptr<const PromptPages> pages;  // May be null.
   // Once it has output: of the worker that began it. It then needs those
-  // weights and room for all of its tokens, and prefers those numerics.
+  // weights, that config if both are known, and room for all of its tokens, and
+  // prefers those numerics.
   std::optional<std::string> weights;
+  std::string config;
   std::string numerics;
   // It asked for whatever the context allows, so room for one token will do.
   bool open_ended = false;
+  Feature feature;  // Both of its workers must have it.
 };
 
 // A worker to consider, and how much of the prompt it holds.

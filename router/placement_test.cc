@@ -136,6 +136,33 @@ TEST(Place, ResumesOnlyOnTheSameWeightsAndPrefersTheSameNumerics) {
   EXPECT_FALSE(Place(workers, demand));
 }
 
+TEST(Place, ResumesUnderAnotherConfigOnlyIfOneOfTheTwoIsUnknown) {
+  std::vector workers = {Decode(0), Decode(1), Decode(2)};
+  workers[0].config = "other";
+  workers[1].config = "c";
+  EXPECT_EQ(Place(workers, {.weights = ""}).value().decode, 0);
+  Demand demand{.weights = "", .config = "c"};
+  EXPECT_EQ(Place(workers, demand).value().decode, 1);
+  demand.tried = {1};
+  EXPECT_EQ(Place(workers, demand).value().decode, 2);
+}
+
+TEST(Place, GivesANewFeatureToNoOldWorkerOfEitherRole) {
+  for (const bool grammar : {true, false}) {
+    std::vector workers = {Prefill(0), Prefill(5), Decode(0, {0, 1}),
+                           Decode(5, {0, 1})};
+    const Demand demand{.feature = NewestFeature(grammar, !grammar)};
+    EXPECT_FALSE(Place(workers, demand));
+    workers[3].protocol_version = 2;
+    EXPECT_EQ(Place(workers, demand).value().decode, 3);
+    EXPECT_EQ(Place(workers, demand).value().prefill, std::nullopt);
+    workers[1].protocol_version = 3;
+    EXPECT_EQ(Place(workers, demand).value().prefill, 1);
+    EXPECT_EQ(Place(workers, kSmall).value().decode, 2);
+    EXPECT_EQ(Place(workers, kSmall).value().prefill, 0);
+  }
+}
+
 TEST(Place, NeverReturnsToAWorkerThatWasTried) {
   const std::vector workers = {Decode(0), Decode(7)};
   EXPECT_EQ(Place(workers, {.tried = {0}}).value().decode, 1);

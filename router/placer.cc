@@ -52,6 +52,8 @@ void Placer::OnStatus(int index, const v1::WorkerStatus& status) {
   Candidate& worker = candidates_[index];
   worker.max_context = status.model().max_context();
   worker.weights = status.model().weights_fingerprint();
+  worker.config = status.model().config_fingerprint();
+  worker.protocol_version = std::max(1U, status.protocol_version());
   worker.numerics = status.model().numerics();
   worker.local_prefill_tokens = status.local_prefill_tokens();
   // Until it has computed a prompt, it is taken to be like its peers. Were it

@@ -13,7 +13,6 @@
 #include "absl/time/clock.h"
 #include "baton/v1/worker.grpc.pb.h"
 #include "common/grpc.h"
-#include "common/protocol.h"
 #include "common/status.h"
 #include "router/clock.h"
 #include "router/field_error.h"
@@ -93,8 +92,7 @@ Registry::Registry(RegistryOptions options, std::string tokenizer_fingerprint,
                    std::function<void(bool)> on_health)
     : options_(std::move(options)),
       on_health_(std::move(on_health)),
-      fleet_(options_.workers, std::move(tokenizer_fingerprint),
-             kProtocolVersion) {
+      fleet_(options_.workers, std::move(tokenizer_fingerprint)) {
   // Without the lock: the caller may hold one that `on_health` takes.
   for (const int index : fleet_.Shown()) Connect(index);
   maintainer_ = std::thread([this] { Maintain(); });
@@ -282,6 +280,13 @@ absl::StatusOr<Assignment> Registry::Assign(const Demand& demand,
   Assignment assignment;  // Its tickets take the lock when they go.
   const absl::MutexLock lock(&mutex_);
   const std::optional<Placement> placement = fleet_.placer().Assign(demand);
+  if (!placement && fleet_.Lacks(demand.feature)) {
+    return WithPayload(
+        Unavailable("{} needs a decode worker of protocol version {}, and the "
+                    "usable ones are older: upgrade one",
+                    demand.feature.name, demand.feature.protocol_version),
+        kReasonPayload, "workers_too_old");
+  }
   if (!placement) {
     return Unavailable("no decode worker is usable; `baton status` says why");
   }

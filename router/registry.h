@@ -67,7 +67,8 @@ class Registry {
            std::function<void(bool healthy)> on_health);
   ~Registry();
 
-  // Unavailable if no decode worker is usable. ResourceExhausted, with a retry
+  // Unavailable if no decode worker is usable, with a reason payload if that is
+  // only for lack of the demand's feature. ResourceExhausted, with a retry
   // hint, if their queues are full and the request was not `admitted` before.
   absl::StatusOr<Assignment> Assign(const Demand& demand, bool admitted);
   bool HasDrained(int index, uint64_t incarnation) const;

@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "baton/v1/worker.grpc.pb.h"
 #include "common/grpc.h"
 #include "common/log.h"
 #include "common/log_scope.h"
 #include "common/status.h"
 #include "router/clock.h"
+#include "router/field_error.h"
 
 namespace baton::router {
 namespace {
@@ -97,8 +99,14 @@ void Relay::Place() {
   const absl::Status refusal = Open();
   if (refusal.ok()) return;
   assignment_ = {};
-  if (absl::Status end = policy_.OnNoWorker(refusal, SteadyNow()); !end.ok())
+  if (absl::Status end = policy_.OnNoWorker(refusal, SteadyNow()); !end.ok()) {
+    // The loss of its worker does not explain why the others will not do.
+    if (refusal.GetPayload(kReasonPayload) &&
+        !absl::StrContains(end.message(), refusal.message())) {
+      end = Unavailable("{}; {}", MessageOf(end), MessageOf(refusal));
+    }
     return listener_->OnFailure(std::move(end));
+  }
   timeline_.OnNoWorker(choice_, refusal);
   demand_.tried.clear();  // One of them may have restarted by then.
   registry_.Later([self = shared_from_this()] { self->Place(); });
@@ -161,6 +169,8 @@ bool Relay::OnEvent(const v1::DecodeEvent& event) {
     demand_.weights = assignment_.model.weights_fingerprint();
     demand_.numerics = assignment_.model.numerics();
   }
+  if (demand_.config.empty())
+    demand_.config = assignment_.model.config_fingerprint();
   for (const v1::SampledToken& token : event.tokens())
     output_.push_back(token.id());
   return listener_->OnEvent(choice_, event);
@@ -190,6 +200,8 @@ void Relay::OnStreamEnd(const absl::Status& result) {
     router::Resume(std::exchange(output_, {}), request_);
     demand_.prompt_tokens = request_.prompt_size();
     demand_.output_tokens = request_.max_tokens();
+    demand_.feature =
+        NewestFeature(!request_.grammar().empty(), request_.prompt_logprobs());
   }
   Place();
 }

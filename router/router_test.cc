@@ -228,12 +228,19 @@ TEST_F(RouterTest, ASilentWorkerIsDownUntilItSpeaks) {
   EXPECT_TRUE(HealthBecomes(true));
 }
 
-TEST_F(RouterTest, RefusesAWorkerThatWouldIgnoreFields) {
+v1::GenerateRequest Scoring() {
+  return Proto<v1::GenerateRequest>(
+      "token_ids { ids: 5 } logprobs: 0 prompt_logprobs: true");
+}
+
+TEST_F(RouterTest, AnOldWorkerGetsAllButWhatItWouldIgnore) {
   decode_.emplace("d", v1::WORKER_ROLE_DECODE, 0, "protocol_version: 1");
   Start();
-  EXPECT_TRUE(Eventually([&] {
-    return router_.GetStatus().workers(1).problem().starts_with("its protocol");
-  }));
+  ASSERT_TRUE(HealthBecomes(true));
+  ExpectError(Next(*router_.Generate(Scoring())).status(),
+              absl::StatusCode::kUnavailable, "prompt_logprobs needs");
+  EXPECT_EQ(decode_->calls, 0);
+  Begin();
 }
 
 class ReadyRouterTest : public RouterTest {
@@ -445,6 +452,17 @@ TEST_F(RetryTest, GoesOnFromItsTokensWithTheSameWeightsAndSeed) {
   expected.set_resumed_tokens(1);
   expected.set_max_tokens(expected.max_tokens() - 1);
   ExpectProto(decode_->last_call().request(), expected.ShortDebugString());
+  EXPECT_EQ(other.calls, 0);
+}
+
+TEST_F(RetryTest, AScoredPromptGoesOnAtAnOldWorkerWithNoConfig) {
+  Add(OneTokenThenDie, "model { config_fingerprint: 'a' }");
+  const FakeWorker& other = Add(nullptr, "model { config_fingerprint: 'b' }");
+  const FakeWorker& old = Add(nullptr, "protocol_version: 1");
+  StartAll();
+  const auto generation = router_.Generate(Scoring());
+  ASSERT_TRUE(Eventually([&] { return old.running == 1; }));
+  EXPECT_FALSE(old.last_call().request().prompt_logprobs());
   EXPECT_EQ(other.calls, 0);
 }
 

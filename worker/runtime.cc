@@ -56,12 +56,11 @@ kvtransfer::CacheContents ContentsOf(const LoadedModel& model) {
 }
 
 // The same weights under another config are another model to a stream.
-std::string VersionOf(const LoadedModel& model) {
+std::string ConfigFingerprint(const LoadedModel& model) {
   std::string config;
   for (const auto& [name, value] : model.plan().config.Arithmetic())
     config += fmt::format("{}={}\n", name, value);
-  return fmt::format("{}-{:016x}", model.weights_fingerprint(),
-                     XXH3_64bits(config.data(), config.size()));
+  return fmt::format("{:016x}", XXH3_64bits(config.data(), config.size()));
 }
 
 v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
@@ -80,7 +79,8 @@ v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
   sampling.set_top_p(generation.top_p);
   sampling.set_min_p(generation.min_p);
   sampling.set_repetition_penalty(generation.repetition_penalty);
-  info.set_weights_fingerprint(VersionOf(model));
+  info.set_weights_fingerprint(model.weights_fingerprint());
+  info.set_config_fingerprint(ConfigFingerprint(model));
   info.set_numerics(fmt::format(
       "{} {}{} build {}", device.info().numerics, NameOf(plan.dtype),
       plan.quantization == kernels::Quantization::kNone
