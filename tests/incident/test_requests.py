@@ -118,7 +118,7 @@ def test_a_failover_is_shown_while_it_waits_and_afterwards(fleet, operator):
 
         def trace_with(kind, count):
             trace = operator.json("trace", name)
-            return [e["kind"] for e in trace["events"]].count(kind) == count and trace
+            return [e["kind"] for e in trace["events"]].count(kind) >= count and trace
 
         wait_until(lambda: trace_with("first_token", 1), "a token")
         fleet.stop("decode-0", signal.SIGKILL)

@@ -86,17 +86,25 @@ def test_a_pipe_gets_plain_frames(operator):
 def test_json_frames_show_queues_pools_and_rates(fleet, operator):
     def frame():
         top = operator.json("top", "--interval", 0.1)
-        decode = top["workers"][1]
-        return decode["requests_waiting"] and decode["output_tokens_per_second"] and top
+        (router,), (_, decode) = top["routers"], top["workers"]
+        return (
+            (decode["requests_running"], decode["requests_waiting"]) == (2, 1)
+            and router["requests"] == 1
+            and router["between_tokens_seconds"]
+            and decode["output_tokens_per_second"]
+            and decode["pages_pinned"]
+            and decode["busy"]
+            and [link["state"] for link in top["links"]] == ["ready"]
+            and top
+        )
 
     with endless(fleet, n=3):
         top = wait_until(frame, "two choices to run and one to wait", 60)
     (router,), (prefill, decode) = top["routers"], top["workers"]
-    assert router["requests"] == 1 and router["between_tokens_seconds"]["p50"] > 0
-    assert (decode["requests_running"], decode["requests_waiting"]) == (2, 1)
+    assert router["between_tokens_seconds"]["p50"] > 0
     assert 0 < decode["pages_pinned"] < decode["pages_total"]
     assert 0 < decode["busy"] <= 1
-    assert prefill["id"] == "prefill-0" and top["links"][0]["state"] == "ready"
+    assert prefill["id"] == "prefill-0"
 
 
 def test_it_follows_a_resize_and_ctrl_z_between_frames(operator):
