@@ -1,8 +1,11 @@
 #include "cli/roster.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <utility>
 
@@ -19,6 +22,31 @@ constexpr std::chrono::seconds kLongestFarewell(5);
 
 std::string AddressAt(int port) {
   return fmt::format("{}:{}", kWorkerHost, port);
+}
+
+bool WriteFile(const std::filesystem::path& path, const std::string& text) {
+  std::ofstream file(path);
+  return static_cast<bool>(file << text << std::flush);
+}
+
+// A reader sees the old text or the new, never a part. That cannot be had for a
+// pipe, a file that is mounted by itself, or one in a read-only folder.
+bool ReplaceFile(const std::string& path, const std::string& text) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path target = fs::weakly_canonical(path, error);
+  const fs::file_status old = fs::symlink_status(target, error);
+  if (target.empty() || (fs::exists(old) && !fs::is_regular_file(old)))
+    return WriteFile(path, text);
+  const fs::path temporary =
+      fmt::format("{}.{}.tmp", target.string(), getpid());
+  if (WriteFile(temporary, text)) {
+    if (fs::exists(old)) fs::permissions(temporary, old.permissions(), error);
+    fs::rename(temporary, target, error);
+    if (!error) return true;
+  }
+  fs::remove(temporary, error);
+  return WriteFile(path, text);
 }
 
 }  // namespace
@@ -102,7 +130,10 @@ absl::Status Roster::Launch(Supervisor& supervisor) {
 
 void Roster::Open() {
   const absl::MutexLock lock(&mutex_);
-  for (Member& member : members_) member.ready = member.was_ready = true;
+  for (Member& member : members_) {
+    member.was_ready = true;
+    member.ready = !member.stopping;
+  }
   open_ = true;
 }
 
@@ -154,10 +185,14 @@ absl::Status Roster::Request(const Change& change) {
 
   std::vector<Member*> kept;
   std::vector<Member*> going;
+  std::vector<Member*> waiting;  // Removed earlier, but still serving.
   for (Member& member : members_) {
     if (member.post.role != change.role) continue;
-    const bool named = std::ranges::count(change.remove, member.post.name) > 0;
-    (named || member.removed ? going : kept).push_back(&member);
+    if (std::ranges::count(change.remove, member.post.name) > 0) {
+      going.push_back(&member);
+    } else if (!member.retired) {
+      (member.removed ? waiting : kept).push_back(&member);
+    }
   }
   for (const std::string& id : change.remove) {
     const auto has_id = [&id](const Member* one) {
@@ -170,6 +205,12 @@ absl::Status Roster::Request(const Change& change) {
   }
   for (; std::ssize(kept) > change.count; kept.pop_back())
     going.push_back(kept.back());
+  const bool withdraws = std::ranges::any_of(going, [](const Member* one) {
+    return !one->was_ready && !one->removed;
+  });
+  for (Member* member : waiting) {
+    if (withdraws && std::ssize(kept) < change.count) kept.push_back(member);
+  }
 
   const auto staying = static_cast<int>(kept.size());
   BATON_ASSIGN_OR_RETURN(
@@ -178,31 +219,45 @@ absl::Status Roster::Request(const Change& change) {
   if (change.dry_run) return absl::OkStatus();
   BATON_ASSIGN_OR_RETURN(Members recruits, Recruit(change.role, seats));
   for (const Member& member : recruits) LogInfo("adding {}", member.post.name);
+  for (Member* member : kept) {
+    if (std::exchange(member->removed, false))
+      LogInfo("keeping {}", member->post.name);
+  }
   for (Member* member : going) {
-    if (!std::exchange(member->removed, true))
-      LogInfo("removing {}", member->post.name);
+    if (std::exchange(member->removed, true)) continue;
+    member->replaced = !recruits.empty();
+    LogInfo("removing {}", member->post.name);
   }
   Enlist(std::move(recruits));
+  RetireSpared();
   return absl::OkStatus();
 }
 
-// Whether those that stay can take over from those that were removed.
-bool Roster::CanSpare(Role role) const {
+// Whether those that stay can take over from one that was removed.
+bool Roster::CanSpare(const Member& member) const {
+  if (!member.was_ready) return true;
   bool any = false;
   bool any_ready = false;
-  for (const Member& member : members_) {
-    if (member.post.role != role || member.removed) continue;
-    if (!member.was_ready) return false;
+  for (const Member& other : members_) {
+    if (other.post.role != member.post.role || other.removed) continue;
+    if (member.replaced && !other.was_ready) return false;
     any = true;
-    any_ready = any_ready || member.ready;
+    any_ready = any_ready || other.ready;
   }
   return any_ready || !any;
+}
+
+void Roster::RetireSpared() {
+  for (Member& member : members_) {
+    if (member.removed && CanSpare(member)) member.retired = true;
+  }
 }
 
 void Roster::Follow(Member& member, Supervisor& supervisor) {
   const std::optional<ChildState> state = supervisor.Find(member.post.name);
   const int pid = state ? state->pid : 0;
-  if (std::exchange(member.pid, pid) != pid) member.ready = false;
+  if (std::exchange(member.pid, pid) != pid)
+    member.ready = member.stopping = false;
   if (!state) {
     member.exited_at = Clock::now();
   } else if (!member.ready) {
@@ -213,10 +268,9 @@ void Roster::Follow(Member& member, Supervisor& supervisor) {
 void Roster::Apply(Supervisor& supervisor) {
   const absl::MutexLock lock(&mutex_);
   for (Member& member : members_) {
-    if (member.removed) {
-      supervisor.Dismiss(member.post.name);
-      if (!member.was_ready || CanSpare(member.post.role))
-        supervisor.Retire(member.post.name);
+    if (member.stopping) supervisor.NoteStopping(member.post.name);
+    if (member.retired) {
+      supervisor.Retire(member.post.name);
     } else if (!std::exchange(member.launched, true)) {
       supervisor.Add(Describe(member));
     }
@@ -244,9 +298,8 @@ absl::Status Roster::WriteMetricsTargets() {
   }
   if (std::exchange(metrics_targets_, targets) == targets)
     return absl::OkStatus();
-  std::ofstream file(path);
-  file << R"([{"targets": [)" << targets << "]}]\n" << std::flush;
-  if (file) return absl::OkStatus();
+  if (ReplaceFile(path, R"([{"targets": [)" + targets + "]}]\n"))
+    return absl::OkStatus();
   return InvalidArgument("--metrics-targets: cannot write {}: {}", path,
                          std::strerror(errno));
 }
@@ -256,14 +309,21 @@ std::vector<Roster::Entry> Roster::List() const {
   const absl::MutexLock lock(&mutex_);
   for (const Member& member : members_) {
     State state = member.ready ? State::kReady : State::kStarting;
+    std::string problem = member.ready ? "" : member.problem;
     if (member.launched && member.pid == 0) state = State::kDown;
-    if (member.removed || closed_) state = State::kDraining;
+    if (member.retired || closed_) {
+      state = State::kDraining;
+    } else if (member.stopping) {
+      // Unlike one that is listed as draining, it will be back.
+      state = State::kDown;
+      problem = "it was told to stop, and restarts once it has drained";
+    }
     entries.push_back({.id = member.post.name,
                        .role = member.post.role,
                        .state = state,
                        .pid = member.pid,
                        .address = AddressAt(member.post.port),
-                       .problem = member.ready ? "" : member.problem,
+                       .problem = std::move(problem),
                        .removed = member.removed,
                        .exited = member.exited_at.has_value()});
   }
@@ -284,8 +344,18 @@ bool Roster::serving() const {
 void Roster::MarkReady(const std::string& id, int pid) {
   const absl::MutexLock lock(&mutex_);
   for (Member& member : members_) {
-    if (member.post.name == id && member.pid == pid)
+    if (member.post.name == id && member.pid == pid && !member.stopping)
       member.ready = member.was_ready = true;
+  }
+  RetireSpared();
+}
+
+void Roster::MarkStopping(int pid) {
+  const absl::MutexLock lock(&mutex_);
+  for (Member& member : members_) {
+    if (pid == 0 || member.pid != pid) continue;
+    member.stopping = true;
+    member.ready = false;
   }
 }
 

@@ -29,8 +29,8 @@ class Roster {
     int pid = 0;  // 0 while it does not run.
     std::string address;
     std::string problem;
-    bool removed = false;
-    bool exited = false;  // For good. It is listed until Forget.
+    bool removed = false;  // It may still serve, until it can be spared.
+    bool exited = false;   // For good. It is listed until Forget.
   };
 
   struct Change {
@@ -56,7 +56,9 @@ class Roster {
   // Everything is about to drain. No change is taken after this.
   void Close();
 
-  // As Admin.SetScale describes it. A failure changes nothing.
+  // As Admin.SetScale describes it. Removing a member that was never ready
+  // takes back, as far as the count allows, those that were waiting to be
+  // spared. A failure changes nothing.
   absl::Status Request(const Change& change);
 
   std::vector<Entry> List() const;
@@ -64,6 +66,8 @@ class Roster {
   bool serving() const;
   // The routers use that process.
   void MarkReady(const std::string& id, int pid);
+  // That process drains, though it may not have been removed.
+  void MarkStopping(int pid);
   // The routers have dropped that member, which has exited.
   void Forget(const std::string& id);
 
@@ -79,7 +83,10 @@ class Roster {
     bool ready = false;
     bool was_ready = false;
     std::string problem;
+    bool stopping = false;  // Its present process drains.
     bool removed = false;
+    bool replaced = false;  // Recruits were made when it was removed.
+    bool retired = false;   // It has been spared, and there is no way back.
     std::optional<Clock::time_point> exited_at;
   };
   // A list, so that a change can be prepared apart and spliced in.
@@ -94,7 +101,8 @@ class Roster {
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   ChildSpec Describe(const Member& member) const
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);
-  bool CanSpare(Role role) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  bool CanSpare(const Member& member) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  void RetireSpared() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Follow(Member& member, Supervisor& supervisor)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status WriteMetricsTargets() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

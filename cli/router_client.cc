@@ -118,7 +118,7 @@ absl::StatusOr<std::vector<RouterClient>> RoutersOf(
   std::vector<const v1::Scale::Member*> members;
   for (const v1::Scale::Member& member : scale.members()) {
     if (member.role() == "router" && !member.grpc_address().empty() &&
-        member.state() != v1::WORKER_STATE_DOWN) {
+        (member.state() != v1::WORKER_STATE_DOWN || member.pid() != 0)) {
       members.push_back(&member);
     }
   }

@@ -145,7 +145,9 @@ OrderedJson WorkerJson(const Worker& worker) {
   const v1::WorkerStatus& status = worker.status();
   OrderedJson json = IdentityJson(worker);
   json["release"] = status.release();
-  json["protocol_version"] = status.protocol_version();
+  // The first version does not report itself.
+  json["protocol_version"] =
+      std::max(status.protocol_version(), status.pid() == 0 ? 0U : 1U);
   // Every signed number is a gauge or a counter, those added later included.
   const auto& fields = *v1::WorkerStatus::GetDescriptor();
   const auto& reflection = *v1::WorkerStatus::GetReflection();
@@ -178,6 +180,59 @@ std::vector<std::string> WorkerRow(const Worker& worker) {
           FormatBytes(status.kv_bytes_sent()),
           FormatBytes(status.kv_bytes_received()),
           status.device()};
+}
+
+constexpr const char* kRoles[] = {"prefill", "decode", "router"};
+
+int Wanted(const v1::Scale& scale, const std::string& role) {
+  return scale.wanted().contains(role) ? scale.wanted().at(role) : 0;
+}
+
+std::string StateOf(const v1::Scale::Member& member) {
+  return ShortName(v1::WorkerState_Name(member.state()));
+}
+
+// Whether the table of workers leaves nothing to say: all are ready and wanted,
+// behind the one router that `baton up` began with.
+bool IsPlain(const v1::Scale& scale) {
+  int wanted = 0;
+  for (const char* role : kRoles) wanted += Wanted(scale, role);
+  return wanted == scale.members_size() &&
+         std::ranges::all_of(scale.members(), [](const auto& member) {
+           return member.state() == v1::WORKER_STATE_READY &&
+                  (member.role() != "router" || member.id() == "router");
+         });
+}
+
+// With a blank line before it, unless it is empty.
+std::string ScaleTable(const v1::Scale& scale) {
+  if (IsPlain(scale)) return "";
+  std::vector<std::vector<std::string>> rows = {{"ROLE", "WANTED", "MEMBERS"}};
+  for (const char* role : kRoles) {
+    std::vector<std::string> members;
+    for (const v1::Scale::Member& member : scale.members()) {
+      if (member.role() != role) continue;
+      members.push_back(fmt::format("{} ({})", member.id(), StateOf(member)));
+    }
+    rows.push_back({role, std::to_string(Wanted(scale, role)),
+                    members.empty() ? "-" : absl::StrJoin(members, ", ")});
+  }
+  return '\n' + FormatTable(rows);
+}
+
+OrderedJson ScaleJson(const v1::Scale& scale) {
+  OrderedJson json = {{"wanted", OrderedJson::object()},
+                      {"members", OrderedJson::array()}};
+  for (const char* role : kRoles) json["wanted"][role] = Wanted(scale, role);
+  for (const v1::Scale::Member& member : scale.members()) {
+    json["members"].push_back({{"id", member.id()},
+                               {"role", member.role()},
+                               {"state", StateOf(member)},
+                               {"pid", member.pid()},
+                               {"address", member.grpc_address()},
+                               {"problem", member.problem()}});
+  }
+  return json;
 }
 
 }  // namespace
@@ -237,7 +292,8 @@ std::string FormatJson(const OrderedJson& json, int indent) {
          '\n';
 }
 
-std::string StatusTable(const v1::GetStatusResponse& report) {
+std::string StatusTable(const v1::GetStatusResponse& report,
+                        const v1::Scale* scale) {
   std::vector<std::vector<std::string>> rows = {
       {"WORKER", "STATE", "PID", "REQUESTS", "PINNED/CACHED/PAGES", "PREFILLED",
        "GENERATED", "KV SENT", "KV RECEIVED", "DEVICE"}};
@@ -255,6 +311,12 @@ std::string StatusTable(const v1::GetStatusResponse& report) {
       note(fmt::format("{}: {}", rows.back()[0], mishaps));
     }
   }
+  if (scale != nullptr) {
+    for (const v1::Scale::Member& member : scale->members()) {
+      if (!member.problem().empty())
+        note(fmt::format("{}: {}", member.id(), member.problem()));
+    }
+  }
   int ready_links = 0;
   std::set<std::string> paths;
   for (const Link& link : report.links()) {
@@ -270,23 +332,25 @@ std::string StatusTable(const v1::GetStatusResponse& report) {
     note("warning: " + warning);
   }
   return fmt::format(
-      "{}: {}{}{}\n\n{}{}{}{}", OneLine(report.model()),
+      "{}: {}{}{}\n\n{}{}{}{}{}", OneLine(report.model()),
       report.healthy() ? "healthy" : "not healthy",
       report.links().empty() ? ""
                              : fmt::format(", {} of {} links ready",
                                            ready_links, report.links_size()),
       paths.empty() ? "" : " over " + OneLine(absl::StrJoin(paths, ", ")),
-      FormatTable(rows), SpeculationTable(report), notes.empty() ? "" : "\n",
-      notes);
+      FormatTable(rows), scale ? ScaleTable(*scale) : "",
+      SpeculationTable(report), notes.empty() ? "" : "\n", notes);
 }
 
-std::string StatusJson(const v1::GetStatusResponse& report) {
+std::string StatusJson(const v1::GetStatusResponse& report,
+                       const v1::Scale* scale) {
   OrderedJson json = {{"healthy", report.healthy()},
                       {"model", report.model()},
                       {"router", RouterJson(report.router())},
                       {"workers", OrderedJson::array()},
                       {"links", OrderedJson::array()},
-                      {"warnings", OrderedJson::array()}};
+                      {"warnings", OrderedJson::array()},
+                      {"scale", scale ? ScaleJson(*scale) : OrderedJson()}};
   for (const Worker& worker : report.workers()) {
     json["workers"].push_back(WorkerJson(worker));
   }
@@ -302,9 +366,14 @@ std::string StatusJson(const v1::GetStatusResponse& report) {
 absl::Status RunStatus(const RouterOptions& router, bool json) {
   BATON_ASSIGN_OR_RETURN(const RouterClient client,
                          RouterClient::Open(router, RouterService::kAdmin));
-  BATON_ASSIGN_OR_RETURN(const v1::GetStatusResponse report,
-                         client.GetStatus());
-  return Print(json ? StatusJson(report) : StatusTable(report));
+  BATON_ASSIGN_OR_RETURN(v1::GetStatusResponse report, client.GetStatus());
+  const absl::StatusOr<v1::Scale> answer = client.GetScale();
+  if (!answer.ok() && !absl::IsUnimplemented(answer.status())) {
+    report.add_warnings(fmt::format("cannot list what `baton up` runs: {}",
+                                    MessageOf(answer.status())));
+  }
+  const v1::Scale* scale = answer.ok() ? &*answer : nullptr;
+  return Print(json ? StatusJson(report, scale) : StatusTable(report, scale));
 }
 
 }  // namespace baton::cli

@@ -28,8 +28,11 @@ OrderedJson RouterJson(const v1::RouterStatus& router);
 // line.
 std::string FormatJson(const OrderedJson& json, int indent = 2);
 
-std::string StatusTable(const v1::GetStatusResponse& report);
-std::string StatusJson(const v1::GetStatusResponse& report);
+// `scale` is null unless a `baton up` runs the router.
+std::string StatusTable(const v1::GetStatusResponse& report,
+                        const v1::Scale* scale = nullptr);
+std::string StatusJson(const v1::GetStatusResponse& report,
+                       const v1::Scale* scale = nullptr);
 
 // Succeeds if the router answered, whether or not it is healthy.
 absl::Status RunStatus(const RouterOptions& router, bool json);

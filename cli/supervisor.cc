@@ -66,9 +66,9 @@ std::optional<ChildState> Supervisor::Find(const std::string& name) const {
   return std::nullopt;
 }
 
-void Supervisor::Dismiss(const std::string& name) {
+void Supervisor::NoteStopping(const std::string& name) {
   for (Child& child : children_) {
-    if (child.spec.name == name) child.dismissed = true;
+    if (child.spec.name == name) child.stopping = true;
   }
 }
 
@@ -79,16 +79,16 @@ void Supervisor::Retire(const std::string& name) {
 }
 
 void Supervisor::Retire(Child& child) {
-  child.dismissed = true;
-  // A second signal would cut its drain short.
+  child.retired = true;
   if (child.kill_at || !child.process) return;
   child.kill_at = Clock::now() + child.spec.patience;
-  child.process->Signal(SIGTERM);
+  // A second signal would cut its drain short.
+  if (!child.stopping) child.process->Signal(SIGTERM);
   child.process->Signal(SIGCONT);  // A stopped process cannot drain.
 }
 
 bool Supervisor::HasGone(Child& child) {
-  if (!child.dismissed) return false;
+  if (!child.retired) return false;
   if (!child.process) return true;
   if (const std::optional<Exit>& exit = child.process->Poll()) {
     (exit->success ? LogInfo : LogWarning)("{} {}", child.spec.name,
@@ -121,13 +121,14 @@ void Supervisor::ScheduleRestart(Child& child, const std::string& cause) {
              std::chrono::duration<double>(child.delay).count());
   child.since = now;
   child.last_end = cause;
+  child.stopping = false;
   child.process.reset();
 }
 
 void Supervisor::Tend() {
   std::erase_if(children_, HasGone);
   for (Child& child : children_) {
-    if (child.dismissed) continue;
+    if (child.retired) continue;
     if (child.process) {
       if (const std::optional<Exit> exit = child.process->Poll()) {
         ScheduleRestart(child, exit->description);

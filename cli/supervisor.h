@@ -54,11 +54,11 @@ class Supervisor {
 
   // Empty for a name that is not, or is no longer, a child's.
   std::optional<ChildState> Find(const std::string& name) const;
-  // These two are idempotent, and ignore such a name. A dismissed child is
-  // forgotten when it ends. A retired one is also told to, and killed if it
-  // outlasts its patience.
-  void Dismiss(const std::string& name);
+  // These two are idempotent, and ignore such a name. A retired child is told
+  // to end, killed if it outlasts its patience, and then forgotten.
   void Retire(const std::string& name);
+  // Something else has told its present process to end, so Retire need not.
+  void NoteStopping(const std::string& name);
 
   // An error that names a child that has ended, if one has.
   absl::Status CheckRunning();
@@ -78,14 +78,15 @@ class Supervisor {
     Clock::time_point since;           // When it last started or ended.
     std::chrono::milliseconds delay{0};
     std::string last_end;
-    bool dismissed = false;
+    bool stopping = false;
+    bool retired = false;
     std::optional<Clock::time_point> kill_at;  // Once it is retired.
   };
 
   static absl::Status Launch(Child& child);
   static void ScheduleRestart(Child& child, const std::string& cause);
   static void Retire(Child& child);
-  // Whether a dismissed child has ended.
+  // Whether a retired child has ended.
   static bool HasGone(Child& child);
   void KillAll();
 

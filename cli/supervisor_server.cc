@@ -9,9 +9,13 @@
 #include <map>
 #include <thread>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/numbers.h"
 #include "baton/v1/admin.grpc.pb.h"
+#include "baton/v1/worker.grpc.pb.h"
 #include "common/grpc.h"
+#include "common/protocol.h"
 #include "common/status.h"
 
 namespace baton::cli {
@@ -25,6 +29,7 @@ constexpr Role kRoles[] = {Role::kPrefill, Role::kDecode, Role::kRouter};
 constexpr std::chrono::milliseconds kWatchInterval(50);
 // A router waits 2 s for a worker that has frozen.
 constexpr std::chrono::seconds kStatusTimeout(5);
+constexpr std::chrono::seconds kWorkerTimeout(1);
 constexpr char kReadiness[] = "baton.v1.Inference";
 
 v1::WorkerState ToProto(Roster::State state) {
@@ -43,11 +48,18 @@ v1::WorkerState ToProto(Roster::State state) {
 
 class Service final : public v1::Supervisor::Service {
  public:
-  explicit Service(Roster& roster) : roster_(roster) {}
+  Service(Roster& roster, std::string secret)
+      : roster_(roster), secret_(std::move(secret)) {}
 
-  grpc::Status GetScale(grpc::ServerContext* /*context*/,
+  grpc::Status GetScale(grpc::ServerContext* context,
                         const v1::GetScaleRequest* /*request*/,
                         v1::Scale* scale) override {
+    const auto& metadata = context->client_metadata();
+    if (const auto found = metadata.find(kStoppingMetadata);
+        found != metadata.end()) {
+      const std::string text(found->second.data(), found->second.size());
+      if (int pid = 0; absl::SimpleAtoi(text, &pid)) roster_.MarkStopping(pid);
+    }
     auto& wanted = *scale->mutable_wanted();
     for (const Role role : kRoles) wanted[std::string(NameOf(role))] = 0;
     for (const Roster::Entry& entry : roster_.List()) {
@@ -72,6 +84,7 @@ class Service final : public v1::Supervisor::Service {
       return ToGrpc(
           InvalidArgument("the role must be prefill, decode or router"));
     }
+    if (*role != Role::kRouter) FindStoppingWorkers(*role);
     const absl::Status result = roster_.Request(
         {.role = *role,
          .count = request->count(),
@@ -81,7 +94,27 @@ class Service final : public v1::Supervisor::Service {
   }
 
  private:
+  // A change must not rely on one that something else has told to drain.
+  void FindStoppingWorkers(Role role) {
+    std::vector<std::jthread> askers;
+    for (const Roster::Entry& entry : roster_.List()) {
+      if (entry.role != role || entry.state != Roster::State::kReady) continue;
+      askers.emplace_back([this, entry] {
+        grpc::ClientContext context;
+        context.set_deadline(system_clock::now() + kWorkerTimeout);
+        v1::WorkerStatus status;
+        if (v1::Worker::NewStub(OpenChannel(entry.address, {.key = secret_}))
+                ->GetStatus(&context, {}, &status)
+                .ok() &&
+            status.state() == v1::WORKER_STATE_DRAINING) {
+          roster_.MarkStopping(status.pid());
+        }
+      });
+    }
+  }
+
   Roster& roster_;
+  const std::string secret_;
 };
 
 bool Knows(const Report& report, const Roster::Entry& worker) {
@@ -154,7 +187,8 @@ void Settle(Roster& roster, const ChannelSecurity& security) {
 }  // namespace
 
 struct SupervisorServer::Parts {
-  explicit Parts(Roster& watched) : roster(watched), service(watched) {}
+  Parts(Roster& watched, const std::string& key)
+      : roster(watched), service(watched, key), secret(key) {}
 
   Roster& roster;
   Service service;
@@ -166,8 +200,7 @@ struct SupervisorServer::Parts {
 
 absl::StatusOr<std::unique_ptr<SupervisorServer>> SupervisorServer::Start(
     Roster& roster, const std::string& secret) {
-  auto parts = std::make_unique<Parts>(roster);
-  parts->secret = secret;
+  auto parts = std::make_unique<Parts>(roster, secret);
   BATON_ASSIGN_OR_RETURN(
       parts->server,
       StartGrpcServer(kWorkerHost, 0, {&parts->service}, secret));

@@ -195,7 +195,7 @@ class Program {
     const auto idle = [this] {
       return router_.AwaitIdle(absl::ZeroDuration());
     };
-    const bool has_sibling = SiblingsOf(options_.id, supervisor_).staying;
+    const bool has_sibling = AnnounceStop(options_.id, supervisor_).staying;
     if (has_sibling) {
       http_->StopAccepting();
       grpc_port_->Stop();

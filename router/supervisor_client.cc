@@ -2,12 +2,14 @@
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <utility>
 
 #include "baton/v1/admin.grpc.pb.h"
 #include "common/grpc.h"
+#include "common/protocol.h"
 #include "common/status.h"
 
 namespace baton::router {
@@ -16,8 +18,10 @@ namespace {
 constexpr std::chrono::seconds kTimeout(5);
 
 absl::StatusOr<v1::Scale> GetScale(
-    const std::shared_ptr<grpc::Channel>& supervisor) {
+    const std::shared_ptr<grpc::Channel>& supervisor, bool stopping = false) {
   grpc::ClientContext context;
+  if (stopping)
+    context.AddMetadata(kStoppingMetadata, std::to_string(getpid()));
   context.set_deadline(std::chrono::system_clock::now() + kTimeout);
   v1::Scale scale;
   BATON_RETURN_IF_ERROR(Annotate(
@@ -39,6 +43,21 @@ Listing ListRole(const absl::StatusOr<v1::Scale>& scale, bool prefill) {
   return {prefill, std::move(addresses)};
 }
 
+Siblings AskForSiblings(const std::string& id,
+                        const std::shared_ptr<grpc::Channel>& supervisor,
+                        bool stopping) {
+  if (!supervisor) return {};
+  const v1::Scale scale = GetScale(supervisor, stopping).value_or(v1::Scale());
+  Siblings siblings;
+  for (const v1::Scale::Member& member : scale.members()) {
+    if (member.role() != "router" || member.id() == id || member.pid() == 0)
+      continue;
+    if (member.state() == v1::WORKER_STATE_READY) siblings.staying = true;
+    if (member.state() == v1::WORKER_STATE_DRAINING) siblings.leaving = true;
+  }
+  return siblings;
+}
+
 }  // namespace
 
 Directory SupervisorDirectory(std::shared_ptr<grpc::Channel> supervisor) {
@@ -51,16 +70,12 @@ Directory SupervisorDirectory(std::shared_ptr<grpc::Channel> supervisor) {
 
 Siblings SiblingsOf(const std::string& id,
                     const std::shared_ptr<grpc::Channel>& supervisor) {
-  if (!supervisor) return {};
-  const v1::Scale scale = GetScale(supervisor).value_or(v1::Scale());
-  Siblings siblings;
-  for (const v1::Scale::Member& member : scale.members()) {
-    if (member.role() != "router" || member.id() == id || member.pid() == 0)
-      continue;
-    if (member.state() == v1::WORKER_STATE_READY) siblings.staying = true;
-    if (member.state() == v1::WORKER_STATE_DRAINING) siblings.leaving = true;
-  }
-  return siblings;
+  return AskForSiblings(id, supervisor, /*stopping=*/false);
+}
+
+Siblings AnnounceStop(const std::string& id,
+                      const std::shared_ptr<grpc::Channel>& supervisor) {
+  return AskForSiblings(id, supervisor, /*stopping=*/true);
 }
 
 }  // namespace baton::router

@@ -18,13 +18,17 @@ Directory SupervisorDirectory(std::shared_ptr<grpc::Channel> supervisor);
 
 // The routers of a server but one.
 struct Siblings {
-  bool staying = false;  // One is ready, and has not been removed.
-  bool leaving = false;  // One has been, and serves until it is replaced.
+  bool staying = false;  // One is ready.
+  bool leaving = false;  // One has been removed, and has yet to exit.
 };
 
 // Blocks briefly. There are none if `supervisor` is null, or does not answer.
 Siblings SiblingsOf(const std::string& id,
                     const std::shared_ptr<grpc::Channel>& supervisor);
+// The same, after this process has stopped counting as ready. So of two routers
+// that stop at once, at most one leaves the clients to the other.
+Siblings AnnounceStop(const std::string& id,
+                      const std::shared_ptr<grpc::Channel>& supervisor);
 
 }  // namespace baton::router
 

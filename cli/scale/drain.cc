@@ -35,6 +35,33 @@ absl::StatusOr<Group> GroupOf(Orchestrator& orchestrator,
   return Unknown(id, orchestrator.Name(), known);
 }
 
+absl::Status Withdrawn(const absl::Status& timeout, const Group& before,
+                       const std::string& id) {
+  return DeadlineExceeded(
+      "{}, so {} is back at {}; give a longer --timeout, or drain {} without "
+      "--replace to make room",
+      MessageOf(timeout), NameOf(before.role), before.wanted, id);
+}
+
+// After a timeout of a replacement that was made in one step. False if it is
+// too late: `id` has begun to drain.
+absl::StatusOr<bool> Withdraw(Orchestrator& orchestrator, const Group& before,
+                              const std::string& id) {
+  const auto stays = [&id](const Group& group) {
+    const Member* member = group.Find(id);
+    return member != nullptr && member->state != Member::State::kLeaving;
+  };
+  BATON_ASSIGN_OR_RETURN(Group group, orchestrator.Read(before.role));
+  Change change{.role = group.role, .from = group.wanted, .to = group.wanted};
+  for (const Member& member : group.members) {
+    if (before.Find(member.id) == nullptr) change.remove.push_back(member);
+  }
+  if (!stays(group) || change.remove.empty()) return false;
+  BATON_RETURN_IF_ERROR(orchestrator.Make(group, change, {}));
+  BATON_ASSIGN_OR_RETURN(group, orchestrator.Read(before.role));
+  return stays(group);
+}
+
 // Grows the group by one, waits for that, and only then removes `id`.
 absl::Status ReplaceInSteps(Orchestrator& orchestrator, const Group& before,
                             const std::string& id, absl::Time deadline) {
@@ -54,10 +81,7 @@ absl::Status ReplaceInSteps(Orchestrator& orchestrator, const Group& before,
     BATON_RETURN_IF_ERROR(
         Annotate(orchestrator.Scale(role, count).status(),
                  "timed out, and could not withdraw the replacement"));
-    return DeadlineExceeded(
-        "{}, so {} is back at {}; give a longer --timeout, or drain {} without "
-        "--replace to make room",
-        MessageOf(grown.status()), NameOf(role), count, id);
+    return Withdrawn(grown.status(), before, id);
   }
   BATON_RETURN_IF_ERROR(grown.status());
   Change shrink{.role = role, .from = count + 1, .to = count};
@@ -87,6 +111,19 @@ absl::StatusOr<Change> BeginDrain(Orchestrator& orchestrator,
     return change;
   }
   BATON_RETURN_IF_ERROR(orchestrator.CheckRemovable(group, member));
+  if (orchestrator.CanReplace() && group.Staying() > group.wanted) {
+    if (replace || member.state == Member::State::kReady) {
+      return FailedPrecondition(
+          "a {0} process waits for another to be ready and take over; `baton "
+          "status` shows which, and `baton scale {0} {1}` gives that up",
+          NameOf(group.role), group.wanted);
+    }
+    // The count does not include the one that `member` was to relieve.
+    change.from = group.Staying();
+    change.remove = {member};
+    BATON_RETURN_IF_ERROR(orchestrator.Make(group, change, options));
+    return change;
+  }
   if (group.Staying() != group.wanted) {
     return FailedPrecondition(
         "{0} is still on its way from {1} to {2}; wait for it with `baton "
@@ -201,6 +238,14 @@ absl::Status RunDrain(const RunOptions& options, const std::string& id,
                                                  .all_ready = replace,
                                                  .none_leaving = true},
                                                 deadline);
+  if (absl::IsDeadlineExceeded(after.status()) && replace &&
+      orchestrator->CanReplace()) {
+    const absl::StatusOr<bool> withdrawn = Withdraw(*orchestrator, *before, id);
+    BATON_RETURN_IF_ERROR(
+        Annotate(withdrawn.status(),
+                 "timed out, and could not withdraw the replacement"));
+    if (*withdrawn) return Withdrawn(after.status(), *before, id);
+  }
   if (!after.ok()) return outcome.Report(after.status());
   outcome.Settle(*after);
   if (after->Find(id) == nullptr) return outcome.Report(absl::OkStatus());
