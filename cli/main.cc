@@ -1,4 +1,7 @@
 // The `baton` command.
+#include <unistd.h>
+
+#include <csignal>
 #include <string>
 
 #include "cli/bench/command.h"
@@ -19,7 +22,17 @@
 namespace baton::cli {
 namespace {
 
+// The kernel gives a container's first process no default action. A command
+// that drains blocks these signals, and so takes them over.
+void StopOnSignalsAsInit() {
+  if (getpid() != 1) return;
+  for (const int number : {SIGTERM, SIGINT}) {
+    std::signal(number, [](int caught) { _exit(128 + caught); });
+  }
+}
+
 int Main(int argc, char** argv) {
+  StopOnSignalsAsInit();
   ServerOptions server;
   ChatOptions chat_options;
   PlanOptions plan_options;
@@ -33,7 +46,8 @@ int Main(int argc, char** argv) {
   Flags doctor =
       flags.Subcommand("doctor", "Check a router's hosts, and time its links");
   Flags chat = flags.Subcommand("chat", "Talk to the served model");
-  Flags plan = flags.Subcommand("plan", "Show the cache that `up` would use");
+  Flags plan = flags.Subcommand(
+      "plan", "Show the cache that `up` would use, or size a fleet");
   Flags bench =
       flags.Subcommand("bench", "Time an OpenAI-compatible server under load");
   for (Flags* command : {&up, &plan}) AddServerFlags(*command, server);

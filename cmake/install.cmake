@@ -7,17 +7,35 @@ include(GNUInstallDirs)
 set(private ${CMAKE_INSTALL_LIBDIR}/baton)
 file(RELATIVE_PATH to_private ${CMAKE_INSTALL_FULL_BINDIR}
      ${CMAKE_INSTALL_FULL_LIBDIR}/baton/lib)
+set(deps ${BATON_ROOT}/.deps)
+
+# Not install(TARGETS): it pads the built programs' rpath with empty entries,
+# which make them load libraries from the current folder. The older kind of
+# rpath wins over LD_LIBRARY_PATH, which often leads to another UCX.
 foreach(program baton baton-router baton-prefill baton-decode)
-  # The link path finds a UCX that BATON_UCX_ROOT named, where it is.
-  set_target_properties(${program} PROPERTIES
-    INSTALL_RPATH "$ORIGIN/${to_private}" INSTALL_RPATH_USE_LINK_PATH ON)
-  # The older kind of rpath wins over LD_LIBRARY_PATH, which on GPU machines
-  # often leads to another UCX.
-  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
-  install(TARGETS ${program} COMPONENT programs)
+  install(PROGRAMS $<TARGET_FILE:${program}> TYPE BIN COMPONENT programs)
+  string(CONFIGURE [[
+    cmake_path(APPEND CMAKE_INSTALL_PREFIX "@CMAKE_INSTALL_BINDIR@" @program@
+               OUTPUT_VARIABLE file)
+    set(file "$ENV{DESTDIR}${file}")
+    execute_process(COMMAND patchelf --print-rpath "${file}"
+                    OUTPUT_VARIABLE built OUTPUT_STRIP_TRAILING_WHITESPACE
+                    COMMAND_ERROR_IS_FATAL ANY)
+    string(REPLACE ":" ";" built "${built}")
+    set(rpath "$ORIGIN/@to_private@")
+    # CUDA, and a UCX that BATON_UCX_ROOT named, are used where they are.
+    foreach(folder ${built})
+      string(FIND "${folder}" "@deps@/" at)
+      if(NOT at EQUAL 0 AND IS_ABSOLUTE "${folder}")
+        string(APPEND rpath ":${folder}")
+      endif()
+    endforeach()
+    execute_process(COMMAND patchelf --force-rpath --set-rpath "${rpath}"
+                    "${file}" COMMAND_ERROR_IS_FATAL ANY)
+  ]] code @ONLY)
+  install(CODE "${code}" COMPONENT programs)
 endforeach()
 
-set(deps ${BATON_ROOT}/.deps)
 if(UCX_INCLUDE_DIR STREQUAL "${deps}/ucx/include")
   install(DIRECTORY ${deps}/ucx/lib ${deps}/ucx/etc DESTINATION ${private}
           COMPONENT programs FILES_MATCHING PATTERN *.so.* PATTERN *.conf

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <string_view>
 #include <utility>
@@ -17,11 +18,13 @@ namespace {
 // A command reads the environment exactly if its help ends with this.
 constexpr char kEnvironmentNote[] =
     "A flag that is not given is read from the environment: --some-flag from\n"
-    "BATON_SOME_FLAG. A switch takes true or false; an empty value is none.";
+    "BATON_SOME_FLAG. A switch takes true or false; an empty value is none.\n"
+    "No variable stands for --force, --local or --kubernetes.";
 
-// The two keys' variables are read by ChooseSecret, which quotes no value.
-constexpr std::string_view kWithoutVariable[] = {"help", "version", "api-key",
-                                                 "admin-key"};
+// The two keys' variables are read by ChooseSecret, which quotes no value. One
+// that was exported long ago must not lift a guard or choose what is changed.
+constexpr std::string_view kWithoutVariable[] = {
+    "help", "version", "api-key", "admin-key", "force", "local", "kubernetes"};
 
 // A flag's value in the environment.
 struct Setting {
@@ -209,6 +212,11 @@ void Flags::Add(const std::string& name, double& target, double min, double max,
                 const std::string& help) {
   CLI::Option* option = app_->add_option(name, target, help);
   option->check(CLI::Range(min, max).description(""));
+  // NaN is neither below a range nor above it.
+  option->check([](const std::string& text) {
+    const bool nan = std::isnan(std::strtod(text.c_str(), nullptr));
+    return nan ? "Value " + text + " is not a number" : std::string();
+  });
   if (target < min || target > max) option->default_str("");
 }
 

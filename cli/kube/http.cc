@@ -218,7 +218,9 @@ absl::StatusOr<HttpResponse> HttpClient::Send(const HttpRequest& request) {
     Append(headers, name + ": " + value);
   }
   if (!request.patch.empty()) {
-    Append(headers, "Content-Type: application/merge-patch+json");
+    Append(headers, request.apply
+                        ? "Content-Type: application/apply-patch+yaml"
+                        : "Content-Type: application/merge-patch+json");
     set_text(CURLOPT_CUSTOMREQUEST, "PATCH");
     set_text(CURLOPT_COPYPOSTFIELDS, request.patch);
   }

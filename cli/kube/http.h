@@ -17,6 +17,8 @@ struct HttpRequest {
   std::string patch;  // A JSON merge patch. Empty makes it a GET.
   Pairs headers;
   Credential credential;
+  // The patch is a server-side apply instead, which can create its object.
+  bool apply = false;
 };
 
 struct HttpResponse {

@@ -120,6 +120,11 @@ class ClusterOrchestrator final : public Orchestrator {
         ++known;
       }
     }
+    // Under `baton up`, as in the same-node overlay, no router has a pod's
+    // name.
+    if (known == 0 && group.role == Role::kRouter) {
+      return leave("no router at --router has the name of a pod");
+    }
     if (known == 0) {
       return FailedPrecondition(
           "the router at {} knows no {} pod of {}; point --router at that "

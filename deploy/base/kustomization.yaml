@@ -12,7 +12,7 @@ labels:
 
 resources:
   - namespace.yaml
-  - secret.yaml
+  - router-account.yaml
   - operator.yaml
   - router.yaml
   - prefill.yaml
@@ -31,6 +31,7 @@ configMapGenerator:
   - name: baton-settings
     literals:
       - BATON_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+      - CLUSTER_DOMAIN=cluster.local
       - BATON_LOG_FORMAT=json
       # Raise terminationGracePeriodSeconds with it.
       - BATON_DRAIN_TIMEOUT=120

@@ -53,10 +53,15 @@ spec:
             - --grpc-port=50051
             # The kubelet's probes cannot speak TLS, so they have their own port.
             - --probe-port=50053
-            - --prefill-dns=baton-prefill:50052
-            - --decode-dns=baton-decode:50052
+            # In full: while a role has no pod, a short name would be looked up
+            # outside the cluster, and whoever answered would get the secret.
+            - --prefill-dns=baton-prefill.$(POD_NAMESPACE).svc.$(CLUSTER_DOMAIN).:50052
+            - --decode-dns=baton-decode.$(POD_NAMESPACE).svc.$(CLUSTER_DOMAIN).:50052
             - --drain-delay=15
           env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}
             - name: BATON_API_KEY
               valueFrom:
                 secretKeyRef: {name: baton, key: api-key}

@@ -148,9 +148,11 @@ class Pod:
             source = entry.get("valueFrom", {})
             if field := source.get("fieldRef"):
                 fields = {"metadata.name": self.name, "status.podIP": self.address}
+                fields["metadata.namespace"] = site.namespace
                 variables[entry["name"]] = fields[field["fieldPath"]]
             elif key := source.get("secretKeyRef"):
-                data = site.kube.call("GET", site.path(f"secrets/{key['name']}")).get("data", {})
+                secrets = site.kube.call("GET", site.path("secrets"))["items"]
+                data = {s["metadata"]["name"]: s["data"] for s in secrets}.get(key["name"], {})
                 if key["key"] in data or not key.get("optional"):
                     variables[entry["name"]] = base64.b64decode(data[key["key"]]).decode()
             else:
@@ -232,8 +234,9 @@ class Node:
         self.pods = {k: Pod(self, f"baton-{k}-x7k2p", v) for k, v in site.templates().items()}
 
         hosts = ["127.0.0.1 localhost"] + [
-            f"{pod.address} {service['metadata']['name']}"
+            f"{pod.address} {name} {name}.{site.namespace}.svc.cluster.local."
             for service in site.all("Service")
+            for name in [service["metadata"]["name"]]
             for pod in self.pods.values()
             if selects({"matchLabels": service["spec"]["selector"]}, pod.labels)
         ]

@@ -49,6 +49,13 @@ def test_the_programs_need_nothing_from_the_checkout(server, installed):
         assert module.with_name("libuct_cuda.so.0").exists()
 
 
+@pytest.mark.parametrize("name", ["baton", "baton-router", "baton-prefill", "baton-decode"])
+def test_no_library_is_sought_in_the_current_folder(installed, name):
+    for program in (BIN / name, installed / "bin" / name):
+        for rpath in re.findall(r"PATH\).*\[(.*)\]", run("readelf", "-d", program).stdout):
+            assert all(entry.startswith(("/", "$ORIGIN/")) for entry in rpath.split(":")), rpath
+
+
 def test_the_python_example(server, installed, tmp_path):
     share = installed / "share" / "baton"
     protos = sorted((share / "proto" / "baton" / "v1").iterdir())

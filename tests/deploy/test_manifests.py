@@ -80,8 +80,10 @@ def test_applying_again_keeps_the_replicas_and_the_keys(kube):
     scale = "/apis/apps/v1/namespaces/baton/deployments/baton-{}/scale"
     counts = {"router": 2, "prefill": 0, "decode": 3}
     kube.kubectl(*apply)
-    assert "data" not in kube.call("GET", secret)
-    data = kube.call("PATCH", secret, {"stringData": {"api-key": "mine"}})["data"]
+    assert kube.call("GET", secret.removesuffix("/baton"))["items"] == []
+    mine = "{apiVersion: v1, kind: Secret, metadata: {name: baton}, data: {api-key: bWluZQ==}}"
+    kube.kubectl("apply", "-n", "baton", "-f", "-", stdin=f"---\n{mine}")
+    data = {"api-key": "bWluZQ=="}
     for role, count in counts.items():
         kube.call("PATCH", scale.format(role), {"spec": {"replicas": count}})
     for flags in ((), ("--server-side",)):
@@ -94,7 +96,6 @@ def test_applying_again_keeps_the_replicas_and_the_keys(kube):
 def test_init_secret_adds_only_what_is_missing_even_in_a_race(kube, tmp_path):
     site = Site.write(kube, tmp_path, "cpu")
     site.apply()
-    kube.call("PATCH", site.path("secrets/baton"), {"stringData": {"api-key": "mine"}})
     kube.call("POST", site.path("secrets"), {"metadata": {"name": "other"}})
 
     def start(account, *flags):
@@ -110,11 +111,16 @@ def test_init_secret_adds_only_what_is_missing_even_in_a_race(kube, tmp_path):
     for account in ("baton-router", "baton-operator"):
         variables = kube.write_account(tmp_path / account, site.namespace, account)
     site.await_router_role()
-    racers = [start("baton-router") for _ in range(4)]
-    assert sorted(racer.communicate(timeout=120)[0] for racer in racers) == [
-        "Made admin-key worker-secret\n",
-        *["The Secret has all its keys\n"] * 3,
-    ]
+
+    def race(made):
+        racers = [start("baton-router") for _ in range(4)]
+        said = sorted(racer.communicate(timeout=120)[0] for racer in racers)
+        assert said == [f"Made {made}\n", *["The Secret has all its keys\n"] * 3]
+
+    race("api-key admin-key worker-secret")
+    edit = {"api-key": "bWluZQ==", "admin-key": None, "worker-secret": ""}
+    kube.call("PATCH", site.path("secrets/baton"), {"data": edit})
+    race("admin-key worker-secret")
     data = kube.call("GET", site.path("secrets/baton"))["data"]
     keys = {name: base64.b64decode(value).decode() for name, value in data.items()}
     assert keys.keys() == KEYS

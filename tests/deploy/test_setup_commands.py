@@ -4,6 +4,8 @@ import os
 import pty
 import select
 import shutil
+import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -28,6 +30,7 @@ def run(*command, env=None):
         ("baton-decode", "BATON_PORT", "tcp://10.96.0.7:8000"),
         ("baton-prefill", "BATON_DEVICE", "tpu"),
         ("baton-router", "BATON_DRAIN_TIMEOUT", "-1"),
+        ("baton-router", "BATON_DRAIN_TIMEOUT", "nan"),
         ("baton-router", "BATON_ALLOW_UNAUTHENTICATED", "2"),
     ],
 )
@@ -74,6 +77,25 @@ def test_download_links_a_model_and_its_drafter_under_their_ids(hub, tmp_path):
     commit = hub.publish(FILES)
     assert baton(*arguments, env=env).returncode == 0
     assert (tmp_path / "served" / MODEL).readlink().name == commit
+
+
+def test_download_stops_on_sigterm_as_a_containers_first_process(tmp_path):
+    contained = ["unshare", "--pid", "--fork", "--kill-child"]
+    if run(*contained, "true").returncode != 0:
+        pytest.skip("cannot make a PID namespace")
+    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        silent_hub.settimeout(60)
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}"}
+        env |= {"HF_HOME": tmp_path, "HF_HUB_ETAG_TIMEOUT": 600}
+        command = [*contained, BATON, "download", "--model", MODEL]
+        with subprocess.Popen(command, env=environment(env)) as outer:
+            try:
+                with silent_hub.accept()[0]:
+                    inner = Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text()
+                    os.kill(int(inner), signal.SIGTERM)
+                    assert outer.wait(60) == 128 + signal.SIGTERM
+            finally:
+                outer.kill()
 
 
 def test_download_replaces_only_links(hub, tmp_path):

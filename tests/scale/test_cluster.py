@@ -115,6 +115,26 @@ def test_the_router_must_be_the_clusters_own_and_routers_must_all_be_reached(sit
     assert "does not reach every router" in outcome["notes"][0]
 
 
+def test_routers_that_go_by_other_names_than_their_pods_can_be_scaled(site, cluster):
+    site.set_replicas("router", 2)
+    for name in ("pod-a", "pod-b"):
+        site.add_pod("router", name)
+        site.run(name)
+    flags = (*site.flags, "--router", cluster.grpc_address, "--no-wait")
+    outcome = report("scale", "router", 1, *flags)
+    assert (outcome["chosen"], site.replicas("router")) == ([], 1)
+    assert "Kubernetes chooses" in outcome["notes"][0]
+
+
+def test_no_variable_forces_a_change_or_overrules_the_target(site):
+    env = {"BATON_FORCE": "true", "BATON_LOCAL": "true"}
+    assert "--force" in refusal(6, "scale", "decode", 0, *site.flags, env=env)
+    assert site.replicas("decode") == 1
+    local = ("--local", "--router", f"127.0.0.1:{free_port()}")
+    env = {"BATON_KUBERNETES": "true"}
+    assert "no router answers" in refusal(3, "scale", "decode", 2, *local, env=env)
+
+
 def test_without_a_router_the_choice_is_left_to_kubernetes(site):
     site.populate("decode", 3)
     for name, cost in (("decode-0", "-2147483647"), ("decode-1", "5")):

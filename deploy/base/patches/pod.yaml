@@ -33,7 +33,7 @@ spec:
             - {name: HF_HUB_CACHE, value: /models/hub}
             - name: HF_TOKEN
               valueFrom:
-                secretKeyRef: {name: baton, key: hf-token, optional: true}
+                secretKeyRef: {name: baton-hub, key: token, optional: true}
           resources:
             requests: {cpu: 250m, memory: 256Mi}
             limits: {memory: 1Gi}

@@ -16,3 +16,9 @@ spec:
     - port: http
       path: /metrics
       interval: 15s
+      # In the same-node overlay, every pod has a prefill-0 and a decode-0.
+      metricRelabelings:
+        - sourceLabels: [pod, worker, address]
+          regex: (.+);(.+);127\.0\.0\.1:.*
+          targetLabel: worker
+          replacement: $1/$2

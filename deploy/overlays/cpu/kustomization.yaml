@@ -15,5 +15,6 @@ configMapGenerator:
     behavior: merge
     literals:
       - BATON_DEVICE=cpu
-      # By default a worker has a thread for each of the node's cores.
+      # Without a CPU limit, a worker would start one for each of the node's
+      # cores. Its pool follows its memory limit.
       - BATON_THREADS=2

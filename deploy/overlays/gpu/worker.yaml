@@ -10,5 +10,6 @@ spec:
       containers:
         - name: baton
           resources:
-            requests: {cpu: "4", memory: 24Gi}
+            # The disk is for the model, unless that is on a shared volume.
+            requests: {cpu: "4", memory: 24Gi, ephemeral-storage: 20Gi}
             limits: {memory: 24Gi, nvidia.com/gpu: "1"}

@@ -29,7 +29,7 @@ spec:
             - {name: BATON_REVISION, value: ""}
             - {name: BATON_DRAFT_REVISION, value: ""}
           resources:
-            requests: {cpu: "8", memory: 48Gi}
+            requests: {cpu: "8", memory: 48Gi, ephemeral-storage: 20Gi}
             limits: {memory: 48Gi, nvidia.com/gpu: "2"}
           volumeMounts:
             - {name: shm, mountPath: /dev/shm}

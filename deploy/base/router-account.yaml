@@ -1,12 +1,6 @@
-# It has no values on purpose, so applying it again leaves them alone. The first
-# router's `init-secret` fills in whichever of api-key, admin-key and
-# worker-secret is missing, at random; workers wait until then.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: baton
-type: Opaque
----
+# The Secret `baton` is in no manifest, so that no apply can empty it. The first
+# router's `init-secret` makes whichever of api-key, admin-key and worker-secret
+# is missing, at random; workers wait until then.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -21,7 +15,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [baton]
-    verbs: [get, patch]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
