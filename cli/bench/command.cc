@@ -56,10 +56,6 @@ absl::Status CheckFlags(const BenchOptions& options) {
   if (options.records && !options.json) {
     return InvalidArgument("--records needs --json");
   }
-  if (std::isnan(options.endpoint.timeout_seconds + options.limits.ttft_ms +
-                 options.limits.tpot_ms + options.limits.e2e_ms)) {
-    return InvalidArgument("--timeout and the limits must be numbers");
-  }
   return absl::OkStatus();
 }
 

@@ -283,7 +283,6 @@ def test_the_plot_is_one_svg_that_keeps_names_as_text(tmp_path, rates, curves):
         (["--api-key", "a\r\nb"], "printable ASCII"),
         (["--plot", f"{os.devnull}/plot.svg"], "cannot write"),
         (["--records"], "needs --json"),
-        (["--ttft-limit", "nan"], "must be numbers"),
     ],
 )
 def test_bad_flags_are_named_before_anything_is_sent(flags, cause):
