@@ -292,6 +292,13 @@ def test_bad_flags_are_named_before_anything_is_sent(flags, cause):
     assert cause in result.stderr
 
 
+def test_a_limit_that_is_no_number_does_not_parse():
+    with serve() as server:
+        result = run(server.url, "--ttft-limit", "nan")
+    assert (result.returncode, result.stdout, server.seen) == (2, "", [])
+    assert "--ttft-limit" in result.stderr
+
+
 def test_a_server_that_cannot_be_used_is_named_at_once():
     nowhere = f"127.0.0.1:{free_port()}"
     result = run(f"http://user:secret@{nowhere}", "--model", "m")
