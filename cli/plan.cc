@@ -182,7 +182,7 @@ void AddPlanFlags(Flags& flags, PlanOptions& options) {
 
 absl::Status RunPlan(ServerOptions server, PlanOptions options, bool json) {
   BATON_RETURN_IF_ERROR(RefuseUnimplemented(server));
-  BATON_RETURN_IF_ERROR(Check(options.fleet));
+  BATON_RETURN_IF_ERROR(Resolve(options.fleet));
   if (options.fleet.uses_built_in_costs()) {
     if (server.engine.device == "cpu") {
       return InvalidArgument(

@@ -1,7 +1,10 @@
 #include "cli/sizing/fleet_plan.h"
 
+#include <cmath>
+#include <cstdlib>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "cli/terminal.h"
 #include "common/status.h"
 
@@ -9,6 +12,63 @@ namespace baton::sizing {
 namespace {
 
 constexpr int kMostTokens = 1 << 24;
+
+// Whether a flag has a value that is not just its variable's.
+bool Typed(const char* variable, const std::string& value) {
+  const char* exported = std::getenv(variable);
+  return !value.empty() && (exported == nullptr || value != exported);
+}
+
+bool Typed(const char* variable, double value) {
+  const char* exported = std::getenv(variable);
+  // The parser rounds twice, by way of a long double.
+  return value > 0 &&
+         (exported == nullptr ||
+          value != static_cast<double>(std::strtold(exported, nullptr)));
+}
+
+bool AsksForWorkers(const FleetOptions& options) {
+  return options.measure || Typed("BATON_RATE", options.rate) ||
+         Typed("BATON_INPUT_TOKENS", options.input_tokens) ||
+         Typed("BATON_OUTPUT_TOKENS", options.output_tokens) ||
+         Typed("BATON_TTFT", options.targets.first_token) ||
+         Typed("BATON_ITL", options.targets.between_tokens) ||
+         Typed("BATON_COSTS", options.costs) ||
+         Typed("BATON_SAVE_COSTS", options.save_costs);
+}
+
+absl::Status BadValue(const char* flag, const char* variable,
+                      const std::string& text, const std::string& wanted) {
+  return InvalidArgument("{} must be {}, and {} '{}'", flag, wanted,
+                         Typed(variable, text) ? std::string("is")
+                                               : fmt::format("{} is", variable),
+                         cli::OneLine(text));
+}
+
+absl::StatusOr<int> ParseLength(const char* flag, const char* variable,
+                                const std::string& text) {
+  int tokens = 0;
+  if (absl::SimpleAtoi(text, &tokens) && tokens >= 1 && tokens <= kMostTokens)
+    return tokens;
+  return BadValue(flag, variable, text,
+                  fmt::format("one whole number from 1 to {}", kMostTokens));
+}
+
+absl::StatusOr<Workload> ParseWorkload(const FleetOptions& options) {
+  Workload load;
+  if (!absl::SimpleAtod(options.rate, &load.rate) || std::isnan(load.rate) ||
+      load.rate < 1e-6 || load.rate > 1e6) {
+    return BadValue("--rate", "BATON_RATE", options.rate,
+                    "one number from 0.000001 to 1000000");
+  }
+  BATON_ASSIGN_OR_RETURN(load.input_tokens,
+                         ParseLength("--input-tokens", "BATON_INPUT_TOKENS",
+                                     options.input_tokens));
+  BATON_ASSIGN_OR_RETURN(load.output_tokens,
+                         ParseLength("--output-tokens", "BATON_OUTPUT_TOKENS",
+                                     options.output_tokens));
+  return load;
+}
 
 absl::StatusOr<CostSheet> Measure(const FleetOptions& options,
                                   const FrontEndOptions& keys,
@@ -75,12 +135,11 @@ std::string CompareCombined(const Recommendation& advice) {
 }  // namespace
 
 void AddFleetFlags(Flags& flags, FleetOptions& options) {
-  Workload& load = options.workload;
-  flags.Add("--rate", load.rate, 1e-6, 1e6,
+  flags.Add("--rate", options.rate,
             "Recommend workers for so many requests a second");
-  flags.Add("--input-tokens", load.input_tokens, 1, kMostTokens,
+  flags.Add("--input-tokens", options.input_tokens,
             "With --rate: a prompt's length");
-  flags.Add("--output-tokens", load.output_tokens, 1, kMostTokens,
+  flags.Add("--output-tokens", options.output_tokens,
             "With --rate: a reply's length");
   flags.Add("--ttft", options.targets.first_token, 1e-6, 3600,
             "With --rate: the target for the first token, in seconds");
@@ -103,27 +162,25 @@ void AddFleetFlags(Flags& flags, FleetOptions& options) {
       "With --measure: write what was measured to this file, for --costs");
 }
 
-absl::Status Check(const FleetOptions& options) {
+absl::Status Resolve(FleetOptions& options) {
+  if (!AsksForWorkers(options)) return absl::OkStatus();
   const std::pair<const char*, bool> together[] = {
-      {"--rate", options.wanted()},
-      {"--input-tokens", options.workload.input_tokens > 0},
-      {"--output-tokens", options.workload.output_tokens > 0},
+      {"--rate", !options.rate.empty()},
+      {"--input-tokens", !options.input_tokens.empty()},
+      {"--output-tokens", !options.output_tokens.empty()},
       {"--ttft", options.targets.first_token > 0},
       {"--itl", options.targets.between_tokens > 0}};
-  // Targets alone may be the autoscaler's, from the environment.
-  const bool any = options.wanted() || options.measure ||
-                   options.workload.input_tokens > 0 ||
-                   options.workload.output_tokens > 0;
   std::string missing;
   for (const auto& [flag, given] : together) {
     if (!given) missing += fmt::format(" {}", flag);
   }
-  if (any && !missing.empty())
+  if (!missing.empty())
     return InvalidArgument("to recommend workers, also give{}", missing);
   if (options.measure && !options.costs.empty())
     return InvalidArgument("give --costs or --measure, and not both");
   if (!options.measure && !options.save_costs.empty())
     return InvalidArgument("--save-costs needs --measure");
+  BATON_ASSIGN_OR_RETURN(options.workload, ParseWorkload(options));
   return absl::OkStatus();
 }
 

@@ -17,7 +17,12 @@
 namespace baton::sizing {
 
 struct FleetOptions {
-  Workload workload;
+  // As text, since their variables are also `baton bench`'s, which takes lists
+  // and ranges.
+  std::string rate;
+  std::string input_tokens;
+  std::string output_tokens;
+  Workload workload;  // Resolve makes it of those.
   Targets targets;
   std::string costs;
   // --router alone does not ask for it: that may come from the environment.
@@ -33,8 +38,9 @@ struct FleetOptions {
 
 void AddFleetFlags(Flags& flags, FleetOptions& options);
 
-// Fails, naming the flags, if they are incomplete or at odds.
-absl::Status Check(const FleetOptions& options);
+// Fails, naming the flags, if they are wrong, incomplete or at odds. The
+// environment may complete a load, but does not ask for a recommendation.
+absl::Status Resolve(FleetOptions& options);
 
 struct FleetPlan {
   CostSheet sheet;

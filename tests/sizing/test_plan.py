@@ -59,10 +59,26 @@ def test_the_measured_model_gets_counts_and_the_old_output_stays(plan):
     assert short["prompt_seconds"] == pytest.approx(0.107, rel=0.02)
 
 
-def test_the_variables_of_other_commands_change_nothing(plan):
-    variables = {"BATON_ROUTER": f"127.0.0.1:{free_port()}", "BATON_TTFT": 5, "BATON_ITL": 1}
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"BATON_TTFT": 5, "BATON_ITL": 0.03},
+        {"BATON_RATE": 5},
+        {"BATON_RATE": "1,2,inf", "BATON_INPUT_TOKENS": "64-512", "BATON_OUTPUT_TOKENS": "8-16"},
+        {f"BATON_{name}": 10**6 for name in ("RATE", "INPUT_TOKENS", "OUTPUT_TOKENS")}
+        | {"BATON_TTFT": 5, "BATON_ITL": 0.03},
+    ],
+)
+def test_the_variables_of_other_commands_change_nothing(plan, variables):
+    variables = variables | {"BATON_ROUTER": f"127.0.0.1:{free_port()}"}
     for flags in ((), load()):
         assert report(*plan, *flags, env=variables) == report(*plan, *flags)
+
+
+def test_variables_complete_a_load(plan):
+    rest = load()[2:]
+    assert report(*plan, *rest, env={"BATON_RATE": 20}) == report(*plan, *load())
+    assert "BATON_RATE is '1,2'" in refusal(1, *plan, *rest, env={"BATON_RATE": "1,2"})
 
 
 def test_a_smaller_cache_or_batch_needs_more_decode_workers(plan):
@@ -126,6 +142,10 @@ def test_costs_can_be_measured_and_saved(tmp_path):
     ("flags", "named"),
     [
         (("--rate", 5, "--ttft", 1), "also give --input-tokens --output-tokens --itl"),
+        (("--costs", "/no/such.json"), "also give --rate"),
+        (load(rate="nan"), "--rate must be"),
+        (load(rate=0), "--rate must be"),
+        (load(output_tokens=1.5), "--output-tokens must be"),
         (load(ttft=0.1), "no number of workers meets --ttft 0.1"),
         (load(itl=0.001), "no number of workers meets --itl 0.001"),
         (load(rate=1e6), "more than 4096 prefill workers"),
