@@ -12,6 +12,7 @@
 #include "cli/scale/orchestrator.h"
 #include "cli/sizing/autoscaler.h"
 #include "cli/sizing/sample_of_status.h"
+#include "cli/terminal.h"
 #include "common/log.h"
 #include "common/log_format.h"
 #include "common/signals.h"
@@ -79,6 +80,34 @@ scale::Role GroupOf(sizing::Role role) {
                                   : scale::Role::kDecode;
 }
 
+// Fails with DataLoss if some of the load would go uncounted, so that a busy
+// fleet could pass for an idle one. `ready` is the orchestrator's count.
+absl::StatusOr<std::vector<sizing::Sample>> SamplesOf(
+    const v1::GetStatusResponse& status, const sizing::Counts& ready) {
+  std::vector<sizing::Sample> samples;
+  sizing::Counts known;
+  for (const v1::GetStatusResponse::Worker& worker : status.workers()) {
+    const auto sample = sizing::SampleOf(worker.status());
+    if (!sample) continue;
+    // Workers began to tell their release and to count arrivals together.
+    if (worker.status().release().empty()) {
+      return absl::DataLossError(fmt::format(
+          "worker {} is of a release that does not report its load; upgrade it",
+          OneLine(worker.status().id())));
+    }
+    if (sample->state == sizing::Sample::State::kReady) ++known[sample->role];
+    samples.push_back(*sample);
+  }
+  for (const sizing::Role role : sizing::kRoles) {
+    if (known[role] >= ready[role]) continue;
+    return absl::DataLossError(fmt::format(
+        "the router knows {} of the {} ready {} workers; if that lasts, check "
+        "that --router is this fleet's and reaches them all",
+        known[role], ready[role], NameOf(role)));
+  }
+  return samples;
+}
+
 class Loop {
  public:
   Loop(const AutoscaleOptions& options, RouterClient router,
@@ -90,23 +119,25 @@ class Loop {
 
   absl::Status Run() {
     bool has_seen = false;
-    bool blind = false;
+    absl::Status before;
     do {
       const absl::Status seen = LookAndAct();
       // What is wrong from the start is a mistake in the flags or the rights,
       // unless the server has yet to come up.
       if (!seen.ok() && !has_seen && !absl::IsUnavailable(seen) &&
-          !absl::IsDeadlineExceeded(seen)) {
+          !absl::IsDeadlineExceeded(seen) && !absl::IsDataLoss(seen)) {
         return seen;
       }
       if (!seen.ok()) {
         autoscaler_.LoseSight();
-        (blind ? LogDebug : LogWarning)("changing nothing for now: {}",
-                                        MessageOf(seen));
-      } else if (blind) {
+        const bool repeats =
+            !before.ok() && absl::IsDataLoss(before) == absl::IsDataLoss(seen);
+        (repeats ? LogDebug : LogWarning)("changing nothing for now: {}",
+                                          MessageOf(seen));
+      } else if (!before.ok()) {
         LogInfo("the fleet is in sight again");
       }
-      blind = !seen.ok();
+      before = seen;
       has_seen = has_seen || seen.ok();
     } while (!WaitForStopSignal(
         std::chrono::duration_cast<std::chrono::milliseconds>(
@@ -123,21 +154,20 @@ class Loop {
 
   absl::Status LookAndAct() {
     sizing::Counts asked;
+    sizing::Counts ready;
     for (const sizing::Role role : sizing::kRoles) {
       BATON_ASSIGN_OR_RETURN(const scale::Group group,
                              orchestrator_.Read(GroupOf(role)));
       asked[role] = group.wanted;
+      ready[role] = group.Count(scale::Member::State::kReady) - group.unsettled;
       // Cold caches and unlike workers make the load no guide to what is spare.
       if (group.rolling) autoscaler_.LoseSight();
     }
     BATON_ASSIGN_OR_RETURN(const v1::GetStatusResponse status,
                            router_.GetStatus());
     const Seconds now = std::chrono::steady_clock::now().time_since_epoch();
-    std::vector<sizing::Sample> workers;
-    for (const v1::GetStatusResponse::Worker& worker : status.workers()) {
-      if (const auto sample = sizing::SampleOf(worker.status()))
-        workers.push_back(*sample);
-    }
+    BATON_ASSIGN_OR_RETURN(const std::vector<sizing::Sample> workers,
+                           SamplesOf(status, ready));
     const auto decisions = autoscaler_.Decide(now.count(), workers, asked);
     for (const sizing::Role role : sizing::kRoles) Act(decisions[role]);
     return absl::OkStatus();
@@ -184,15 +214,20 @@ class Loop {
 
 absl::Status RunAutoscale(const AutoscaleOptions& options) {
   BATON_RETURN_IF_ERROR(Check(options.policy));
+  const scale::OrchestratorOptions& target = options.orchestrator;
+  // The default address is this machine's, whose load is not the cluster's.
+  if (target.NamesCluster() && !target.local && target.router.address.empty()) {
+    return InvalidArgument(
+        "to size a cluster, give --router with the address of its router");
+  }
   BlockStopSignals();
   InitLogging("autoscale");
   SetLogFormat(options.log_format);
   BATON_ASSIGN_OR_RETURN(
       RouterClient router,
-      RouterClient::Open(options.orchestrator.RouterOrDefault(),
-                         RouterService::kAdmin));
+      RouterClient::Open(target.RouterOrDefault(), RouterService::kAdmin));
   BATON_ASSIGN_OR_RETURN(const auto orchestrator,
-                         scale::Orchestrator::Open(options.orchestrator));
+                         scale::Orchestrator::Open(target));
   return Loop(options, std::move(router), *orchestrator).Run();
 }
 

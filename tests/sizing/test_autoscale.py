@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import grpc
 import pytest
 
 from harness import Cluster, free_port, wait_until
@@ -101,6 +102,74 @@ def test_it_changes_replicas_as_the_shipped_account_and_outlives_its_router(site
 
 def router_command(fleet):
     return ["baton-router", *fleet.process["router"].args[1:]]
+
+
+def field(number, value):
+    """A protobuf field of a small number or a few bytes."""
+    key = number << 3 | (2 if isinstance(value, bytes) else 0)
+    head = bytes([key] if key < 128 else [key & 127 | 128, key >> 7])
+    return head + (bytes([len(value)]) + value if isinstance(value, bytes) else bytes([value]))
+
+
+def idle_worker(role, index, release=b"9.9.9"):
+    """A ready one, as an entry of GetStatusResponse.workers."""
+    code = {"prefill": 1, "decode": 2}[role]
+    status = field(1, f"{role}-{index}".encode()) + field(2, code) + field(3, 2)
+    return field(3, field(2, status + field(5, 10 * code + index) + field(34, release)))
+
+
+class ScriptedRouter(grpc.GenericRpcHandler):
+    """Answers Admin.GetStatus with `workers`."""
+
+    def __init__(self, workers):
+        self.workers = workers
+        self.calls = 0
+
+    def service(self, details):
+        if details.method != "/baton.v1.Admin/GetStatus":
+            return None
+        self.calls += 1
+        return grpc.unary_unary_rpc_method_handler(lambda *_: b"".join(self.workers))
+
+    @contextmanager
+    def serving(self):
+        server = grpc.server(ThreadPoolExecutor(1), [self], options=[("grpc.so_reuseport", 0)])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.stop(None).wait()
+
+
+@pytest.mark.parametrize(
+    ("second", "warning"),
+    [
+        (idle_worker("decode", 1, release=b""), "worker decode-1 is of a release that does not"),
+        (b"", "the router knows 1 of the 2 ready decode workers"),
+    ],
+    ids=["without counters", "unknown to the router"],
+)
+def test_it_removes_nothing_while_a_worker_goes_uncounted(site, second, warning):
+    site.populate("decode", 2)
+    site.set_status("decode", replicas=2, readyReplicas=2, availableReplicas=2)
+    router = ScriptedRouter([idle_worker("prefill", 0), idle_worker("decode", 0), second])
+    hasty = ("--interval", 0.05, "--startup-time", 0.1, "--scale-down-delay", 0)
+    command = ("autoscale", *site.flags, "--gpus", 4, *TARGETS, *hasty, "--dry-run")
+    with router.serving() as address, started(*command, "--router", address) as run:
+        run.wait_for(f"changing nothing for now: {warning}")
+        wait_until(lambda: router.calls >= 8, "several decisions", PATIENCE)
+        assert "would scale" not in run.stderr()
+
+        router.workers[-1] = idle_worker("decode", 1)
+        run.wait_for("would scale decode from 2 to 1: ")
+        stop(run)
+
+
+def test_a_cluster_is_not_sized_by_whatever_server_is_local(site):
+    nowhere = site.kubeconfig({"token": site.token}, {"server": f"https://127.0.0.1:{free_port()}"})
+    command = ("autoscale", "--kubeconfig", nowhere, "--gpus", 4, *TARGETS)
+    assert "give --router" in refusal(2, *command)
 
 
 def test_it_waits_for_an_api_server_but_not_for_rights_that_it_lacks(site):
