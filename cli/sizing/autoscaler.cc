@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 namespace baton::sizing {
 namespace {
@@ -21,6 +22,10 @@ constexpr double kLeastSlack = 0.25;
 constexpr double kSpareForBursts = 0.5;
 // One decision may double a role, or add this many if that is more.
 constexpr int kLeastStep = 4;
+// A count that proved too few is tried again after so many seconds, or at this
+// share of the arrivals.
+constexpr double kRetryAfter = 3600;
+constexpr double kRetryBelow = 0.9;
 
 int CountOf(std::span<const Sample> workers, Role role, Sample::State state) {
   return static_cast<int>(std::ranges::count_if(workers, [&](const Sample& w) {
@@ -116,12 +121,57 @@ Autoscaler::Need Autoscaler::DecodeNeed(const Load& load, double margin) const {
           alone > targets.between_tokens};
 }
 
-// Where the budget is short, both roles are left about equally short.
-Counts Autoscaler::WithinLimits(Counts counts) const {
+Counts Autoscaler::WorthKeeping(double now, const Load& load,
+                                int ready_prefill) const {
+  Counts counts = {PrefillNeed(load, kMarginToShrink, ready_prefill).workers,
+                   DecodeNeed(load, kMarginToShrink).workers};
+  for (const Role role : kRoles) {
+    const TooFew& too_few = history_[role].too_few;
+    if (now < too_few.at + kRetryAfter &&
+        load.requests > kRetryBelow * too_few.requests) {
+      counts[role] = std::max(counts[role], too_few.workers + 1);
+    }
+  }
+  return counts;
+}
+
+void Autoscaler::Remember(double now, const Load& load,
+                          const Decision& decision) {
+  History& history = history_[decision.role];
+  const double until = now + policy_.startup_seconds + policy_.scale_down_delay;
+  if (decision.to < decision.from) {
+    history.on_trial_until = until;
+  } else if (decision.to > decision.from) {
+    if (now < std::exchange(history.on_trial_until, 0))
+      history.too_few = {now, decision.from, load.requests};
+    // A worker cannot be seen to be spare before it serves.
+    history.held_until = until;
+  }
+}
+
+Counts Autoscaler::Clamped(Counts counts) const {
   for (const Role role : kRoles) {
     counts[role] =
         std::clamp(counts[role], policy_.least[role], policy_.most[role]);
   }
+  return counts;
+}
+
+Counts Autoscaler::WithoutExcess(Counts counts, const Counts& needed) const {
+  while (counts.prefill + counts.decode > policy_.gpus) {
+    const Role role =
+        counts.prefill - needed.prefill >= counts.decode - needed.decode
+            ? kPrefill
+            : kDecode;
+    if (counts[role] <= needed[role]) break;
+    --counts[role];
+  }
+  return counts;
+}
+
+// Where the budget is short, both roles are left about equally short.
+Counts Autoscaler::WithinLimits(Counts counts) const {
+  counts = Clamped(counts);
   Counts given = policy_.least;
   while (given != counts && given.prefill + given.decode < policy_.gpus) {
     const bool prefill_is_shorter = int64_t{given.prefill} * counts.decode <
@@ -139,25 +189,36 @@ int Autoscaler::RecentFloor(Role role, double now, int workers) {
   return floors.front().workers;
 }
 
-void Autoscaler::LoseSight() { floors_ = {}; }
+void Autoscaler::LoseSight() {
+  floors_ = {};
+  watched_since_.reset();
+}
 
 ByRole<Decision> Autoscaler::Decide(double now, std::span<const Sample> workers,
                                     const Counts& asked) {
   using enum Sample::State;
   meter_.Observe(now, workers);
   const Load load = meter_.load();
-  const bool measured =
-      meter_.seconds_observed() >= kWarmUp * policy_.startup_seconds;
+  const double warm_up = kWarmUp * policy_.startup_seconds;
+  const bool measured = meter_.seconds_observed() >= warm_up;
   const Counts ready = {CountOf(workers, kPrefill, kReady),
                         CountOf(workers, kDecode, kReady)};
+  // A role's load is not what it seems while the other has no worker.
+  const bool serving = ready.prefill > 0 && ready.decode > 0;
+  if (!serving || !watched_since_) watched_since_ = now;
   const ByRole<Need> needs = {PrefillNeed(load, 1, ready.prefill),
                               DecodeNeed(load, 1)};
-  const Counts grow_to =
-      WithinLimits({needs.prefill.workers, needs.decode.workers});
+  const Counts needed = Clamped({needs.prefill.workers, needs.decode.workers});
+  const Counts allowed = Clamped(asked);
+  const Counts affordable = measured && now - *watched_since_ >= warm_up
+                                ? WithoutExcess(allowed, needed)
+                                : allowed;
+  const Counts grow_to = WithinLimits(needed);
+  // A fleet that is over its budget has no room for a margin.
   const Counts shrink_to =
-      WithinLimits({PrefillNeed(load, kMarginToShrink, ready.prefill).workers,
-                    DecodeNeed(load, kMarginToShrink).workers});
-  const Counts allowed = WithinLimits(asked);
+      allowed.prefill + allowed.decode > policy_.gpus
+          ? grow_to
+          : WithinLimits(WorthKeeping(now, load, ready.prefill));
 
   ByRole<Decision> decisions;
   Counts occupied;
@@ -170,8 +231,6 @@ ByRole<Decision> Autoscaler::Decide(double now, std::span<const Sample> workers,
     const Need& need = needs[role];
     Decision& decision = decisions[role];
     decision = {role, asked[role], asked[role], "", need.reason};
-    // A role's load is not what it seems while the other has no worker.
-    const bool serving = ready.prefill > 0 && ready.decode > 0;
     const bool doubtful = !measured || !serving || floors_[role].empty();
     const int floor = RecentFloor(
         role, now,
@@ -179,12 +238,17 @@ ByRole<Decision> Autoscaler::Decide(double now, std::span<const Sample> workers,
 
     if (allowed[role] != asked[role]) {
       decision.to = allowed[role];
-      decision.reason = "that count is outside the limits";
-      decision.limit = "";
+      decision.reason = fmt::format(
+          "that count is outside --min-{0} and --max-{0}", NameOf(role));
     } else if (!serving) {
       decision.limit = "waiting for a ready worker of each role";
     } else if (!measured) {
       decision.limit = "measuring the load";
+    } else if (affordable[role] < asked[role]) {
+      decision.to = affordable[role];
+      decision.reason +=
+          fmt::format("; {} workers are more than --gpus {}",
+                      asked.prefill + asked.decode, policy_.gpus);
     } else if (grow_to[role] > asked[role]) {
       const int room = policy_.gpus - occupied.prefill - occupied.decode;
       decision.to += std::clamp(std::min(grow_to[role] - asked[role], room), 0,
@@ -194,7 +258,7 @@ ByRole<Decision> Autoscaler::Decide(double now, std::span<const Sample> workers,
             fmt::format("waiting for a GPU that {} or a draining worker has",
                         NameOf(OtherThan(role)));
       }
-    } else if (floor < asked[role]) {
+    } else if (floor < asked[role] && now >= history_[role].held_until) {
       decision.to = floor;
       decision.reason += fmt::format("; {} would have done for the last {:g} s",
                                      floor, policy_.scale_down_delay);
@@ -203,6 +267,7 @@ ByRole<Decision> Autoscaler::Decide(double now, std::span<const Sample> workers,
       occupied[role] += decision.to - asked[role];
       RecentFloor(role, now, decision.to);
     }
+    Remember(now, load, decision);
 
     if (!decision.limit.empty()) continue;
     if (need.workers > grow_to[role] && decision.to < need.workers) {

@@ -4,6 +4,7 @@
 #define BATON_CLI_SIZING_AUTOSCALER_H_
 
 #include <deque>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -60,10 +61,29 @@ class Autoscaler {
     double at;
     int workers;
   };
+  struct TooFew {
+    double at = 0;
+    int workers = 0;
+    double requests = 0;  // Each second.
+  };
+  struct History {
+    double held_until = 0;  // Before then, no worker is spare.
+    // Growing before then shows that the last removal was a mistake. The model
+    // would make it again, since it knows little of a load that it has not
+    // seen.
+    double on_trial_until = 0;
+    TooFew too_few;
+  };
 
   // For `margin` times the load.
   Need PrefillNeed(const Load& load, double margin, int ready) const;
   Need DecodeNeed(const Load& load, double margin) const;
+  Counts WorthKeeping(double now, const Load& load, int ready_prefill) const;
+  void Remember(double now, const Load& load, const Decision& decision);
+  Counts Clamped(Counts counts) const;  // To each role's own limits.
+  // Takes what is over the budget from the role that is furthest above its
+  // need, for as long as one is.
+  Counts WithoutExcess(Counts counts, const Counts& needed) const;
   Counts WithinLimits(Counts counts) const;
   // Notes that `workers` should be kept now, and returns the most that should
   // have been within the delay.
@@ -72,6 +92,9 @@ class Autoscaler {
   const Policy policy_;
   LoadMeter meter_;
   ByRole<std::deque<Floor>> floors_;  // Oldest and highest first.
+  ByRole<History> history_;
+  // Since when the fleet has been in sight and serving.
+  std::optional<double> watched_since_;
 };
 
 }  // namespace baton::sizing

@@ -116,6 +116,16 @@ TEST_F(AutoscalerTest, SizesDecodeByTheTimeBetweenTokens) {
   EXPECT_TRUE(last_.decode.reason.starts_with("30 ms between tokens"));
 }
 
+TEST_F(AutoscalerTest, DoesNotGoBackToACountThatProvedTooFew) {
+  output_tokens_ = 4000;  // From four workers, two look enough.
+  Start({.targets = kTargets, .gpus = 50}, {1, 4});
+  Run(600, 1);
+  EXPECT_EQ(asked_.decode, 3);
+  EXPECT_EQ(Run(3000, 1), 0);
+  Run(300, 0.1);
+  EXPECT_EQ(asked_.decode, 1);
+}
+
 TEST_F(AutoscalerTest, SizesDecodeByItsCache) {
   output_tokens_ = 1000;
   pages_each_ = 100;
@@ -174,6 +184,74 @@ TEST_F(AutoscalerTest, KeepsToTheLimitsFromTheFirstDecision) {
   EXPECT_EQ(asked_, (Counts{3, 2}));
   EXPECT_EQ(Run(600, 10), 0);
   EXPECT_EQ(last_.prefill.limit, "limited by --max-prefill");
+}
+
+TEST_F(AutoscalerTest, AnExcessIsMeasuredAndThenTakenFromWhatIsSpare) {
+  Start({.targets = kTargets, .gpus = 8}, {20, 4});
+  EXPECT_EQ(Run(15, 1), 0);
+  Run(5, 1);
+  EXPECT_EQ(asked_, (Counts{4, 4}));
+}
+
+TEST_F(AutoscalerTest, AnExcessIsNotTakenFromWhatTheLoadNeeds) {
+  Start({.targets = kTargets, .gpus = 5}, {20, 4});
+  Run(30, 10);
+  EXPECT_EQ(asked_, (Counts{6, 1}));
+  Run(120, 10);  // The budget is short, so it is shared after the delay.
+  EXPECT_EQ(asked_, (Counts{4, 1}));
+}
+
+TEST_F(AutoscalerTest, AnExcessStaysDuringARolloutOrAnOutage) {
+  Start({.targets = kTargets, .gpus = 8}, {20, 4});
+  for (int i = 0; i < 50; ++i) {
+    autoscaler_->LoseSight();
+    ASSERT_EQ(Run(5, 1), 0);
+  }
+  for (Sample& worker : workers_.decode)
+    worker.state = Sample::State::kStarting;
+  EXPECT_EQ(Run(600, 1), 0);
+  for (Sample& worker : workers_.decode) worker.state = Sample::State::kReady;
+  EXPECT_EQ(Run(10, 1), 0);
+  Run(5, 1);
+  EXPECT_EQ(asked_, (Counts{4, 4}));
+}
+
+TEST_F(AutoscalerTest, KeepsANewWorkerForItsStartUpAndTheDelay) {
+  Start({.targets = kTargets, .gpus = 50, .startup_seconds = 120}, {1, 1});
+  Run(600, 1);
+  ASSERT_EQ(asked_.decode, 1);
+  // A queue that is gone again at once.
+  others_ = {{.incarnation = 99,
+              .role = kDecode,
+              .requests = 2000,
+              .requests_waiting = 2000,
+              .max_running = 256}};
+  Run(5, 1);
+  others_.clear();
+  const int raised = asked_.decode;
+  ASSERT_GT(raised, 1);
+  Run(175, 1);
+  EXPECT_EQ(asked_.decode, raised);
+  Run(5, 1);
+  EXPECT_EQ(asked_.decode, 1);
+}
+
+TEST(LoadMeter, RequestsThatWaitForASeatDoNotMakePromptsLookCheap) {
+  LoadMeter meter(60, 2);
+  std::vector<Sample> workers = {{.incarnation = 1, .role = kPrefill},
+                                 {.incarnation = 2, .role = kDecode}};
+  Sample::Counters& prefill = workers[0].counters;
+  Sample& decode = workers[1];
+  // Of three requests a second, two reach prefill and take 0.25 s each.
+  for (int now = 0; now < 60; ++now) {
+    meter.Observe(now, workers);
+    decode.counters.requests_received += 3;
+    decode.requests = ++decode.requests_waiting;
+    prefill.requests_received += 2;
+    prefill.prompt_tokens_computed = prefill.prompt_tokens_received += 2000;
+    prefill.busy_seconds += 0.5;
+  }
+  EXPECT_NEAR(meter.load().prefill.seconds_per_request, 0.25, 1e-6);
 }
 
 TEST_F(AutoscalerTest, AWorkerThatRestartsOrReappearsIsNoBurst) {
@@ -275,7 +353,7 @@ TEST(Simulated, TheHindsightSearchImprovesOnItsFirstGuess) {
   EXPECT_GE(scenario.ShareOnTime(best.outcome), bench::kWantedShare);
 }
 
-TEST(Simulated, ThePlanIsEnoughAndAWorkerFewerIsNot) {
+TEST(Simulated, ThePlanIsEnoughWithAtMostOnePrefillWorkerToSpare) {
   const Workload workload = {8, 16384, 128};
   const Targets targets = {2, 0.012};
   const Recommendation plan =

@@ -30,6 +30,15 @@ double Unserved(std::span<const Sample> workers) {
   return requests / 2;
 }
 
+// Requests that have yet to get a seat, and so have not reached prefill.
+double Unseated(std::span<const Sample> workers) {
+  double requests = 0;
+  for (const Sample& worker : workers) {
+    if (worker.role == kDecode) requests += worker.requests_waiting;
+  }
+  return requests;
+}
+
 }  // namespace
 
 void FadingMean::Age(double seconds) {
@@ -65,6 +74,7 @@ void LoadMeter::Observe(double now, std::span<const Sample> workers) {
   }
   observed_at_ = now;
   last_unserved_ = Unserved(workers);
+  last_unseated_ = Unseated(workers);
   previous_.clear();
   for (const Sample& worker : workers)
     previous_[worker.incarnation] = worker.counters;
@@ -94,6 +104,8 @@ void LoadMeter::ObserveCounters(double seconds,
   smoothed_requests_.Hold(requests_.mean(), seconds);
   long_requests_.Hold(sums.decode.requests_received / seconds, seconds);
   unserved_growth_.Hold((Unserved(workers) - last_unserved_) / seconds,
+                        seconds);
+  unseated_growth_.Hold((Unseated(workers) - last_unseated_) / seconds,
                         seconds);
   tokens_.Hold(sums.decode.tokens_generated / seconds, seconds);
   long_tokens_.Hold(sums.decode.tokens_generated / seconds, seconds);
@@ -165,8 +177,12 @@ Load LoadMeter::load() const {
   const double per_token = seconds_per_prompt_token_.mean();
   const double work = long_prompt_tokens_.mean() * per_token;
   const double per_prompt = Ratio(work, long_prompts_.mean());
+  // Prompts come only from requests that have got a seat.
+  const double arrived = long_requests_.mean();
+  const double seated =
+      std::clamp(arrived - unseated_growth_.mean(), arrived / 2, 2 * arrived);
   load.prefill = {
-      .seconds_per_request = Ratio(work, long_requests_.mean()),
+      .seconds_per_request = Ratio(work, seated),
       .seconds_per_prompt = per_prompt,
       .lumpiness =
           std::max(per_prompt, per_token * Ratio(prompt_token_variance_.mean(),
@@ -189,7 +205,6 @@ Load LoadMeter::load() const {
   const double base = std::lerp(std::clamp(step - fitted * batch, 0.0, step),
                                 quickest_step_.value_or(0), trust);
   // Tokens come only from requests that have had their turn.
-  const double arrived = long_requests_.mean();
   const double served =
       std::clamp(arrived - unserved_growth_.mean(), arrived / 2, 2 * arrived);
   load.decode = {.tokens = tokens_.mean(),

@@ -95,6 +95,7 @@ class LoadMeter {
 
   FadingMean long_requests_{long_memory_};
   FadingMean unserved_growth_{long_memory_};
+  FadingMean unseated_growth_{long_memory_};
   FadingMean long_prompts_{long_memory_};
   FadingMean long_prompt_tokens_{long_memory_};
   FadingMean long_tokens_{long_memory_};
@@ -111,6 +112,7 @@ class LoadMeter {
   double last_prompt_token_rate_ = 0;
   double last_seconds_ = 0;
   double last_unserved_ = 0;
+  double last_unseated_ = 0;
   double prompt_tokens_queued_ = 0;
   int max_running_ = 0;
 };
