@@ -17,8 +17,8 @@ add_custom_target(baton_build_id BYPRODUCTS ${build_id}
 
 baton_library(baton_engine
   SOURCES engine.cc loaded_model.cc mailbox.cc request.cc request_report.cc
-          prompt_scorer.cc scheduler.cc sequence.cc step_inputs.cc
-          step_masks.cc step_runner.cc
+          prompt_scorer.cc scheduler.cc scheduler_results.cc sequence.cc
+          step_inputs.cc step_masks.cc step_runner.cc
           cache/cache_journal.cc cache/page_pool.cc speculation/acceptance.cc
           speculation/calibration.cc speculation/draft_budget.cc
           speculation/speculator.cc speculation/step_costs.cc
