@@ -4,7 +4,7 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 baton_library(baton_text
   SOURCES chat_prompt.cc chat_template.cc detokenizer.cc error.cc
           reply_format.cc reply_grammar.cc reply_parser.cc settings.cc
-          stop_strings.cc tokenizer.cc unicode.cc
+          stop_strings.cc tokenizer.cc unicode.cc uri.cc
           chat/control_tokens.cc chat/deepseek.cc chat/probe.cc
           chat/variables.cc
           grammar/calls.cc grammar/parts.cc grammar/pattern.cc

@@ -1,7 +1,6 @@
 #include "router/http/routes.h"
 
 #include <algorithm>
-#include <charconv>
 #include <ctime>
 #include <string>
 #include <utility>
@@ -14,6 +13,7 @@
 #include "router/metrics.h"
 #include "router/router.h"
 #include "router/tokenize.h"
+#include "text/uri.h"
 
 namespace baton::router {
 namespace {
@@ -116,24 +116,6 @@ void ServeMetrics(Router& router, const Exchange& exchange) {
   if (!router.pool().Post(respond).ok()) respond();
 }
 
-// Some clients escape the slash in a model's name, and some do not.
-std::string PercentDecoded(std::string_view path) {
-  std::string result;
-  for (size_t i = 0; i < path.size(); ++i) {
-    auto byte = static_cast<uint8_t>(path[i]);
-    if (path[i] == '%' && i + 2 < path.size()) {
-      const char* digits = path.data() + i + 1;
-      uint8_t value = 0;
-      if (std::from_chars(digits, digits + 2, value, 16).ptr == digits + 2) {
-        byte = value;
-        i += 2;
-      }
-    }
-    result += static_cast<char>(byte);
-  }
-  return result;
-}
-
 HttpResponse RefusalAt(std::string_view path, int status,
                        std::string_view message) {
   return ErrorResponse(ApiOf(path), InvalidArgument("{}", message), status);
@@ -186,8 +168,10 @@ HttpResponse HttpRoutes::Models(std::string_view path) const {
   if (path.size() <= kModelPrefix.size()) {
     return {.body = ModelListBody(models, started_at_)};
   }
-  const absl::Status found = CheckModelName(
-      PercentDecoded(path.substr(kModelPrefix.size())), router_.model_name());
+  // Some clients escape the slash in a model's name, and some do not.
+  const absl::Status found =
+      CheckModelName(text::PercentDecoded(path.substr(kModelPrefix.size())),
+                     router_.model_name());
   if (!found.ok()) return ErrorResponseFor(path, found);
   return {.body = ModelBody(models.models(0), started_at_)};
 }

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "text/error.h"
-#include "text/reply/arguments.h"
+#include "text/uri.h"
 
 namespace baton::text {
 namespace {

@@ -1,11 +1,11 @@
 #include "text/reply/arguments.h"
 
-#include <charconv>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "common/status.h"
 #include "text/reply/scanner.h"
+#include "text/uri.h"
 
 namespace baton::text {
 namespace {
@@ -161,21 +161,6 @@ Schema Schema::Items() const {
     if (const Json* found = Member(node, "items")) items.push_back(found);
   }
   return {root_, std::move(items)};
-}
-
-std::string PercentDecoded(std::string_view text) {
-  std::string bytes;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const std::string_view digits = text.substr(i + 1, 2);
-    uint8_t byte = 0;
-    const bool is_escape =
-        text[i] == '%' && digits.size() == 2 &&
-        std::from_chars(digits.begin(), digits.end(), byte, 16).ptr ==
-            digits.end();
-    bytes += is_escape ? static_cast<char>(byte) : text[i];
-    if (is_escape) i += 2;
-  }
-  return bytes;
 }
 
 void ValueWriter::Add(std::string_view text, std::string& json) {

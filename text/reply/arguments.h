@@ -65,9 +65,6 @@ void AppendEscaped(std::string_view text, std::string& json);
 // Appends `"key": `, after a comma unless `json` ends with the object's brace.
 void AppendKey(std::string_view key, std::string& json);
 
-// A $ref is a URI.
-std::string PercentDecoded(std::string_view text);
-
 bool IsJsonObject(std::string_view text);
 std::optional<std::string> ParseJsonString(std::string_view text);
 
