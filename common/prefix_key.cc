@@ -18,6 +18,12 @@ PrefixKey Sha256(std::string_view bytes) {
   return key;
 }
 
+template <typename Values>
+void AppendBytes(const Values& values, std::string& message) {
+  message.append(reinterpret_cast<const char*>(values.data()),
+                 std::span(values).size_bytes());
+}
+
 }  // namespace
 
 PrefixId IdOf(const PrefixKey& key) {
@@ -26,18 +32,31 @@ PrefixId IdOf(const PrefixKey& key) {
   return id;
 }
 
+ImageDigest DigestOfImage(std::string_view salt, int32_t width, int32_t height,
+                          std::string_view pixels) {
+  std::string message = "I";
+  AppendBytes(Sha256(pixels), message);
+  AppendBytes(std::array{width, height}, message);
+  return Sha256(message.append(salt));
+}
+
 void ExtendPrefixKeys(std::string_view salt, std::span<const int32_t> tokens,
-                      int32_t page_size, std::vector<PrefixKey>& keys) {
+                      std::span<const PromptImage> images, int32_t page_size,
+                      std::vector<PrefixKey>& keys) {
   std::string message;
   while ((keys.size() + 1) * page_size <= tokens.size()) {
     // The leading letters keep a salt from posing as a page.
     const PrefixKey parent =
         keys.empty() ? Sha256("S" + std::string(salt)) : keys.back();
-    const auto page = tokens.subspan(keys.size() * page_size, page_size);
+    const auto first = static_cast<int32_t>(keys.size()) * page_size;
     message = "P";
-    message.append(parent.begin(), parent.end());
-    message.append(reinterpret_cast<const char*>(page.data()),
-                   page.size_bytes());
+    AppendBytes(parent, message);
+    AppendBytes(tokens.subspan(first, page_size), message);
+    for (const PromptImage& image : images) {
+      if (image.begin >= first + page_size || image.end <= first) continue;
+      AppendBytes(image.digest, message);
+      AppendBytes(std::array{image.begin, image.end}, message);
+    }
     keys.push_back(Sha256(message));
   }
 }

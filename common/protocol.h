@@ -10,7 +10,8 @@ namespace baton {
 // to workers that have the field. Version 1 reports itself as 0.
 //
 // 2: TokenRequest has grammar and prompt_logprobs.
-inline constexpr uint32_t kProtocolVersion = 2;
+// 3: It has images.
+inline constexpr uint32_t kProtocolVersion = 3;
 
 // Of the hand-off; workers link only with the same one. It rises whenever the
 // meaning of transfer.proto, the checksum or the order of bytes within a region

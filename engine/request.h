@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "common/constraint.h"
+#include "common/prompt_image.h"
 #include "kernels/sampling.h"
 
 namespace baton {
@@ -35,7 +36,8 @@ struct Request {
   std::string id;                          // For reports.
   // Null if the output is free. It has seen none of the output yet.
   std::shared_ptr<Constraint> constraint;
-  bool scores_prompt = false;  // See Update::prompt_scores.
+  bool scores_prompt = false;       // See Update::prompt_scores.
+  std::vector<PromptImage> images;  // In order, and apart.
 };
 
 // Refuses, naming the field, whatever the kernels could not safely run.

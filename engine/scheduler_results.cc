@@ -149,7 +149,8 @@ void Scheduler::Accept(Sequence& sequence, Token token,
           .first(sequence.slots.computed() / options_.layout.page_size));
   sequence.tokens.push_back(token.id);
   ExtendPrefixKeys(sequence.request.cache_salt, sequence.tokens,
-                   options_.layout.page_size, sequence.keys);
+                   sequence.request.images, options_.layout.page_size,
+                   sequence.keys);
   Finish finish = Finish::kNotYet;
   if (std::ranges::binary_search(sequence.request.stop_tokens, token.id)) {
     finish = Finish::kStop;

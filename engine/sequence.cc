@@ -19,7 +19,7 @@ Sequence::Sequence(Request from, HandOff hand_off, int32_t page_size)
   std::vector<int32_t>& stops = request.stop_tokens;
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
-  ExtendPrefixKeys(request.cache_salt, tokens, page_size, keys);
+  ExtendPrefixKeys(request.cache_salt, tokens, request.images, page_size, keys);
 }
 
 int32_t Sequence::ReusablePositions() const {

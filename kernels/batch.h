@@ -50,10 +50,21 @@ struct SequenceTable {
   int64_t tokens_stride = 0;
   int32_t* pages = nullptr;  // [seat][position / page size], the block table.
   int64_t pages_stride = 0;
+  // Sliding layers have block tables of their own, each this far after the
+  // last.
+  int64_t tables_stride = 0;
   int32_t* lengths = nullptr;  // [seat], positions already in the cache.
   // [seat], or null for zeros. A position below this may lie in a shared page:
   // its row can be run again, and stores nothing.
   int32_t* floors = nullptr;
+};
+
+// Positions [begin, end) of a sequence, all in this step, are part of an image.
+struct ImageSpan {
+  int32_t seat = 0;
+  int32_t begin = 0;
+  int32_t end = 0;
+  int32_t first_row = 0;  // Of Batch::image_rows.
 };
 
 // One ragged step: each sequence brings any number of consecutive positions.
@@ -81,10 +92,34 @@ struct Batch {
   // 0 has no meaning.
   int32_t first_key = 0;
 
+  // A step that has images is never a graph.
+  const ImageSpan* images = nullptr;
+  int32_t num_images = 0;
+  Rows image_rows;  // What stands in for those positions' embeddings.
+
   // Written by BeginStep, [num_rows] each. A padding row has seat -1.
   int32_t* row_seats = nullptr;
   int32_t* row_positions = nullptr;
 };
+
+// `batch` as the layers that use block table number `table` see it.
+inline Batch WithTable(Batch batch, int32_t table) {
+  batch.table.pages += table * batch.table.tables_stride;
+  return batch;
+}
+
+// The image that `row` is part of, or null.
+BATON_PORTABLE const ImageSpan* ImageOf(const Batch& batch, int32_t row) {
+  for (int32_t i = 0; i < batch.num_images; ++i) {
+    const ImageSpan& image = batch.images[i];
+    const int32_t position = batch.row_positions[row];
+    if (image.seat == batch.row_seats[row] && position >= image.begin &&
+        position < image.end) {
+      return &image;
+    }
+  }
+  return nullptr;
+}
 
 // Whether `row` writes its position in the cache. Every op that stores asks.
 BATON_PORTABLE bool WritesCache(const Batch& batch, int32_t row) {

@@ -50,10 +50,12 @@ struct Patch {
 };
 
 class BlockSparseOps;
+class CollectiveOps;
 class ExpertOps;
 class IndexerOps;
 class LatentOps;
 class SpeculationOps;
+class VisionOps;
 
 class Ops {
  public:
@@ -66,6 +68,8 @@ class Ops {
   virtual IndexerOps& indexer() = 0;
   virtual BlockSparseOps& block_sparse() = 0;
   virtual SpeculationOps& speculation() = 0;
+  virtual VisionOps& vision() = 0;
+  virtual CollectiveOps& collectives() = 0;
 
   // target[patch.index] = patch.value. No index occurs twice.
   virtual void Scatter(const Patch* patches, int32_t count,

@@ -97,7 +97,7 @@ std::shared_ptr<const PromptPages> PagesOf(std::string_view salt,
                                            int page_size) {
   if (page_size <= 0) return nullptr;
   std::vector<PrefixKey> keys;
-  ExtendPrefixKeys(salt, prompt, page_size, keys);
+  ExtendPrefixKeys(salt, prompt, {}, page_size, keys);
   auto pages = std::make_shared<PromptPages>();
   pages->page_size = page_size;
   pages->ids.resize(keys.size());

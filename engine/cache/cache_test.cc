@@ -17,7 +17,7 @@ std::vector<PrefixKey> KeysOf(int32_t first_token, int32_t length,
   std::vector<int32_t> tokens(length);
   std::iota(tokens.begin(), tokens.end(), first_token);
   std::vector<PrefixKey> keys;
-  ExtendPrefixKeys(salt, tokens, 16, keys);
+  ExtendPrefixKeys(salt, tokens, {}, 16, keys);
   return keys;
 }
 

@@ -8,6 +8,7 @@ target_compile_options(baton_kernels_cpu PRIVATE -ffp-contract=off)
 
 baton_test(kernels_cpu_test SOURCES cpu_test.cc DEPS baton_kernels_cpu)
 
-foreach(family block_sparse experts indexer latent speculation)
+foreach(family block_sparse collectives experts indexer latent speculation
+               vision)
   add_subdirectory(${family})
 endforeach()

@@ -38,6 +38,8 @@ std::unique_ptr<LatentOps> MakeLatentOps(Backend& backend);
 std::unique_ptr<IndexerOps> MakeIndexerOps(Backend& backend);
 std::unique_ptr<BlockSparseOps> MakeBlockSparseOps(Backend& backend);
 std::unique_ptr<SpeculationOps> MakeSpeculationOps(Backend& backend);
+std::unique_ptr<VisionOps> MakeVisionOps(Backend& backend);
+std::unique_ptr<CollectiveOps> MakeCollectiveOps(Backend& backend);
 
 }  // namespace baton::kernels::cpu
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/block_sparse_ops.h"
+#include "kernels/collective_ops.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/host_limits.h"
 #include "kernels/cpu/kernels.h"
@@ -15,6 +16,7 @@
 #include "kernels/latent_ops.h"
 #include "kernels/portable.h"
 #include "kernels/speculation_ops.h"
+#include "kernels/vision_ops.h"
 
 namespace baton::kernels {
 namespace cpu {
@@ -173,6 +175,8 @@ class CpuDevice final : public Device {
   IndexerOps& indexer() override { return *indexer_; }
   BlockSparseOps& block_sparse() override { return *block_sparse_; }
   SpeculationOps& speculation() override { return *speculation_; }
+  VisionOps& vision() override { return *vision_; }
+  CollectiveOps& collectives() override { return *collectives_; }
 
   void Scatter(const Patch* patches, int32_t count, int32_t* target) override {
     backend_.Queue([=] {
@@ -252,6 +256,9 @@ class CpuDevice final : public Device {
       MakeBlockSparseOps(backend_);
   const std::unique_ptr<SpeculationOps> speculation_ =
       MakeSpeculationOps(backend_);
+  const std::unique_ptr<VisionOps> vision_ = MakeVisionOps(backend_);
+  const std::unique_ptr<CollectiveOps> collectives_ =
+      MakeCollectiveOps(backend_);
 };
 
 }  // namespace

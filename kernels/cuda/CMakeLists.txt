@@ -75,6 +75,7 @@ baton_program(baton-kernel-bench SOURCES bench.cc
 baton_test(kernels_cuda_test SOURCES cuda_test.cc
            DEPS baton_kernels_cuda baton_synthetic_model)
 
-foreach(family block_sparse experts indexer latent speculation)
+foreach(family block_sparse collectives experts indexer latent speculation
+               vision)
   add_subdirectory(${family})
 endforeach()

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "kernels/block_sparse_ops.h"
+#include "kernels/collective_ops.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/cublas_lt.h"
@@ -23,6 +24,7 @@
 #include "kernels/indexer_ops.h"
 #include "kernels/latent_ops.h"
 #include "kernels/speculation_ops.h"
+#include "kernels/vision_ops.h"
 
 namespace baton::kernels {
 namespace cuda {
@@ -232,6 +234,8 @@ class CudaDevice final : public Device {
   IndexerOps& indexer() override { return *indexer_; }
   BlockSparseOps& block_sparse() override { return *block_sparse_; }
   SpeculationOps& speculation() override { return *speculation_; }
+  VisionOps& vision() override { return *vision_; }
+  CollectiveOps& collectives() override { return *collectives_; }
 
   void Scatter(const Patch* patches, int32_t count, int32_t* target) override {
     backend_.Run("Scatter", true,
@@ -372,6 +376,9 @@ class CudaDevice final : public Device {
       MakeBlockSparseOps(backend_);
   const std::unique_ptr<SpeculationOps> speculation_ =
       MakeSpeculationOps(backend_);
+  const std::unique_ptr<VisionOps> vision_ = MakeVisionOps(backend_);
+  const std::unique_ptr<CollectiveOps> collectives_ =
+      MakeCollectiveOps(backend_);
 };
 
 }  // namespace

@@ -17,7 +17,9 @@ baton_test(kernels_attention_test
   SOURCES attention_test.cc kv_codec_test.cc rope_test.cc
   DEPS baton_kernels_testing)
 
-foreach(family block_sparse experts indexer latent speculation)
+file(GLOB families CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(family IN LISTS families)
+  get_filename_component(family ${family} DIRECTORY)
   add_subdirectory(${family})
 endforeach()
 
