@@ -6,7 +6,7 @@ project(baton VERSION ${BATON_VERSION} LANGUAGES C CXX)
 include(cmake/options.cmake)
 include(cmake/dependencies.cmake)
 
-foreach(folder common proto kernels engine kvtransfer text worker
+foreach(folder common proto kernels engine engine/vision group kvtransfer text worker
                prefill_worker decode_worker router cli cli/install tests/deploy
                tests/faults tests/fuzz tests/sanitizers tests/simulation
                tests/speculation)

@@ -30,3 +30,8 @@ endforeach()
 if(TARGET baton_kernels_cuda)
   target_link_libraries(baton_kernels INTERFACE baton_kernels_cuda)
 endif()
+
+file(GLOB parts CONFIGURE_DEPENDS *.cmake)
+foreach(part IN LISTS parts)
+  include(${part})
+endforeach()

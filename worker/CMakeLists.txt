@@ -8,3 +8,8 @@ target_sources(baton_worker PRIVATE metrics_service.cc network.cc)
 baton_library(baton_status_metrics
   SOURCES status_metrics.cc
   DEPS baton_metrics baton_proto_types)
+
+file(GLOB parts CONFIGURE_DEPENDS *.cmake)
+foreach(part IN LISTS parts)
+  include(${part})
+endforeach()

@@ -12,3 +12,8 @@ foreach(family block_sparse collectives experts indexer latent speculation
                vision)
   add_subdirectory(${family})
 endforeach()
+
+file(GLOB parts CONFIGURE_DEPENDS *.cmake)
+foreach(part IN LISTS parts)
+  include(${part})
+endforeach()
