@@ -317,7 +317,7 @@ void StepRunner::QueueSampling(const kernels::Batch& batch,
     slice.results += first;
     const kernels::Rows last = last_hidden_.First(slice.logits.rows);
     device_.GatherRows(hidden, slice.batch_rows, last);
-    device_.MatMul(last, *decoder_.head(), nullptr, slice.logits);
+    decoder_.Logits(device_, last, slice.logits);
     device_.Sample(batch, slice);
   }
 }

@@ -87,6 +87,8 @@ struct Batch {
   // A drafter's batch: its rows start this far past each length, and the
   // lengths stay as they are. Negative for any other.
   int32_t look_ahead = -1;
+  // Instead, a drafter's one row lies at the last position within the length.
+  bool looks_back = false;
   // No row attends to a position below this, which is 0 or 1, and no row that
   // attends lies below it. Those slots hold finite values. A draft layer's slot
   // 0 has no meaning.
@@ -101,6 +103,12 @@ struct Batch {
   int32_t* row_seats = nullptr;
   int32_t* row_positions = nullptr;
 };
+
+// Where the rows of a sequence of that length start.
+BATON_PORTABLE int32_t FirstPosition(const Batch& batch, int32_t length) {
+  if (batch.looks_back) return length > 0 ? length - 1 : 0;
+  return batch.look_ahead > 0 ? length + batch.look_ahead : length;
+}
 
 // `batch` as the layers that use block table number `table` see it.
 inline Batch WithTable(Batch batch, int32_t table) {

@@ -59,6 +59,9 @@ struct KvCache {
   Quantization quantization = Quantization::kNone;
   // Holds no values, and so cannot be attended to: see block_sparse_ops.h.
   bool keys_only = false;
+  // Which keys a row attends to: see KeysOf.
+  bool bidirectional_images = false;
+  int32_t window = 0;
 
   // Of one token. A value's number is its key's plus kv_heads.
   constexpr int32_t vectors() const { return (keys_only ? 1 : 2) * kv_heads; }
@@ -103,6 +106,35 @@ BATON_PORTABLE StoredVector VectorAt(const KvCache& cache,
                       position % cache.page_size);
 }
 
+// Positions [begin, end).
+struct KeyRange {
+  int32_t begin = 0;
+  int32_t end = 0;
+};
+
+// The keys that `row` attends to. A window counts the row's own position, and
+// limits only how far back it sees. Neither bound ever falls from one row of a
+// sequence to the next. Slots before the range may hold anything, and their
+// block table entries may name any page of the pool.
+BATON_PORTABLE KeyRange KeysOf(const Batch& batch, const KvCache& cache,
+                               int32_t row) {
+  KeyRange keys = {batch.first_key, batch.row_positions[row] + 1};
+  if (cache.window > 0 && keys.end - cache.window > keys.begin) {
+    keys.begin = keys.end - cache.window;
+  }
+  if (cache.bidirectional_images) {
+    if (const ImageSpan* image = ImageOf(batch, row)) keys.end = image->end;
+  }
+  return keys;
+}
+
+// What follows the queries in a row of RopeArgs::qkv.
+enum class Projected : uint8_t {
+  kKeysAndValues,
+  kKeys,     // Which serve as the values too, before their norm and rotation.
+  kNothing,  // Another layer fills the cache.
+};
+
 struct RopeArgs {
   // [queries | keys | values] of each row, head by head. There are no values
   // if the cache holds none, and there may be no queries.
@@ -117,6 +149,11 @@ struct RopeArgs {
   const float* rotations = nullptr;
   // Only a head's first elements are rotated: this many, or all if it is 0.
   int32_t rotary_dim = 0;
+  // Instead, element i is paired with element i + head_dim / 2, and only the
+  // first rotary_dim / 2 pairs are rotated.
+  bool pairs_span_head = false;
+  bool norm_values = false;  // An RMS norm with no weights.
+  Projected projected = Projected::kKeysAndValues;
 };
 
 }  // namespace baton::kernels

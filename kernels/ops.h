@@ -41,6 +41,8 @@ struct Gating {
   float alpha = 1;
   float limit = std::numeric_limits<float>::infinity();
   float up_offset = 0;
+  // Instead of all that: gelu(gate) * up, with the tanh approximation.
+  bool gelu = false;
 };
 
 // An index into an int32 array, and the value to store there.
@@ -54,6 +56,7 @@ class CollectiveOps;
 class ExpertOps;
 class IndexerOps;
 class LatentOps;
+class RowwiseOps;
 class SpeculationOps;
 class VisionOps;
 
@@ -67,6 +70,7 @@ class Ops {
   virtual LatentOps& latent() = 0;
   virtual IndexerOps& indexer() = 0;
   virtual BlockSparseOps& block_sparse() = 0;
+  virtual RowwiseOps& rowwise() = 0;
   virtual SpeculationOps& speculation() = 0;
   virtual VisionOps& vision() = 0;
   virtual CollectiveOps& collectives() = 0;
@@ -76,7 +80,7 @@ class Ops {
                        int32_t* target) = 0;
 
   // Gives each sequence's rows the positions from its length on, then adds
-  // its row count to its length, unless the batch looks ahead. Precedes every
+  // its row count to its length, unless it is a drafter's. Precedes every
   // other use of `batch`. Only it and the speculation ops read the lengths.
   virtual void BeginStep(const Batch& batch) = 0;
 
@@ -108,7 +112,8 @@ class Ops {
                             const KvCache& cache) = 0;
 
   // Causal grouped-query attention of each row over its sequence's cache, its
-  // own position included. `q` and `out` are [rows, heads * head_dim].
+  // own position included, or over the keys that KeysOf gives it. `q` and `out`
+  // are [rows, heads * head_dim].
   virtual void Attention(const Batch& batch, Rows q, const KvCache& cache,
                          float scale, Rows out) = 0;
 

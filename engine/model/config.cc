@@ -131,9 +131,11 @@ void ExpectSiluAndLayerType(const ConfigReader& reader,
 }
 
 LayerKind ModelConfig::KindOf(int32_t index) const {
-  if (layer_kinds.empty()) return {};
-  if (index < layers) return layer_kinds[index];
-  LayerKind kind = layer_kinds.back();
+  LayerKind kind;
+  if (!layer_kinds.empty()) kind = layer_kinds[std::min(index, layers - 1)];
+  if (kind.kv_heads == 0) kind.kv_heads = kv_heads;
+  if (kind.head_dim == 0) kind.head_dim = head_dim;
+  if (layer_kinds.empty() || index < layers) return kind;
   // It runs apart from the target, whose selection it therefore cannot reuse.
   if (kind.selection == Selection::kSharedTokens)
     kind.selection = Selection::kTokens;

@@ -27,7 +27,14 @@ enum class Selection : uint8_t {
 struct LayerKind {
   Selection selection = Selection::kAll;
   bool has_experts = false;
+  bool slides = false;  // It attends to ModelConfig::window keys.
+  // KindOf gives the model's own where these are 0.
+  int32_t kv_heads = 0;
+  int32_t head_dim = 0;
+  // The earlier layer whose keys and values it reads, or -1 if it has its own.
+  int32_t kv_source = -1;
 
+  bool owns_kv() const { return kv_source < 0; }
   bool has_indexer() const {
     return selection == Selection::kTokens || selection == Selection::kBlocks;
   }
@@ -65,6 +72,18 @@ struct ExpertConfig {
   float scale = 1;
 };
 
+// How Gemma departs from the common decoder. Besides: its embeddings are
+// scaled, its attention scores are not, its values are normed, and so is the
+// output of each block.
+struct GemmaConfig {
+  RopeConfig sliding_rope;       // ModelConfig::rope is the full layers'.
+  bool keys_are_values = false;  // Full layers have no v_proj.
+  bool double_wide_mlp = false;  // In the layers that own no KV.
+  int32_t layer_input_size = 0;  // Of each layer's own embedding, if any.
+  int32_t layer_input_vocab_size = 0;
+  float logit_cap = 0;  // None if 0.
+};
+
 struct ModelConfig {
   std::string model_type;
   int32_t vocab_size = 0;
@@ -89,8 +108,19 @@ struct ModelConfig {
   ExpertConfig experts;
   kernels::Gating gating;
   std::vector<LayerKind> layer_kinds;  // Empty if all are plain.
+  std::optional<GemmaConfig> gemma;
 
-  std::string tensor_prefix;  // Before "model." and "lm_head.".
+  // The keys that a sliding layer's query sees, its own included. 0 if no layer
+  // slides.
+  int32_t window = 0;
+  // In sliding layers, an image's rows also see the rest of that image.
+  bool bidirectional_images = false;
+  // What the device's token table holds at an image's positions. It is in the
+  // vocabulary.
+  int32_t image_fill_token = 0;
+
+  std::string tensor_prefix;  // Before `body_name` and "lm_head.".
+  std::string body_name = "model.";
   // Why the weights cannot be loaded. The cache can be planned all the same.
   absl::Status weights_support;
 

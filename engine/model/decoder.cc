@@ -79,4 +79,8 @@ Rows Decoder::Forward(kernels::Ops& ops, const kernels::Batch& batch,
   return hidden;
 }
 
+void Decoder::Logits(kernels::Ops& ops, Rows hidden, Rows logits) const {
+  ops.MatMul(hidden, *head_, nullptr, logits);
+}
+
 }  // namespace baton

@@ -32,6 +32,10 @@ class Decoder {
   kernels::Rows Forward(kernels::Ops& ops, const kernels::Batch& batch,
                         const Observer& observer) const;
 
+  // Of some of Forward's rows. `logits` is float32.
+  void Logits(kernels::Ops& ops, kernels::Rows hidden,
+              kernels::Rows logits) const;
+
   const kernels::Matrix* embeddings() const { return embeddings_; }
   const kernels::Matrix* head() const { return head_; }
 

@@ -19,6 +19,9 @@ struct RopeConfig {
   Scaling scaling = Scaling::kNone;
   double theta = 0;
   int32_t dim = 0;  // The leading values of a head that it rotates.
+  // Of "proportional" RoPE: the head's size. Pairs and frequencies are then
+  // those of the whole head, of which the first dim / 2 pairs are rotated.
+  int32_t span = 0;
   double factor = 0;
   int32_t original_positions = 0;
   // Llama 3.
@@ -46,6 +49,8 @@ struct RopeDefaults {
   int32_t head_dim = 0;
   double theta = 10000;
   bool may_be_partial = false;
+  // The section of rope_parameters to read, if each type of layer has its own.
+  const char* layer_type = nullptr;
 };
 
 // Reads rope_parameters, or the older rope_theta and rope_scaling. Errors go

@@ -15,6 +15,7 @@
 #include "kernels/indexer_ops.h"
 #include "kernels/latent_ops.h"
 #include "kernels/portable.h"
+#include "kernels/rowwise_ops.h"
 #include "kernels/speculation_ops.h"
 #include "kernels/vision_ops.h"
 
@@ -174,6 +175,7 @@ class CpuDevice final : public Device {
   LatentOps& latent() override { return *latent_; }
   IndexerOps& indexer() override { return *indexer_; }
   BlockSparseOps& block_sparse() override { return *block_sparse_; }
+  RowwiseOps& rowwise() override { return *rowwise_; }
   SpeculationOps& speculation() override { return *speculation_; }
   VisionOps& vision() override { return *vision_; }
   CollectiveOps& collectives() override { return *collectives_; }
@@ -254,6 +256,7 @@ class CpuDevice final : public Device {
   const std::unique_ptr<IndexerOps> indexer_ = MakeIndexerOps(backend_);
   const std::unique_ptr<BlockSparseOps> block_sparse_ =
       MakeBlockSparseOps(backend_);
+  const std::unique_ptr<RowwiseOps> rowwise_ = std::make_unique<RowwiseOps>();
   const std::unique_ptr<SpeculationOps> speculation_ =
       MakeSpeculationOps(backend_);
   const std::unique_ptr<VisionOps> vision_ = MakeVisionOps(backend_);
