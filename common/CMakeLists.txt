@@ -40,3 +40,6 @@ baton_library(baton_metrics
 
 baton_library(baton_prefix_key
   SOURCES prefix_key.cc DEPS baton_common OpenSSL::Crypto)
+
+baton_library(baton_image_format
+  SOURCES image_format.cc image_size.cc DEPS baton_common)
