@@ -1,4 +1,4 @@
-// A plan's target and drafter, built from their files.
+// A plan's target, drafter and image encoder, built from their files.
 #ifndef BATON_ENGINE_MODEL_PARTS_H_
 #define BATON_ENGINE_MODEL_PARTS_H_
 
@@ -10,6 +10,7 @@
 #include "engine/model/decoder.h"
 #include "engine/plan.h"
 #include "engine/speculation/drafter.h"
+#include "engine/vision/image_feeder.h"
 #include "engine/weights/checkpoint.h"
 
 namespace baton {
@@ -32,7 +33,8 @@ struct ModelParts {
                                          DeviceArena* arena);
 
   std::unique_ptr<Decoder> decoder;
-  std::unique_ptr<Drafter> drafter;  // Null without one.
+  std::unique_ptr<Drafter> drafter;     // Null without one.
+  std::unique_ptr<ImageFeeder> images;  // Null without a vision tower.
 };
 
 }  // namespace baton

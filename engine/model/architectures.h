@@ -14,10 +14,11 @@ namespace baton {
 struct Architecture {
   std::string_view model_type;
   std::string_view class_name;
+  std::string_view saved_class_name;  // By transformers, if that differs.
   // What transformers assumes when config.json is silent.
   int32_t default_max_positions;
   double default_norm_eps = 1e-6;
-  // The text model is one part of the checkpoint, and the only one served.
+  // The text model is one part of the checkpoint.
   bool multimodal = false;
   // Reads the family's own keys, after the common ones.
   void (*configure)(const ConfigReader& reader, ModelConfig& config);
@@ -30,12 +31,15 @@ extern const Architecture kQwen3Moe;
 extern const Architecture kDeepseekV3;
 extern const Architecture kDeepseekV32;
 extern const Architecture kGlmMoeDsa;
+extern const Architecture kKimiK2;
+extern const Architecture kKimiK25;
 extern const Architecture kMinimaxM3;
 extern const Architecture kMinimaxM3Text;
 
 inline constexpr const Architecture* kArchitectures[] = {
-    &kLlama,       &kQwen2,     &kQwen3,     &kQwen3Moe,     &kDeepseekV3,
-    &kDeepseekV32, &kGlmMoeDsa, &kMinimaxM3, &kMinimaxM3Text};
+    &kLlama,      &kQwen2,       &kQwen3,        &kQwen3Moe,
+    &kDeepseekV3, &kDeepseekV32, &kGlmMoeDsa,    &kKimiK2,
+    &kKimiK25,    &kMinimaxM3,   &kMinimaxM3Text};
 
 // What the families' files share. Errors go to `reader`.
 

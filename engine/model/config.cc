@@ -12,14 +12,16 @@ namespace {
 const Architecture* FindArchitecture(const ConfigReader& reader) {
   const std::string type = reader.String("model_type", "");
   const std::vector<std::string> classes = reader.Strings("architectures");
-  const auto lists = [&](std::string_view name) {
-    return std::ranges::find(classes, name) != classes.end();
+  const auto lists = [&](const Architecture& architecture) {
+    return std::ranges::any_of(classes, [&](const std::string& name) {
+      return name == architecture.class_name ||
+             (!name.empty() && name == architecture.saved_class_name);
+    });
   };
   std::string known;
   for (const Architecture* candidate : kArchitectures) {
-    if (type.empty() ? lists(candidate->class_name)
-                     : type == candidate->model_type) {
-      if (classes.empty() || lists(candidate->class_name)) return candidate;
+    if (type.empty() ? lists(*candidate) : type == candidate->model_type) {
+      if (classes.empty() || lists(*candidate)) return candidate;
       reader.Reject("architectures",
                     fmt::format("of model_type {}, only {} is supported", type,
                                 candidate->class_name));
@@ -201,6 +203,10 @@ NamedValues ModelConfig::Arithmetic() const {
     add("swiglu_alpha", gating.alpha);
     add("swiglu_limit", gating.limit);
   }
+  if (vision) {
+    values.insert(values.end(), vision->arithmetic.begin(),
+                  vision->arithmetic.end());
+  }
   return values;
 }
 
@@ -215,6 +221,7 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::string& model_dir) {
   ModelConfig config = Configure(file, reader, *architecture);
   BATON_RETURN_IF_ERROR(file.status());
   if (architecture->multimodal) config.tensor_prefix = "language_model.";
+  BATON_ASSIGN_OR_RETURN(config.vision, ReadVisionConfig(model_dir, file));
   RejectQuantizedWeights(file);
   RejectQuantizedWeights(reader);
   config.weights_support = file.status();

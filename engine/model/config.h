@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/model/rope.h"
+#include "engine/vision/vision_config.h"
 #include "kernels/ops.h"
 
 namespace baton {
@@ -109,6 +110,7 @@ struct ModelConfig {
   kernels::Gating gating;
   std::vector<LayerKind> layer_kinds;  // Empty if all are plain.
   std::optional<GemmaConfig> gemma;
+  std::optional<VisionConfig> vision;
 
   // The keys that a sliding layer's query sees, its own included. 0 if no layer
   // slides.

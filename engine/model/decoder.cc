@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/status.h"
+#include "kernels/vision_ops.h"
 
 namespace baton {
 
@@ -68,6 +69,7 @@ Rows Decoder::Forward(kernels::Ops& ops, const kernels::Batch& batch,
   const Rows residual = residual_.First(batch.num_rows);
   const Rows hidden = hidden_.First(batch.num_rows);
   ops.Embed(batch, *embeddings_, residual);
+  if (batch.num_images > 0) ops.vision().PlaceImages(batch, residual);
   Rows delta;
   for (int32_t i = 0; i < std::ssize(layers_); ++i) {
     layers_[i].input_norm().AddAndRun(ops, delta, residual, hidden);

@@ -1,1 +1,1 @@
-target_sources(baton_kernels_cuda PRIVATE ops.cc)
+target_sources(baton_kernels_cuda PRIVATE ops.cc patches.cu)
