@@ -19,6 +19,7 @@ struct LayerPlace {
   int32_t index = 0;   // In its config. An MTP layer's is the number of layers.
   int32_t number = 0;  // In the cache's layout.
   int32_t attention_inputs = 0;  // The hidden size; twice that in EAGLE-3.
+  int32_t rope_offset = 0;       // Added to a row's position, to rotate it.
 };
 
 class AttentionBlock {

@@ -49,14 +49,19 @@ struct RopeDefaults {
   int32_t head_dim = 0;
   double theta = 10000;
   bool may_be_partial = false;
-  // The section of rope_parameters to read, if each type of layer has its own.
-  const char* layer_type = nullptr;
 };
 
 // Reads rope_parameters, or the older rope_theta and rope_scaling. Errors go
 // to `reader`.
 RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions,
                           const RopeDefaults& defaults);
+
+// Where each type of layer has settings of its own, as in Gemma: reads one
+// type's section of rope_parameters.
+RopeConfig ReadLayerTypeRope(const ConfigReader& section, int32_t head_dim);
+
+// The first `share` of a head's pairs are rotated.
+RopeConfig ProportionalRope(double theta, int32_t head_dim, double share);
 
 // The table that kernels::RopeArgs describes.
 std::vector<float> MakeRotations(const RopeConfig& rope, int32_t positions);

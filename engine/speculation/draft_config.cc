@@ -168,7 +168,8 @@ absl::StatusOr<Eagle3Config> ReadEagle3Config(const std::string& dir,
 }  // namespace
 
 std::string_view NameOf(DraftKind kind) {
-  constexpr std::string_view kNames[] = {"none", "ngram", "mtp", "eagle3"};
+  constexpr std::string_view kNames[] = {"none", "ngram", "mtp", "eagle3",
+                                         "assistant"};
   return kNames[static_cast<int>(kind)];
 }
 

@@ -14,7 +14,7 @@
 
 namespace baton {
 
-enum class DraftKind : uint8_t { kNone, kNgram, kMtp, kEagle3 };
+enum class DraftKind : uint8_t { kNone, kNgram, kMtp, kEagle3, kAssistant };
 
 std::string_view NameOf(DraftKind kind);
 
@@ -32,17 +32,36 @@ struct Eagle3Config {
   bool norm_output = false;     // The next draft's state is after the norm.
 };
 
+// Gemma-4's assistant model.
+struct AssistantConfig {
+  std::string dir;
+  ModelConfig model;     // Each kv_source is a layer of the target's.
+  int32_t clusters = 0;  // Of tokens, or 0 if its head scores them all.
+  int32_t chosen_clusters = 0;
+};
+
 struct DraftConfig {
   DraftKind kind = DraftKind::kNone;
   int32_t tokens = 0;  // The most drafts for a request in a step.
   bool dynamic = true;
   Eagle3Config eagle3;
+  AssistantConfig assistant;
+
+  // Its own checkpoint's folder, or empty.
+  const std::string& dir() const {
+    return kind == DraftKind::kAssistant ? assistant.dir : eagle3.dir;
+  }
+  // Whether it needs the target's state of the last cached position.
+  bool HasState() const {
+    return kind != DraftKind::kNone && kind != DraftKind::kNgram;
+  }
 
   // Its layer in the cache, if it has one. The result points into this or
   // `target`.
   DraftLayer LayerIn(const ModelConfig& target) const;
 
-  // What two workers must agree on to share draft layers. Empty without any.
+  // What two workers must agree on to share draft layers and states. Empty
+  // without any.
   NamedValues Arithmetic() const;
 };
 

@@ -23,6 +23,7 @@ std::unique_ptr<Drafter> LoadDrafter(const DraftConfig& draft,
                                      ModelLoader& loader) {
   switch (draft.kind) {
     case DraftKind::kNone:
+    case DraftKind::kAssistant:
       break;
     case DraftKind::kNgram:
       return std::make_unique<NgramDrafter>();
