@@ -1,6 +1,7 @@
 #include "engine/plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/status.h"
 #include "engine/cache/bound.h"
@@ -37,8 +38,26 @@ int64_t Plan::SlotsPerRequest() const {
   return SlotBound(max_context, draft.tokens);
 }
 
-int32_t Plan::PagesPerRequest() const {
-  return layout.PagesFor(SlotsPerRequest());
+int32_t Plan::PromptRows() const {
+  const bool whole_images = config.vision && config.bidirectional_images;
+  return std::max(chunk_tokens,
+                  whole_images ? config.vision->max_image_tokens : 0);
+}
+
+int32_t Plan::PagesToHold(int64_t tokens) const {
+  return static_cast<int32_t>(
+      PageBound(layout, tokens, {PromptRows(), draft.tokens}));
+}
+
+int64_t Plan::MostTokensIn(int64_t pages) const {
+  int64_t fits = 0;
+  for (int64_t too_many = pages * layout.page_size; too_many - fits > 1;) {
+    const int64_t tokens = std::midpoint(fits, too_many);
+    (PageBound(layout, tokens, {PromptRows(), draft.tokens}) <= pages
+         ? fits
+         : too_many) = tokens;
+  }
+  return fits;
 }
 
 absl::Status Plan::SetPoolSize(int64_t pages) {
@@ -48,14 +67,12 @@ absl::Status Plan::SetPoolSize(int64_t pages) {
   const int32_t least = max_context_is_explicit
                             ? max_context
                             : std::min(max_context, kLeastUsefulContext);
-  const int64_t fits =
-      MostTokensIn(int64_t{pool_pages} * layout.page_size, draft.tokens);
+  const int64_t fits = MostTokensIn(pool_pages);
   if (fits < least) {
     return InvalidArgument(
         "the pool is too small for one request: it has {} pages of {} tokens, "
         "and {} tokens need {}; raise --kv-pages{}",
-        pool_pages, layout.page_size, least,
-        layout.PagesFor(SlotBound(least, draft.tokens)),
+        pool_pages, layout.page_size, least, PagesToHold(least),
         max_context_is_explicit ? " or lower --max-context" : "");
   }
   max_context = static_cast<int32_t>(fits);

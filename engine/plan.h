@@ -35,9 +35,17 @@ struct Plan {
   bool max_context_set_by_pool = false;
   int32_t pool_pages = 0;  // 0 until --kv-pages or SetPoolSize gives it.
 
-  // The bound (cache/bound.h) at max_context, and the pages that hold it.
+  // The most rows of prompts in a step: a chunk, or an image that cannot be
+  // cut.
+  int32_t PromptRows() const;
+
+  // The bound (cache/bound.h) at max_context: in slots, and in pages of all
+  // tables.
   int64_t SlotsPerRequest() const;
-  int32_t PagesPerRequest() const;
+  int32_t PagesPerRequest() const { return PagesToHold(max_context); }
+  int32_t PagesToHold(int64_t tokens) const;
+  // The longest request whose bound is within `pages`; 0 if none is.
+  int64_t MostTokensIn(int64_t pages) const;
 
   // Shortens a default context to what `pages` hold. Fails, naming the flags,
   // if --max-context does not fit or no useful request would.

@@ -19,6 +19,34 @@ absl::Status CheckIds(const char* field, std::span<const int32_t> ids,
   return absl::OkStatus();
 }
 
+// An image's positions may hold any id: the device never sees those.
+absl::Status CheckPrompt(const Request& request, int32_t vocab_size,
+                         int32_t max_image_tokens) {
+  const std::span<const int32_t> prompt = request.prompt;
+  int32_t text = 0;
+  for (const PromptImage& image : request.images) {
+    if (max_image_tokens == 0)
+      return InvalidArgument("images: this model takes none");
+    if (image.begin < text || image.end <= image.begin ||
+        image.end > std::ssize(prompt) - request.resumed_tokens) {
+      return InvalidArgument(
+          "images: one at positions {} to {} is empty, out of order or outside "
+          "the prompt",
+          image.begin, image.end);
+    }
+    if (image.end - image.begin > max_image_tokens) {
+      return InvalidArgument(
+          "images: one of {} tokens is longer than the {} allowed",
+          image.end - image.begin, max_image_tokens);
+    }
+    if (!image.pixels) return InvalidArgument("images: one has no pixels");
+    BATON_RETURN_IF_ERROR(CheckIds(
+        "prompt", prompt.first(image.begin).subspan(text), vocab_size));
+    text = image.end;
+  }
+  return CheckIds("prompt", prompt.subspan(text), vocab_size);
+}
+
 absl::Status CheckSampling(const kernels::SampleParams& sampling) {
   const struct {
     const char* field;
@@ -47,7 +75,7 @@ absl::Status CheckSampling(const kernels::SampleParams& sampling) {
 }  // namespace
 
 absl::Status ValidateRequest(const Request& request, int32_t vocab_size,
-                             int32_t max_context) {
+                             int32_t max_context, int32_t max_image_tokens) {
   if (request.prompt.empty()) return InvalidArgument("the prompt is empty");
   if (request.max_tokens < 1) {
     return InvalidArgument("max_tokens must be at least 1");
@@ -58,7 +86,7 @@ absl::Status ValidateRequest(const Request& request, int32_t vocab_size,
         "of {}",
         request.prompt.size(), request.max_tokens, max_context);
   }
-  if (request.first_exported_page < 0)
+  if (request.first_exported_page < 0 || request.first_exported_window_page < 0)
     return InvalidArgument("first_page is negative");
   if (request.stop_tokens.size() > kMaxStopTokens) {
     return InvalidArgument("stop_token_ids: {} are more than the {} allowed",
@@ -78,7 +106,7 @@ absl::Status ValidateRequest(const Request& request, int32_t vocab_size,
     if (!std::isfinite(bias.bias))
       return InvalidArgument("logit_bias cannot be {:g}", bias.bias);
   }
-  BATON_RETURN_IF_ERROR(CheckIds("prompt", request.prompt, vocab_size));
+  BATON_RETURN_IF_ERROR(CheckPrompt(request, vocab_size, max_image_tokens));
   BATON_RETURN_IF_ERROR(
       CheckIds("stop_token_ids", request.stop_tokens, vocab_size));
   return CheckSampling(request.sampling);

@@ -38,11 +38,14 @@ struct Request {
   std::shared_ptr<Constraint> constraint;
   bool scores_prompt = false;       // See Update::prompt_scores.
   std::vector<PromptImage> images;  // In order, and apart.
+  // As first_exported_page, for the window tables.
+  int32_t first_exported_window_page = 0;
 };
 
 // Refuses, naming the field, whatever the kernels could not safely run.
+// `max_image_tokens` is 0 for a model that takes no images.
 absl::Status ValidateRequest(const Request& request, int32_t vocab_size,
-                             int32_t max_context);
+                             int32_t max_context, int32_t max_image_tokens = 0);
 
 // Where a request's prompt is computed.
 enum class HandOff : uint8_t {
@@ -62,10 +65,12 @@ struct Token {
 enum class Finish : uint8_t { kNotYet, kStop, kLength };
 
 // The pages that an imported prompt still lacks, reserved for the caller to
-// fill.
+// fill. They are in order of position, and those of one position in order of
+// block table.
 struct Reservation {
   int32_t first_page = 0;  // Of the prompt; those before it were cached.
   std::vector<int32_t> pages;
+  int32_t first_window_page = 0;  // Those before it are cached, or not needed.
 };
 
 // Bytes [offset, offset + bytes) of some pages of an exported prompt.
@@ -93,8 +98,8 @@ struct Update {
   // With the first token, if asked for: each prompt token but the first.
   std::vector<Token> prompt_scores;
 
-  // kExport: the prompt's pages, in order. Those of its last chunk may come a
-  // group of layers at a time.
+  // kExport: the prompt's pages, in a Reservation's order. Those of its last
+  // chunk may come a group of layers at a time.
   std::vector<FinishedPages> finished;
   // kExport: comes with the token, if the drafter keeps a state.
   std::string draft_state;

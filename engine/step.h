@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/prompt_image.h"
 #include "kernels/drafts.h"
 #include "kernels/sampling.h"
 
@@ -40,6 +41,13 @@ struct StepEntry {
   // Its block table from index `first_new_page` on.
   int32_t first_new_page = 0;
   std::vector<int32_t> new_pages;
+  // Likewise its window tables: for each index, a page of each.
+  int32_t first_new_window_page = 0;
+  std::vector<int32_t> new_window_pages;
+
+  // The images that its rows touch. With them, `start` is its first row's
+  // position.
+  std::vector<PromptImage> images;
 
   // Set if a token is sampled after its last row.
   std::optional<kernels::SampleParams> sampling;

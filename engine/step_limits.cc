@@ -25,7 +25,7 @@ int64_t MaskWordsOf(const Plan& plan) {
 
 StepLimits LimitsOf(const Plan& plan) {
   return {
-      .rows = plan.chunk_tokens + MaxSamples(plan),
+      .rows = plan.PromptRows() + MaxSamples(plan),
       .seqs = plan.max_running,
       .logit_rows = std::clamp(kLogitRows, plan.max_running, MaxSamples(plan)),
       .positions = static_cast<int32_t>(plan.SlotsPerRequest())};

@@ -9,17 +9,23 @@
 namespace baton {
 
 BoundRegion CacheBinder::Bind(RegionKind kind, int32_t layer) {
+  const BoundRegion found = Share(kind, layer);
+  BoundRegion& bound = bound_[found.region - layout_.regions.data()];
+  BATON_CHECK(bound.region == nullptr);
+  bound = found;
+  return bound;
+}
+
+BoundRegion CacheBinder::Share(RegionKind kind, int32_t layer) const {
   const auto region = std::ranges::find_if(
       layout_.regions,
       [&](const CacheRegion& r) { return r.kind == kind && r.layer == layer; });
   BATON_CHECK(region != layout_.regions.end());
-  BoundRegion& bound = bound_[region - layout_.regions.begin()];
-  BATON_CHECK(bound.region == nullptr);
-  bound = {.region = &*region,
-           .data = static_cast<std::byte*>(pool_) + region->offset,
-           .page_stride_bytes = layout_.page_bytes,
-           .page_size = layout_.page_size};
-  return bound;
+  return {.region = &*region,
+          .data = static_cast<std::byte*>(pool_) + region->offset,
+          .page_stride_bytes = layout_.page_bytes,
+          .page_size = layout_.page_size,
+          .table = region->table};
 }
 
 std::vector<BoundRegion> CacheBinder::Finish() && {

@@ -15,6 +15,7 @@ struct BoundRegion {
   void* data = nullptr;  // In page 0.
   int64_t page_stride_bytes = 0;
   int32_t page_size = 0;
+  int32_t table = 0;  // Its ops run with kernels::WithTable(batch, table).
 };
 
 // The manifest is made from what was handed out, so the model and the transfer
@@ -27,6 +28,8 @@ class CacheBinder {
 
   // The layout has this region, and nothing else has taken it.
   BoundRegion Bind(RegionKind kind, int32_t layer);
+  // For a layer or a drafter that only reads the region of `layer`.
+  BoundRegion Share(RegionKind kind, int32_t layer) const;
 
   // In the layout's order. Every region has been taken.
   std::vector<BoundRegion> Finish() &&;

@@ -30,7 +30,6 @@ void Cache(PagePool& pool, const std::vector<PrefixKey>& keys) {
 TEST(Bound, CountsTheNextTokenAndTwoSetsOfDrafts) {
   EXPECT_EQ(SlotBound(128), 129);
   EXPECT_EQ(SlotBound(128, 4), 137);
-  EXPECT_EQ(MostTokensIn(137, 4), 128);
 }
 
 TEST(Layout, RegionsTileThePage) {

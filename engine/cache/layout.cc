@@ -12,8 +12,13 @@ namespace {
 
 using kernels::Quantization;
 
+// A chat template may end a prompt with a few tokens that it leaves out when
+// the next turn repeats it.
+constexpr int32_t kRewindTokens = 16;
+
 // These two complete a region that has its owner, layer and types.
-CacheRegion AttentionRegion(const ModelConfig& config, CacheRegion region) {
+CacheRegion AttentionRegion(const ModelConfig& config, const LayerKind& kind,
+                            CacheRegion region) {
   if (config.latent) {
     region.kind = RegionKind::kLatent;
     region.head_dim = config.latent->kv_rank;
@@ -22,8 +27,9 @@ CacheRegion AttentionRegion(const ModelConfig& config, CacheRegion region) {
         region.head_dim, region.rope_dim, region.dtype, region.quantization);
   } else {
     region.kind = RegionKind::kKv;
-    region.heads = config.kv_heads;
-    region.head_dim = config.head_dim;
+    region.heads = kind.kv_heads;
+    region.head_dim = kind.head_dim;
+    region.window = kind.slides ? config.window : 0;
     region.bytes_per_token = KvBytesPerToken(region.heads, region.head_dim,
                                              region.dtype, region.quantization);
   }
@@ -41,6 +47,37 @@ CacheRegion IndexRegion(const ModelConfig& config, CacheRegion region) {
           : BlockIndexBytesPerToken(region.head_dim, region.dtype,
                                     region.quantization);
   return region;
+}
+
+// Gives each region its table and offset. The regions that do not slide set the
+// size of a page. The others are dealt out in turn, so that every page fills at
+// about the same rate as the layers run.
+void PlaceRegions(CacheLayout& layout) {
+  int64_t full_bytes = 0;
+  int64_t widest = 0;
+  int64_t sliding = 0;
+  for (const CacheRegion& region : layout.regions) {
+    if (region.window == 0) {
+      full_bytes += region.bytes_per_token;
+    } else {
+      widest = std::max(widest, region.bytes_per_token);
+      layout.window = std::max(layout.window, region.window);
+      ++sliding;
+    }
+  }
+  layout.page_bytes = std::max(full_bytes, widest) * layout.page_size;
+  if (sliding > 0) {
+    const int64_t per_page = layout.bytes_per_token() / widest;
+    layout.window_tables =
+        static_cast<int32_t>((sliding + per_page - 1) / per_page);
+  }
+  std::vector<int64_t> filled(layout.tables());
+  int32_t dealt = 0;
+  for (CacheRegion& region : layout.regions) {
+    if (region.window > 0) region.table = 1 + dealt++ % layout.window_tables;
+    region.offset = filled[region.table];
+    filled[region.table] += region.bytes_per_token * layout.page_size;
+  }
 }
 
 }  // namespace
@@ -66,6 +103,10 @@ std::string CacheRegion::Name() const {
 
 std::string CacheRegion::Format() const {
   const std::string_view type = NameOf(quantization, dtype);
+  if (window > 0) {
+    return fmt::format("{}[2,{},{}], window {}, table {}", type, heads,
+                       head_dim, window, table);
+  }
   if (kind == RegionKind::kKv)
     return fmt::format("{}[2,{},{}]", type, heads, head_dim);
   return kind == RegionKind::kLatent
@@ -73,25 +114,41 @@ std::string CacheRegion::Format() const {
              : fmt::format("{}[{}]", type, head_dim);
 }
 
+int32_t CacheLayout::FirstPageRead(int64_t length) const {
+  return static_cast<int32_t>(std::max<int64_t>(length - window, 0) /
+                              page_size);
+}
+
+int32_t CacheLayout::FirstPageKept(int64_t length) const {
+  return FirstPageRead((length - kRewindTokens) / page_size * page_size);
+}
+
+int32_t CacheLayout::WindowPagesFor(int64_t slots) const {
+  return PagesFor(window) + PagesFor(kRewindTokens + page_size - 1 + slots);
+}
+
+int64_t CacheLayout::PagesOfPrompt(int64_t tokens) const {
+  const int64_t pages = PagesFor(tokens);
+  return pages + window_tables * (pages - FirstPageKept(tokens));
+}
+
 int64_t CacheLayout::BytesBefore(int32_t layers) const {
-  const auto next = std::ranges::find_if(regions, [&](const CacheRegion& r) {
-    return r.owner != RegionOwner::kTarget || r.layer >= layers;
-  });
-  return next == regions.end() ? page_bytes : next->offset;
+  int64_t bytes = page_bytes;
+  for (const CacheRegion& region : regions) {
+    if (region.owner != RegionOwner::kTarget || region.layer >= layers)
+      bytes = std::min(bytes, region.offset);
+  }
+  return bytes;
 }
 
 CacheLayout MakeCacheLayout(const ModelConfig& target, kernels::DType dtype,
                             int32_t page_size, const DraftLayer& draft,
                             Quantization quantization) {
   CacheLayout layout{.page_size = page_size};
-  const auto append = [&](CacheRegion region) {
-    region.offset = layout.page_bytes;
-    layout.page_bytes += region.bytes_per_token * page_size;
-    layout.regions.push_back(region);
-  };
   const auto add_layer = [&](const ModelConfig& config, int32_t index,
                              RegionOwner owner, int32_t layer) {
     const LayerKind kind = config.KindOf(index);
+    if (!kind.owns_kv()) return;
     const CacheRegion common{
         .owner = owner,
         .layer = layer,
@@ -103,8 +160,9 @@ CacheLayout MakeCacheLayout(const ModelConfig& target, kernels::DType dtype,
     if (owner == RegionOwner::kTarget && kind.selection == Selection::kBlocks) {
       attention.quantization = quantization;
     }
-    append(AttentionRegion(config, attention));
-    if (kind.has_indexer()) append(IndexRegion(config, common));
+    layout.regions.push_back(AttentionRegion(config, kind, attention));
+    if (kind.has_indexer())
+      layout.regions.push_back(IndexRegion(config, common));
   };
   for (int32_t layer = 0; layer < target.layers; ++layer) {
     add_layer(target, layer, RegionOwner::kTarget, layer);
@@ -112,6 +170,7 @@ CacheLayout MakeCacheLayout(const ModelConfig& target, kernels::DType dtype,
   if (draft.config != nullptr) {
     add_layer(*draft.config, draft.index, RegionOwner::kDraft, target.layers);
   }
+  PlaceRegions(layout);
   return layout;
 }
 

@@ -4,6 +4,10 @@
 //
 // A page holds every region for its tokens, back to back, so that a page, or a
 // run of neighbouring pages, moves in one operation.
+//
+// Sliding layers keep only their last positions, so they cannot share a page
+// with the others. They are dealt into groups that each fit a page of the same
+// size, and each group has a block table of its own. One pool serves them all.
 #ifndef BATON_ENGINE_CACHE_LAYOUT_H_
 #define BATON_ENGINE_CACHE_LAYOUT_H_
 
@@ -38,6 +42,8 @@ struct CacheRegion {
   int32_t rope_dim = 0;         // The rotated key that follows a latent.
   int64_t bytes_per_token = 0;  // Keys, values and scales together.
   int64_t offset = 0;           // In bytes, from the start of a page.
+  int32_t window = 0;           // The keys that a query sees; 0 for all.
+  int32_t table = 0;            // Whose pages hold it. 0 unless it slides.
 
   std::string Name() const;    // "target.kv.3"
   std::string Format() const;  // "bfloat16[2,8,128]", "fp8[512+64]"
@@ -47,15 +53,31 @@ struct CacheLayout {
   int32_t page_size = 0;  // In tokens.
   int64_t page_bytes = 0;
   std::vector<CacheRegion> regions;  // Layer by layer.
+  int32_t window = 0;                // Of the sliding layers, if there are any.
+  int32_t window_tables = 0;         // Theirs are numbered from 1.
 
+  int32_t tables() const { return 1 + window_tables; }
+  // In one table.
   int64_t bytes_per_token() const { return page_bytes / page_size; }
 
   int32_t PagesFor(int64_t slots) const {
     return static_cast<int32_t>((slots + page_size - 1) / page_size);
   }
 
-  // The leading bytes of a page that are final once the target's first `layers`
-  // layers have run.
+  // The first page of a window table that is read in going on from `length`
+  // positions. That includes running the last of them again.
+  int32_t FirstPageRead(int64_t length) const;
+  // The first that a sequence of `length` positions keeps, and hands over. It
+  // allows for a later prompt that departs from it just before its end.
+  int32_t FirstPageKept(int64_t length) const;
+  // The most pages from that one on, once `slots` more are held.
+  int32_t WindowPagesFor(int64_t slots) const;
+
+  // In all tables: what a prompt's hand-off moves if none of it is cached.
+  int64_t PagesOfPrompt(int64_t tokens) const;
+
+  // The leading bytes of every page that are final once the target's first
+  // `layers` layers have run.
   int64_t BytesBefore(int32_t layers) const;
 };
 
