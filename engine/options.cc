@@ -40,6 +40,11 @@ void AddEngineFlags(Flags& flags, EngineOptions& options) {
                   "float32 on the CPU");
   flags.AddChoice("--kv-dtype", options.kv_dtype, {"auto", "fp8", "nvfp4"},
                   "How the cache holds its values; auto is --dtype");
+  flags.AddChoice("--quantize", options.quantize, {"none", "fp8"},
+                  "Converts an unquantised checkpoint's layers as they load");
+  flags.Add("--image-cache-mib", options.image_cache_mib, 0, 1 << 20,
+            "Device memory for encoded images, so that a repeated one is not "
+            "encoded again; the largest image always fits");
   flags.Add(
       "--draft", options.draft,
       "Speculative decoding: none, mtp, ngram, or an EAGLE-3 checkpoint's "
@@ -59,6 +64,14 @@ std::vector<std::string> EngineArguments(const EngineOptions& options) {
       "--device",       options.device,      "--dtype", options.dtype,
       "--kv-dtype",     options.kv_dtype,    "--draft", options.draft,
       "--draft-budget", options.draft_budget};
+  const EngineOptions defaults;
+  if (options.quantize != defaults.quantize) {
+    arguments.insert(arguments.end(), {"--quantize", options.quantize});
+  }
+  if (options.image_cache_mib != defaults.image_cache_mib) {
+    arguments.emplace_back("--image-cache-mib");
+    arguments.push_back(std::to_string(options.image_cache_mib));
+  }
   if (options.draft_tokens >= 0) {
     arguments.emplace_back("--draft-tokens");
     arguments.push_back(std::to_string(options.draft_tokens));

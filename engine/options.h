@@ -14,6 +14,8 @@ struct EngineOptions {
   std::string device = "auto";
   std::string dtype = "auto";
   std::string kv_dtype = "auto";
+  std::string quantize = "none";
+  int image_cache_mib = 256;
   int page_size = 16;
   int kv_pages = 0;
   int chunk_tokens = 0;

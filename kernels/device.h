@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "kernels/dtype.h"
+#include "kernels/host_matrix.h"
 #include "kernels/ops.h"
 
 namespace baton::kernels {
@@ -38,14 +39,6 @@ struct MemoryInfo {
 // Owns an allocation, aligned to at least 256 bytes; null if it failed. Work
 // that uses it must have finished before it is destroyed.
 using Buffer = std::unique_ptr<void, std::function<void(void*)>>;
-
-// A contiguous row-major matrix in host memory, not necessarily aligned.
-struct HostMatrix {
-  const void* data = nullptr;
-  DType dtype = DType::kFloat32;
-  int32_t rows = 0;
-  int32_t cols = 0;
-};
 
 // The same `bytes` bytes of several pages: slice i starts at
 // base + pages[i] * stride. Addresses and sizes are multiples of 16. `base` is
@@ -109,7 +102,9 @@ class Device : public Ops {
 
   // Stacks `parts`, which have equal widths, into one matrix for activations
   // of type `dtype`. The device may go on reading the parts in place, so they
-  // must outlive the result. Null, with error() set, on failure.
+  // must outlive the result, unless they own their memory. Each IsLoadable,
+  // and only MatMul and GatedMatMul take a matrix with a quantised one. Null,
+  // with error() set, on failure.
   virtual std::unique_ptr<Matrix> LoadMatrix(std::span<const HostMatrix> parts,
                                              DType dtype) = 0;
 

@@ -20,6 +20,11 @@ struct ExpertShape {
   int32_t top_k = 0;  // Experts for each row.
   int32_t hidden = 0;
   int32_t intermediate = 0;  // Of one expert.
+  Encoding encoding = Encoding::kPlain;
+  // The experts that are loaded. A route to another costs and adds nothing.
+  Range held;
+
+  constexpr int32_t held_count() const { return held.CountOf(experts); }
 };
 
 // How a row's logits choose its experts:
@@ -27,7 +32,8 @@ struct ExpertShape {
 //  2. The experts form `groups` equal runs, each worth the sum of its two best
 //     ranks. Only the best `top_groups` stay.
 //  3. The best top_k ranks win. Their weights are their scores, divided by
-//     (their sum + 1e-20) if `normalize`, times `scale`.
+//     (their sum + 1e-20) if `normalize`, times `scale`, and then times
+//     their entries in `expert_scales`.
 // Ties go to the lower index. NaN beats any number, so that it shows.
 struct Routing {
   enum class Score : uint8_t { kSoftmax, kSigmoid };
@@ -38,6 +44,7 @@ struct Routing {
   int32_t top_groups = 1;
   bool normalize = false;
   float scale = 1;
+  const float* expert_scales = nullptr;  // [experts], or null for ones.
 };
 
 // The experts of each row, [rows, top_k] each, contiguous. A row's experts
@@ -62,23 +69,23 @@ struct MixArgs {
   // ExpertWorkspaceBytes for these rows or more, aligned to 256. It keeps
   // nothing between calls, so layers may share one.
   void* workspace = nullptr;
-  Rows out;  // May be `x` or `shared`.
+  Rows out;  // May be `x` or `shared`, or be float32.
 };
 
 // One layer's routed experts, in whatever form their device prefers.
 class ExpertWeights {
  public:
   explicit ExpertWeights(const ExpertShape& shape)
-      : shape_(shape), loaded_(shape.experts) {}
+      : shape_(shape), loaded_(shape.held_count()) {}
   ExpertWeights(const ExpertWeights&) = delete;
   ExpertWeights& operator=(const ExpertWeights&) = delete;
   virtual ~ExpertWeights() = default;
 
   const ExpertShape& shape() const { return shape_; }
 
-  // Every expert is loaded once, before Device::Prepare. The device may go on
-  // reading the tensors in place, so they must outlive this. False, with the
-  // device's error() set, on failure.
+  // Every held expert is loaded once, before Device::Prepare, as
+  // Device::LoadMatrix loads a matrix. `index` counts from the first that is
+  // held. False, with the device's error() set, on failure.
   bool Load(int32_t index, const HostExpert& expert);
   // Why MixExperts cannot run `args` with these weights; or empty.
   std::string Refusal(const MixArgs& args) const;
@@ -94,13 +101,19 @@ class ExpertWeights {
 
 // Room for each (row, expert) pair's input or output, its intermediate values,
 // and the lists that sort the pairs by expert. A device may pad widths to 64,
-// and each expert's pairs to 8.
+// and each expert's pairs to 8. For quantised experts it may pad widths to 128,
+// and keep the intermediate values twice.
 constexpr size_t ExpertWorkspaceBytes(const ExpertShape& shape, int32_t rows) {
   constexpr size_t kListBytes = 8;
-  const auto padded = [](size_t cols) { return (cols + 63) / 64 * 64; };
+  const size_t copies = shape.encoding == Encoding::kPlain ? 1 : 2;
+  const size_t step = 64 * copies;
+  const auto padded = [=](size_t cols) {
+    return (cols + step - 1) / step * step;
+  };
   const size_t slots = static_cast<size_t>(rows) * shape.top_k +
                        static_cast<size_t>(shape.experts) * 8;
-  const size_t cols = padded(shape.hidden) + padded(shape.intermediate);
+  const size_t cols =
+      padded(shape.hidden) + copies * padded(shape.intermediate);
   return slots * (cols * SizeOf(shape.dtype) + kListBytes);
 }
 

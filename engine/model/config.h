@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "engine/model/rope.h"
 #include "engine/vision/vision_config.h"
+#include "engine/weights/weight_quantization.h"
 #include "kernels/ops.h"
 
 namespace baton {
@@ -123,6 +124,7 @@ struct ModelConfig {
 
   std::string tensor_prefix;  // Before `body_name` and "lm_head.".
   std::string body_name = "model.";
+  WeightQuantization weights;
   // Why the weights cannot be loaded. The cache can be planned all the same.
   absl::Status weights_support;
 

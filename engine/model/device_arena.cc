@@ -41,24 +41,28 @@ const kernels::Matrix* DeviceArena::Matrix(
     FailToLoad();
     return nullptr;
   }
-  bytes_ += SizeOf(dtype) * matrix->rows() * matrix->cols();
+  for (const kernels::HostMatrix& part : parts)
+    bytes_ += HeldBytes(part, dtype);
   return matrices_.emplace_back(std::move(matrix)).get();
 }
 
 const kernels::ExpertWeights* DeviceArena::Experts(
-    const kernels::ExpertShape& shape,
-    std::span<const kernels::HostExpert> experts) {
+    const kernels::ExpertShape& shape, std::span<const StoredExpert> experts) {
   if (!status_.ok()) return nullptr;
   kernels::ExpertWeights* weights =
       experts_.emplace_back(device_.experts().NewWeights(shape)).get();
-  for (int32_t i = 0; i < shape.experts; ++i) {
-    if (weights == nullptr || !weights->Load(i, experts[i])) {
+  const auto take = [&](const Weights& matrix) {
+    bytes_ += matrix.Bytes(shape.dtype);
+    return matrix.Converted(shape.dtype);
+  };
+  for (int32_t i = 0; i < shape.held_count(); ++i) {
+    const auto& [gate, up, down] = experts[i];
+    if (weights == nullptr ||
+        !weights->Load(i, {take(gate), take(up), take(down)})) {
       FailToLoad();
       return nullptr;
     }
   }
-  bytes_ += SizeOf(shape.dtype) * 3 * shape.experts * shape.hidden *
-            shape.intermediate;
   return weights;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/model/weights.h"
 #include "kernels/device.h"
 #include "kernels/expert_ops.h"
 
@@ -49,10 +50,9 @@ class DeviceArena {
   const kernels::Matrix* Matrix(std::span<const kernels::HostMatrix> parts,
                                 kernels::DType dtype);
 
-  // The same for `experts`, one for each that `shape` counts.
-  const kernels::ExpertWeights* Experts(
-      const kernels::ExpertShape& shape,
-      std::span<const kernels::HostExpert> experts);
+  // The same for `experts`, one for each that `shape` holds.
+  const kernels::ExpertWeights* Experts(const kernels::ExpertShape& shape,
+                                        std::span<const StoredExpert> experts);
 
   kernels::Device& device() const { return device_; }
   size_t bytes() const { return bytes_; }

@@ -17,16 +17,49 @@ bool ModelLoader::HasAnyUnder(std::string_view prefix) const {
          next->first.starts_with(prefix);
 }
 
-HostMatrix ModelLoader::Tensor(const std::string& name,
-                               const std::vector<int64_t>& shape) {
+bool ModelLoader::HasMatrix(const std::string& name) const {
+  return Has(name) || Has(name + "_packed") || Has(name + "_blocks");
+}
+
+HostMatrix ModelLoader::FindPlain(const std::string& name,
+                                  const std::vector<int64_t>& shape) {
   used_.insert(name);
-  weight_bytes_ +=
-      std::reduce(shape.begin(), shape.end(),
-                  static_cast<int64_t>(SizeOf(dtype_)), std::multiplies());
   if (!status_.ok()) return {};
   const absl::StatusOr<HostMatrix> matrix = Find(name, shape);
   status_ = matrix.status();
   return matrix.value_or(HostMatrix{});
+}
+
+HostMatrix ModelLoader::Tensor(const std::string& name,
+                               const std::vector<int64_t>& shape) {
+  weight_bytes_ +=
+      std::reduce(shape.begin(), shape.end(),
+                  static_cast<int64_t>(SizeOf(dtype_)), std::multiplies());
+  return FindPlain(name, shape);
+}
+
+std::vector<Weights> ModelLoader::FindWeights(
+    const std::string& name, const std::vector<int64_t>& shape) {
+  const auto count = static_cast<int32_t>(shape.size() == 3 ? shape[0] : 1);
+  const auto rows = static_cast<int32_t>(shape[shape.size() - 2]);
+  HostMatrix whole = FindPlain(name, shape);
+  whole.cols = static_cast<int32_t>(shape.back());
+  std::vector<Weights> matrices(count);
+  for (int32_t i = 0; i < count; ++i) {
+    matrices[i] = {whole.RowsIn({i * rows, rows})};
+  }
+  return matrices;
+}
+
+Weights ModelLoader::FindMatrix(const std::string& name, int64_t rows,
+                                int64_t cols) {
+  return FindWeights(name, {rows, cols}).front();
+}
+
+std::vector<Weights> ModelLoader::FindMatrices(const std::string& name,
+                                               int64_t count, int64_t rows,
+                                               int64_t cols) {
+  return FindWeights(name, {count, rows, cols});
 }
 
 std::vector<float> ModelLoader::Floats(const std::string& name, int64_t size,
@@ -56,29 +89,53 @@ const float* ModelLoader::ExactVector(const std::string& name, int64_t size) {
   return arena() != nullptr ? arena_->Floats(values) : nullptr;
 }
 
-const kernels::Matrix* ModelLoader::Matrix(const std::string& name,
-                                           int64_t rows, int64_t cols) {
-  const HostMatrix stored = Tensor(name, {rows, cols});
-  return arena() != nullptr ? arena_->Matrix({&stored, 1}, dtype_) : nullptr;
+const kernels::Matrix* ModelLoader::Load(const std::vector<Weights>& parts) {
+  std::vector<HostMatrix> converted;
+  for (const Weights& part : parts) {
+    weight_bytes_ += part.Bytes(dtype_);
+    if (arena() != nullptr) converted.push_back(part.Converted(dtype_));
+  }
+  return arena() != nullptr ? arena_->Matrix(converted, dtype_) : nullptr;
+}
+
+const kernels::ExpertWeights* ModelLoader::Load(
+    std::vector<StoredExpert> experts, kernels::ExpertShape& shape) {
+  std::vector<Weights*> matrices;
+  for (auto& [gate, up, down] : experts) {
+    matrices.insert(matrices.end(), {&gate, &up, &down});
+  }
+  // One kernel runs them all, so a mixture of encodings is widened.
+  const bool alike = std::ranges::all_of(matrices, [&](const Weights* matrix) {
+    return matrix->encoding() == matrices.front()->encoding();
+  });
+  for (Weights* matrix : matrices) {
+    if (!alike) *matrix = matrix->Plain();
+    shape.encoding = matrix->encoding();
+    weight_bytes_ += matrix->Bytes(dtype_);
+  }
+  return arena() != nullptr ? arena_->Experts(shape, experts) : nullptr;
 }
 
 Linear ModelLoader::Projections(const std::string& prefix,
                                 const std::vector<Projection>& projections,
-                                int64_t inputs) {
+                                int64_t inputs, kernels::Range kept_inputs) {
   const bool any_bias = std::ranges::any_of(projections, &Projection::has_bias);
-  std::vector<HostMatrix> weights;
+  std::vector<Weights> weights;
   std::vector<float> biases;
-  for (const auto& [name, outputs, has_bias] : projections) {
-    weights.push_back(Tensor(prefix + name + ".weight", {outputs, inputs}));
+  for (const auto& [name, outputs, has_bias, kept] : projections) {
+    weights.push_back(FindMatrix(prefix + name + ".weight", outputs, inputs)
+                          .Part(kept, kept_inputs));
     if (!any_bias) continue;
     const std::vector<float> bias =
         has_bias ? Floats(prefix + name + ".bias", outputs, dtype_)
                  : std::vector<float>(outputs);
-    biases.insert(biases.end(), bias.begin(), bias.end());
+    if (bias.empty()) continue;
+    const auto first = bias.begin() + kept.first;
+    biases.insert(biases.end(), first, first + kept.CountOf(outputs));
   }
+  const kernels::Matrix* matrix = Load(weights);
   if (arena() == nullptr) return {};
-  return {arena_->Matrix(weights, dtype_),
-          any_bias ? arena_->Floats(biases) : nullptr};
+  return {matrix, any_bias ? arena_->Floats(biases) : nullptr};
 }
 
 Linear ModelLoader::Projections(
@@ -150,6 +207,7 @@ absl::Status ModelLoader::Finish(
 
 void ModelLoader::Switch(const Checkpoint& checkpoint) {
   checkpoint_ = &checkpoint;
+  quantization_ = {};
   used_.clear();
 }
 

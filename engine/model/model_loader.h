@@ -15,7 +15,9 @@
 #include "absl/status/status.h"
 #include "engine/model/device_arena.h"
 #include "engine/model/rope.h"
+#include "engine/model/weights.h"
 #include "engine/weights/checkpoint.h"
+#include "engine/weights/weight_quantization.h"
 #include "kernels/batch.h"
 
 namespace baton {
@@ -37,6 +39,7 @@ struct Projection {
   std::string name;
   int64_t outputs = 0;
   bool has_bias = false;
+  kernels::Range kept;  // Of its outputs.
 };
 
 // After a failure calls return null, and Finish says why. Not thread-safe.
@@ -61,6 +64,8 @@ class ModelLoader {
   bool Has(std::string_view name) const {
     return checkpoint_->tensors().contains(name);
   }
+  // The same for a matrix, which may be stored packed under another name.
+  bool HasMatrix(const std::string& name) const;
   bool HasAnyUnder(std::string_view prefix) const;
 
   // Rounded to the loader's type, as transformers does, then moved by `offset`.
@@ -68,17 +73,32 @@ class ModelLoader {
   // Never rounded.
   const float* ExactVector(const std::string& name, int64_t size);
   const kernels::Matrix* Matrix(const std::string& name, int64_t rows,
-                                int64_t cols);
+                                int64_t cols) {
+    return Load({FindMatrix(name, rows, cols)});
+  }
   // Stacks projections of one input.
   Linear Projections(const std::string& prefix,
-                     const std::vector<Projection>& projections,
-                     int64_t inputs);
+                     const std::vector<Projection>& projections, int64_t inputs,
+                     kernels::Range kept_inputs = {});
   // The same, each given as (name, outputs).
   Linear Projections(
       const std::string& prefix,
       std::initializer_list<std::pair<const char*, int64_t>> projections,
       int64_t inputs, bool has_bias);
-  // A tensor where it lies in its file, for the caller to load. Any sizes
+
+  // A matrix in any format, where it lies in its file. Nothing is read or
+  // counted until some of it is loaded. On failure it has a shape and no data.
+  Weights FindMatrix(const std::string& name, int64_t rows, int64_t cols);
+  // The same for `count` matrices that share a tensor.
+  std::vector<Weights> FindMatrices(const std::string& name, int64_t count,
+                                    int64_t rows, int64_t cols);
+  // Stacks `parts`, which have equal widths.
+  const kernels::Matrix* Load(const std::vector<Weights>& parts);
+  // `experts` are those that `shape` holds. Sets shape.encoding.
+  const kernels::ExpertWeights* Load(std::vector<StoredExpert> experts,
+                                     kernels::ExpertShape& shape);
+
+  // A plain tensor where it lies in its file, for the caller to load. Any sizes
   // before the last count as rows. Its data is null on failure.
   kernels::HostMatrix Tensor(const std::string& name,
                              const std::vector<int64_t>& shape);
@@ -105,7 +125,11 @@ class ModelLoader {
   // ignoring it would change the answers: only those under `scopes` count.
   absl::Status Finish(std::initializer_list<std::string_view> scopes) const;
 
-  // Goes on with another checkpoint and the same working memory.
+  // Comes before the checkpoint's first matrix.
+  void Expect(WeightQuantization quantization) {
+    quantization_ = std::move(quantization);
+  }
+  // Goes on with another, plain, checkpoint and the same working memory.
   void Switch(const Checkpoint& checkpoint);
 
  private:
@@ -114,6 +138,11 @@ class ModelLoader {
       const std::string& name, const std::vector<int64_t>& shape) {
     return checkpoint_->Get(name, shape);
   }
+  // `shape` has two sizes, or three for several matrices.
+  std::vector<Weights> FindWeights(const std::string& name,
+                                   const std::vector<int64_t>& shape);
+  kernels::HostMatrix FindPlain(const std::string& name,
+                                const std::vector<int64_t>& shape);
   std::vector<float> Floats(const std::string& name, int64_t size,
                             kernels::DType rounding);
 
@@ -121,6 +150,7 @@ class ModelLoader {
   const kernels::DType dtype_;
   const StepLimits limits_;
   DeviceArena* const arena_;
+  WeightQuantization quantization_;
   std::set<std::string> used_;
   std::map<std::pair<std::string, size_t>, void*> workspaces_;
   int64_t weight_bytes_ = 0;

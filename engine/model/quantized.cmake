@@ -1,0 +1,1 @@
+target_sources(baton_engine_plan PRIVATE routed_experts.cc)

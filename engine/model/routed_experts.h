@@ -1,0 +1,35 @@
+// One layer's routed experts, without the router that chooses among them.
+#ifndef BATON_ENGINE_MODEL_ROUTED_EXPERTS_H_
+#define BATON_ENGINE_MODEL_ROUTED_EXPERTS_H_
+
+#include <string>
+
+#include "engine/model/model_loader.h"
+#include "kernels/expert_ops.h"
+
+namespace baton {
+
+class RoutedExperts {
+ public:
+  // Loads those that `shape` holds, in the encoding that they turn out to have.
+  // `prefix` ends in "experts.".
+  RoutedExperts(const kernels::ExpertShape& shape,
+                const kernels::Gating& gating, const std::string& prefix,
+                ModelLoader& loader);
+
+  // Layers share the memory for routes, so no other's Route comes before Mix.
+  void Route(kernels::Ops& ops, const kernels::Batch& batch,
+             kernels::Rows logits, const kernels::Routing& routing) const;
+  // As MixExperts. `shared` may have no data.
+  void Mix(kernels::Ops& ops, kernels::Rows x, kernels::Rows shared,
+           kernels::Rows out) const;
+
+ private:
+  kernels::ExpertShape shape_;
+  const kernels::ExpertWeights* weights_ = nullptr;
+  kernels::MixArgs mix_;
+};
+
+}  // namespace baton
+
+#endif  // BATON_ENGINE_MODEL_ROUTED_EXPERTS_H_
