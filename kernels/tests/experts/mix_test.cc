@@ -63,7 +63,8 @@ class Layer {
 
   // Expert 0 is popular.
   Inputs Draw(int rows) {
-    const auto& [dtype, experts, top_k, hidden, intermediate] = shape();
+    const auto& [dtype, experts, top_k, hidden, intermediate, encoding, held] =
+        shape();
     Inputs inputs = {random_.Normal(rows, hidden, dtype).Quantized(0x1p-4f),
                      {},
                      random_.Normal(rows, top_k, DType::kFloat32),
