@@ -13,7 +13,7 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from dockerfile import (  # type: ignore[import-not-found]
+from dockerfile import (
     PRIVATE,
     STEP_SECONDS,
     Builder,
@@ -36,7 +36,7 @@ def require(condition: object, problem: str) -> None:
 def build(options: argparse.Namespace, work: Path) -> Image:
     print("==> debootstrap", flush=True)
     base = work / "debian"
-    command = [*PRIVATE, "debootstrap", "--variant=minbase", "bookworm", base, options.mirror]
+    command = [*PRIVATE, "debootstrap", "--variant=minbase", "bookworm", str(base), options.mirror]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=STEP_SECONDS)
 
     def run(image: Image, script: str) -> None:

@@ -3,6 +3,9 @@
 A pass is remembered under a hash of all that decides it: the tool's version, its
 configuration, the compiler flags, and the contents of the file and of everything it includes.
 The paths of the checkout and the build folder are left out, so checkouts share one cache.
+
+Nearly all of the time goes to headers, so files are checked several at a time. One that draws a
+finding or an error there is checked again alone, and only that is reported.
 """
 
 import argparse
@@ -10,15 +13,20 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import batches
+
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "baton" / "clang-tidy"
+CONFIG = ROOT / ".clang-tidy"
 # The compile commands are GCC's, and name warnings that Clang lacks.
 TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
 
@@ -34,12 +42,18 @@ def file_digest(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
+def flags_of(command: Command) -> tuple[str, ...]:
+    words = shlex.split(command["command"])
+    return tuple(words[1 : words.index("-o")])
+
+
 class Linter:
-    """Checks files against one build folder. `check` may be called from several threads."""
+    """Checks files against one build folder. Several threads may use it."""
 
     def __init__(self, build: Path, scratch: Path, commands: list[Command], jobs: int) -> None:
         self._build = build
         self._scratch = scratch
+        self._commands = {Path(command["file"]): command for command in commands}
         database = scratch / "compile_commands.json"
         database.write_text(json.dumps(commands))
         # A file that cannot be scanned is absent here; clang-tidy then says what is wrong.
@@ -61,24 +75,56 @@ class Linter:
         includes = self._includes.get(command["file"])
         if includes is None:
             return None
-        configs = [folder / ".clang-tidy" for folder in Path(command["file"]).parents]
-        inputs = includes + [str(c) for c in configs if c.is_relative_to(ROOT) and c.exists()]
+        inputs = [*includes, str(CONFIG)]
         parts = [self._version, *TIDY, *map(self._portable, shlex.split(command["command"]))]
         parts += sorted({f"{self._portable(path)} {file_digest(path)}" for path in inputs})
         return CACHE / hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
-    def check(self, command: Command) -> str:
-        """Returns "cached", "passed" or "failed", having printed any findings."""
-        marker = self._marker(command)
-        if marker and marker.exists():
-            return "cached"
-        result = run([*TIDY, "-p", str(self._scratch), command["file"]])
+    def _remember(self, path: Path) -> None:
+        if marker := self._marker(self._commands[path]):
+            marker.touch()
+
+    def unchecked(self) -> list[list[batches.Source]]:
+        alike = defaultdict(list)
+        for path, command in self._commands.items():
+            marker = self._marker(command)
+            if not (marker and marker.exists()):
+                alike[flags_of(command)].append(path)
+        return [batch for paths in alike.values() for batch in batches.pack(paths)]
+
+    def check_alone(self, path: Path) -> bool:
+        """Prints any findings."""
+        result = run([*TIDY, "-p", str(self._scratch), str(path)])
         if result.returncode != 0:
             print(result.stdout + result.stderr, end="", flush=True)
-            return "failed"
-        if marker:
-            marker.touch()
-        return "passed"
+            return False
+        self._remember(path)
+        return True
+
+    def check_together(self, batch: list[batches.Source]) -> list[Path]:
+        """Returns the files that have yet to be checked alone."""
+        paths = [source.path for source in batch]
+        if len(batch) == 1:
+            return paths
+        command = self._commands[paths[0]]
+        with tempfile.NamedTemporaryFile("w", dir=self._scratch, suffix=".cc") as joined:
+            joined.write("".join(source.text for source in batch))
+            joined.flush()
+            result = run(
+                [*TIDY, f"--config-file={CONFIG}", joined.name, "--", *flags_of(command)]
+                + [f"-working-directory={command['directory']}"]
+            )
+        places = re.findall(r"^(\S+):(\d+):\d+: (?:fatal )?error: ", result.stdout, re.M)
+        if result.returncode != 0 and (not places or any(p != joined.name for p, _ in places)):
+            return paths
+        doubtful = {batches.owner_of(batch, int(line)) for _, line in places}
+        others = [source for source in batch if source.path not in doubtful]
+        # Code that did not compile may have hidden findings in the rest.
+        if "[clang-diagnostic-error]" in result.stdout and others:
+            return sorted(doubtful) + self.check_together(others)
+        for source in others:
+            self._remember(source.path)
+        return sorted(doubtful)
 
 
 def main() -> int:
@@ -102,9 +148,12 @@ def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
         linter = Linter(args.build, Path(scratch), commands, args.jobs)
-        results = list(pool.map(linter.check, commands))
-    print(", ".join(f"{results.count(kind)} {kind}" for kind in ("cached", "passed", "failed")))
-    return int("failed" in results)
+        work = linter.unchecked()
+        alone = [path for paths in pool.map(linter.check_together, work) for path in paths]
+        failed = list(pool.map(linter.check_alone, alone)).count(False)
+    checked = sum(map(len, work))
+    print(f"{len(commands) - checked} cached, {checked - failed} passed, {failed} failed")
+    return int(failed > 0)
 
 
 if __name__ == "__main__":
