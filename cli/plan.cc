@@ -27,6 +27,8 @@ struct Sizes {
   int64_t prompt_tokens = 0;
   int64_t transfer_bytes = 0;
   int64_t card_bytes = 0;  // The share that a worker would use; 0 if not asked.
+  int64_t card_slots = 0;
+  // In requests as long as the prompt.
   int64_t card_tokens = 0;
   int64_t card_tokens_without_weights = 0;
 };
@@ -38,20 +40,27 @@ Sizes SizesOf(const Plan& plan, const ServerOptions& server,
               .prompt_tokens = options.prompt_tokens > 0 ? options.prompt_tokens
                                                          : plan.max_context};
   sizes.transfer_bytes =
-      layout.PagesFor(sizes.prompt_tokens) * layout.page_bytes;
+      layout.PagesOfPrompt(sizes.prompt_tokens) * layout.page_bytes;
 
   const double share =
       server.memory_fraction > 0 ? server.memory_fraction : kDefaultGpuShare;
   sizes.card_bytes =
       static_cast<int64_t>(options.gpu_memory * kGibibyte * share);
-  const auto tokens_beside = [&](int64_t weight_bytes) {
+  const auto slots_beside = [&](int64_t weight_bytes) {
     const int64_t left = sizes.card_bytes - kGpuOverheadBytes -
                          sizes.model.working_bytes - weight_bytes;
     return std::max<int64_t>(left, 0) / layout.page_bytes * layout.page_size;
   };
-  sizes.card_tokens = tokens_beside(sizes.model.weight_bytes);
-  sizes.card_tokens_without_weights = tokens_beside(0);
+  sizes.card_slots = slots_beside(sizes.model.weight_bytes);
+  sizes.card_tokens = plan.TokensHeld(sizes.card_slots, sizes.prompt_tokens);
+  sizes.card_tokens_without_weights =
+      plan.TokensHeld(slots_beside(0), sizes.prompt_tokens);
   return sizes;
+}
+
+// Padding included.
+int64_t WindowBytesPerToken(const CacheLayout& layout) {
+  return layout.window_tables * layout.bytes_per_token();
 }
 
 OrderedJson FleetJson(const sizing::FleetPlan& fleet) {
@@ -81,6 +90,7 @@ std::string PlanJson(const Plan& plan, const Sizes& sizes,
                        {"owner", NameOf(region.owner)},
                        {"layer", region.layer},
                        {"bytes_per_token", region.bytes_per_token}});
+    if (region.window > 0) regions.back()["window"] = region.window;
   }
   OrderedJson json = {{"dtype", NameOf(plan.dtype)},
                       {"kv_dtype", NameOf(plan.quantization, plan.dtype)},
@@ -94,6 +104,10 @@ std::string PlanJson(const Plan& plan, const Sizes& sizes,
                       {"working_bytes", sizes.model.working_bytes},
                       {"transfer_tokens", sizes.prompt_tokens},
                       {"transfer_bytes", sizes.transfer_bytes}};
+  if (plan.layout.window > 0) {
+    json["window"] = plan.layout.window;
+    json["window_bytes_per_token"] = WindowBytesPerToken(plan.layout);
+  }
   if (sizes.card_bytes > 0) {
     json["card_tokens"] = sizes.card_tokens;
     json["card_tokens_without_weights"] = sizes.card_tokens_without_weights;
@@ -120,7 +134,8 @@ std::string RegionTable(const std::vector<CacheRegion>& regions) {
   std::map<std::tuple<RegionOwner, RegionKind, std::string, int64_t>,
            std::vector<int32_t>>
       groups;
-  for (const CacheRegion& region : regions) {
+  for (CacheRegion region : regions) {
+    region.table = 0;
     groups[{region.owner, region.kind, region.Format(), region.bytes_per_token}]
         .push_back(region.layer);
   }
@@ -139,6 +154,13 @@ std::string PlanTable(const Plan& plan, const Sizes& sizes) {
     return fmt::format("{} pages, {}", count,
                        FormatBytes(count * plan.layout.page_bytes));
   };
+  std::string token = fmt::format("{} bytes", plan.layout.bytes_per_token());
+  std::string lengths;
+  if (plan.layout.window > 0) {
+    token += fmt::format(", and {} more while among a request's last {}",
+                         WindowBytesPerToken(plan.layout), plan.layout.window);
+    lengths = fmt::format(" (in requests of {})", sizes.prompt_tokens);
+  }
   std::vector<std::vector<std::string>> rows = {
       {"Model",
        fmt::format("{} in {}", plan.config.model_type, NameOf(plan.dtype))},
@@ -149,7 +171,7 @@ std::string PlanTable(const Plan& plan, const Sizes& sizes) {
        fmt::format(
            "{} tokens{}", plan.max_context,
            plan.max_context_set_by_pool ? ", limited by --kv-pages" : "")},
-      {"Token", fmt::format("{} bytes", plan.layout.bytes_per_token())},
+      {"Token", token},
       {"Page", fmt::format("{} tokens, {}", plan.layout.page_size,
                            FormatBytes(plan.layout.page_bytes))},
       {"Longest request", fmt::format("{} slots, {}", plan.SlotsPerRequest(),
@@ -162,9 +184,9 @@ std::string PlanTable(const Plan& plan, const Sizes& sizes) {
   if (sizes.card_bytes > 0) {
     rows.push_back(
         {"One card",
-         fmt::format("{} tokens in {}; {} if it held no weights",
+         fmt::format("{} tokens in {}; {} if it held no weights{}",
                      sizes.card_tokens, FormatBytes(sizes.card_bytes),
-                     sizes.card_tokens_without_weights)});
+                     sizes.card_tokens_without_weights, lengths)});
   }
   return FormatTable(rows) + '\n' + RegionTable(plan.layout.regions);
 }
@@ -218,7 +240,7 @@ absl::Status RunPlan(ServerOptions server, PlanOptions options, bool json) {
   std::optional<sizing::FleetPlan> fleet;
   if (options.fleet.wanted()) {
     std::optional<int64_t> pool_tokens;
-    if (sizes.card_bytes > 0) pool_tokens = sizes.card_tokens;
+    if (sizes.card_bytes > 0) pool_tokens = sizes.card_slots;
     if (plan.pool_pages > 0)
       pool_tokens = int64_t{plan.pool_pages} * plan.layout.page_size;
     BATON_ASSIGN_OR_RETURN(

@@ -45,6 +45,7 @@ PromptImport::PromptImport(PrefillLinks::Pointer link,
     : link_(std::move(link)),
       parent_(parent),
       first_page_(reservation.first_page),
+      first_window_page_(reservation.first_window_page),
       settings_(settings),
       counters_(counters),
       arrivals_(reservation.pages, settings.page_bytes),
@@ -64,14 +65,23 @@ PromptImport::~PromptImport() {
   stream_->Finish();
 }
 
+void PromptImport::Start(const v1::TokenRequest& request,
+                         uint64_t incarnation) {
+  v1::PrefillControl control;
+  v1::PrefillControl::Start& start = *control.mutable_start();
+  start.set_first_page(first_page_);
+  start.set_first_window_page(first_window_page_);
+  start.set_incarnation(incarnation);
+  // Lent, only to be read: its images may be many megabytes.
+  start.unsafe_arena_set_allocated_request(
+      const_cast<v1::TokenRequest*>(&request));
+  stream_->Write(control);  // If it fails, so does the first Read.
+  start.unsafe_arena_release_request();
+}
+
 absl::StatusOr<v1::PrefillNotice> PromptImport::Receive(
     const v1::TokenRequest& request, uint64_t incarnation) {
-  v1::PrefillControl control;
-  *control.mutable_start()->mutable_request() = request;
-  control.mutable_start()->set_first_page(first_page_);
-  control.mutable_start()->set_incarnation(incarnation);
-  stream_->Write(control);  // If it fails, so does the first Read.
-
+  Start(request, incarnation);
   Clock::time_point last_renewal = Clock::now();
   for (v1::PrefillNotice notice; stream_->Read(&notice);) {
     silence_.Feed();

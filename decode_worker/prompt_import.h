@@ -50,6 +50,7 @@ class PromptImport {
   Fallback cause() const { return cause_; }
 
  private:
+  void Start(const v1::TokenRequest& request, uint64_t incarnation);
   absl::Status Pull(const v1::PrefillNotice& notice);
   v1::PrefillControl Progress();
   absl::Status WhyItEnded();
@@ -57,6 +58,7 @@ class PromptImport {
   const PrefillLinks::Pointer link_;
   const grpc::ServerContext& parent_;
   const int32_t first_page_;
+  const int32_t first_window_page_;
   const Settings settings_;
   DecodeCounters& counters_;
   kvtransfer::Arrivals arrivals_;

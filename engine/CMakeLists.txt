@@ -17,16 +17,19 @@ add_custom_target(baton_build_id BYPRODUCTS ${build_id}
 
 baton_library(baton_engine
   SOURCES engine.cc loaded_model.cc mailbox.cc request.cc request_report.cc
-          prompt_scorer.cc scheduler.cc scheduler_results.cc sequence.cc
+          prompt_scorer.cc scheduler.cc scheduler_admission.cc
+          scheduler_results.cc sequence.cc sequence_pages.cc
           step_inputs.cc step_masks.cc step_runner.cc
-          cache/cache_journal.cc cache/page_pool.cc speculation/acceptance.cc
+          cache/cache_journal.cc cache/page_pool.cc cache/window_pages.cc
+          speculation/acceptance.cc
           speculation/calibration.cc speculation/draft_budget.cc
           speculation/speculator.cc speculation/step_costs.cc
           ${build_id}
   DEPS baton_engine_plan baton_prefix_key)
 
 baton_test(engine_test
-  SOURCES engine_test.cc plan_test.cc scheduler_test.cc cache/cache_test.cc
+  SOURCES engine_test.cc plan_test.cc scheduler_test.cc
+          scheduler_reuse_test.cc cache/cache_test.cc
           speculation/draft_budget_test.cc speculation/drafter_test.cc
   DEPS baton_engine baton_kernels baton_model_device)
 

@@ -54,7 +54,10 @@ SchedulerOptions SchedulerOptionsFor(const LoadedModel& model) {
           .max_running = plan.max_running,
           .draft_tokens = plan.draft.tokens,
           .drafter_keeps_state = model.draft_state_bytes() > 0,
-          .step_costs = model.step_costs()};
+          .step_costs = model.step_costs(),
+          .whole_image_tokens =
+              plan.config.bidirectional_images ? plan.MaxImageTokens() : 0,
+          .image_fill_token = plan.config.image_fill_token};
 }
 
 Engine::Engine(LoadedModel& model, kernels::Device& device,
@@ -89,8 +92,9 @@ absl::StatusOr<std::unique_ptr<Ticket>> Engine::Submit(Request request,
   // Only the first token is this worker's to make, whatever the peer goes on
   // to.
   if (hand_off == HandOff::kExport) request.max_tokens = 1;
-  BATON_RETURN_IF_ERROR(
-      ValidateRequest(request, plan_.config.vocab_size, plan_.max_context));
+  BATON_RETURN_IF_ERROR(ValidateRequest(request, plan_.config.vocab_size,
+                                        plan_.max_context,
+                                        plan_.MaxImageTokens()));
   request.sampling.top_logprobs =
       std::min(request.sampling.top_logprobs, plan_.config.vocab_size);
   for (const int32_t token :

@@ -75,7 +75,7 @@ absl::Status LoadedModel::LoadWeights() {
   BATON_ASSIGN_OR_RETURN(
       parts_, ModelParts::Load(plan_, checkpoints_, LimitsOf(plan_), &arena_));
   runner_.emplace(plan_, device_, *parts_->decoder, parts_->drafter.get(),
-                  arena_);
+                  arena_, parts_->images.get());
   BATON_RETURN_IF_ERROR(arena_.status());
   if (!device_.Prepare(WorkloadOf(plan_))) {
     return Internal("cannot prepare {}: {}", device_.info().name,

@@ -45,6 +45,8 @@ class LoadedModel {
   // Its pages, and after them a spare one on which to try transfers.
   void* pool() const { return pool_; }
   const std::vector<BoundRegion>& regions() const { return regions_; }
+  // Null without a vision tower.
+  const ImageFeeder* images() const { return parts_->images.get(); }
   StepRunner& runner() { return *runner_; }
 
   // Fails if weights that are read in place have changed on disk. Any thread

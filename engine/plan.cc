@@ -39,9 +39,8 @@ int64_t Plan::SlotsPerRequest() const {
 }
 
 int32_t Plan::PromptRows() const {
-  const bool whole_images = config.vision && config.bidirectional_images;
   return std::max(chunk_tokens,
-                  whole_images ? config.vision->max_image_tokens : 0);
+                  config.bidirectional_images ? MaxImageTokens() : 0);
 }
 
 int32_t Plan::PagesToHold(int64_t tokens) const {
@@ -58,6 +57,10 @@ int64_t Plan::MostTokensIn(int64_t pages) const {
          : too_many) = tokens;
   }
   return fits;
+}
+
+int64_t Plan::TokensHeld(int64_t slots, int64_t length) const {
+  return slots * layout.PagesFor(length) / layout.PagesOfPrompt(length);
 }
 
 absl::Status Plan::SetPoolSize(int64_t pages) {
@@ -144,6 +147,7 @@ absl::StatusOr<Plan> MakeCachePlan(const std::string& model_dir,
   plan.chunk_tokens = options.chunk_tokens;
   if (plan.chunk_tokens == 0) plan.chunk_tokens = on_gpu ? 4096 : 256;
   plan.max_running = options.max_running;
+  plan.image_cache_bytes = int64_t{options.image_cache_mib} << 20;
 
   if (options.max_context > plan.config.max_positions) {
     return InvalidArgument(
@@ -157,11 +161,13 @@ absl::StatusOr<Plan> MakeCachePlan(const std::string& model_dir,
   if (options.kv_pages != 0) {
     BATON_RETURN_IF_ERROR(plan.SetPoolSize(options.kv_pages));
   }
-  if (int64_t{plan.max_running} * plan.max_context > kMaxTableTokens) {
+  const int64_t most_tokens =
+      kMaxTableTokens / (1 + plan.layout.window_tables / plan.layout.page_size);
+  if (int64_t{plan.max_running} * plan.max_context > most_tokens) {
     return InvalidArgument(
         "--max-running {} times a context of {} is more than {} tokens; lower "
         "it or --max-context",
-        plan.max_running, plan.max_context, kMaxTableTokens);
+        plan.max_running, plan.max_context, most_tokens);
   }
   return plan;
 }

@@ -34,7 +34,12 @@ struct Plan {
   bool max_context_is_explicit = false;
   bool max_context_set_by_pool = false;
   int32_t pool_pages = 0;  // 0 until --kv-pages or SetPoolSize gives it.
+  int64_t image_cache_bytes = 0;
 
+  // 0 for a model that takes no images.
+  int32_t MaxImageTokens() const {
+    return config.vision ? config.vision->max_image_tokens : 0;
+  }
   // The most rows of prompts in a step: a chunk, or an image that cannot be
   // cut.
   int32_t PromptRows() const;
@@ -46,6 +51,10 @@ struct Plan {
   int32_t PagesToHold(int64_t tokens) const;
   // The longest request whose bound is within `pages`; 0 if none is.
   int64_t MostTokensIn(int64_t pages) const;
+
+  // The tokens that `slots` of the pool hold in requests of `length`. It is
+  // `slots` unless windows take some of them.
+  int64_t TokensHeld(int64_t slots, int64_t length) const;
 
   // Shortens a default context to what `pages` hold. Fails, naming the flags,
   // if --max-context does not fit or no useful request would.

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "common/status.h"
-#include "engine/cache/bound.h"
 
 namespace baton {
 namespace {
@@ -21,21 +20,15 @@ int32_t RowsWanted(const Sequence& sequence) {
 }
 
 // Which of its next `rows` positions have yet to be scored.
-ScoredRows RowsToScore(const Sequence& sequence, int32_t rows) {
+ScoredRows RowsToScore(const Sequence& sequence, int32_t rows,
+                       int32_t image_fill_token) {
   const int32_t start = sequence.slots.scheduled();
   const int32_t from = std::max(start, sequence.ReusablePositions());
   const int32_t to = std::min(start + rows, sequence.prompt_length() - 1);
   if (!sequence.scoring() || from >= to) return {};
-  const auto next_tokens = sequence.tokens.begin() + 1;
   return {from - start,
-          {next_tokens + from, next_tokens + to},
+          sequence.DeviceTokens(from + 1, to + 1, image_fill_token),
           sequence.request.sampling.top_logprobs};
-}
-
-// A newcomer passes those of a later priority, unless they have begun.
-bool Precedes(const Sequence& newcomer, const Sequence& other) {
-  return newcomer.request.priority < other.request.priority &&
-         other.request.resumed_tokens == 0 && !other.cached_tokens;
 }
 
 template <typename List>
@@ -54,31 +47,6 @@ Scheduler::Scheduler(SchedulerOptions options)
   std::iota(free_seats_.rbegin(), free_seats_.rend(), 0);
 }
 
-absl::Status Scheduler::Add(const SequencePtr& sequence) {
-  BATON_CHECK(PagesToHold(sequence->prompt_length() +
-                          sequence->request.max_tokens) <= options_.pool_pages);
-  BATON_CHECK(sequence->hand_off != HandOff::kExport ||
-              sequence->request.max_tokens == 1);
-  // A resumed request was admitted once, and its client is reading.
-  const bool resumed = sequence->request.resumed_tokens > 0;
-  if (!resumed && std::ssize(waiting_) >= options_.max_waiting) {
-    return ResourceExhausted("the worker's queue is full: {} requests wait",
-                             waiting_.size());
-  }
-  auto place = resumed ? waiting_.begin() : waiting_.end();
-  while (place != waiting_.begin() && Precedes(*sequence, **std::prev(place))) {
-    --place;
-  }
-  waiting_.insert(place, sequence);
-  sequence->uncached_on_arrival =
-      sequence->prompt_length() -
-      pool_.CountCached(sequence->keys) * options_.layout.page_size;
-  ++stats_.requests;
-  ++stats_.requests_received;
-  stats_.prompt_tokens_received += sequence->uncached_on_arrival;
-  return absl::OkStatus();
-}
-
 void Scheduler::Remove(Sequence& sequence) {
   if (sequence.state != State::kDone) {
     if (sequence.state == State::kWaiting) EraseSequence(waiting_, sequence);
@@ -90,32 +58,6 @@ void Scheduler::Remove(Sequence& sequence) {
   // A transfer into these pages would not be ordered after a step that still
   // writes them, so the last such step releases them.
   if (sequence.steps_in_flight == 0) sequence.pages.Clear();
-}
-
-void Scheduler::FinishImport(Sequence& sequence, Continuation continuation) {
-  if (sequence.state != State::kImporting) return;  // FailAll came first.
-  sequence.state = State::kRunning;
-  sequence.hand_off = HandOff::kNone;
-  sequence.cached_tokens = continuation.cached_tokens;
-  sequence.draft_state = std::move(continuation.draft_state);
-  sequence.prompt_scores = std::move(continuation.prompt_scores);
-  sequence.slots = SlotReserve(sequence.prompt_length());
-  Accept(sequence, std::move(continuation.first));
-}
-
-void Scheduler::AbandonImport(const SequencePtr& sequence, int32_t pages) {
-  if (sequence->state != State::kImporting) return;
-  sequence->hand_off = HandOff::kNone;
-  // What has to be run is never run into a shared page.
-  const int32_t last = sequence->ReusablePositions();
-  const int32_t cached = sequence->slots.computed();
-  if (cached > last) {
-    Requeue(sequence);
-    return;
-  }
-  sequence->state = State::kRunning;
-  sequence->slots =
-      SlotReserve(std::min(cached + pages * options_.layout.page_size, last));
 }
 
 std::optional<Step> Scheduler::Schedule() {
@@ -157,96 +99,47 @@ Scheduler::Growth Scheduler::GrowRunning() {
   return growth;
 }
 
-bool Scheduler::Admit(Outline& outline) {
-  if (waiting_.empty() || free_seats_.empty()) return false;
-  const SequencePtr sequence = waiting_.front();
-  const int32_t page_size = options_.layout.page_size;
-  const auto length = static_cast<int32_t>(sequence->tokens.size());
-
-  int32_t hits = pool_.CountCached(sequence->keys);
-  const int32_t work = length - (sequence->scoring() ? 0 : hits * page_size);
-  const bool imports = sequence->hand_off == HandOff::kImport &&
-                       work >= options_.local_prefill_tokens;
-  if (!imports) {
-    const int32_t reusable = sequence->ReusablePositions() / page_size;
-    hits = std::min(hits, reusable);
-    // Waiting for its turn lets it reuse what those before it compute.
-    if (outline.prompt_rows_left == 0 ||
-        (hits < reusable && IsBeingComputed(*sequence, hits))) {
-      return false;
+// The oldest prompt has the whole step to choose from, so every image has its
+// turn.
+int32_t Scheduler::TakePromptRows(const Sequence& sequence, int32_t wanted,
+                                  Outline& outline) const {
+  int32_t& left = outline.prompt_rows_left;
+  const int32_t start = sequence.slots.scheduled();
+  int32_t end = start + std::min(wanted, left);
+  if (options_.whole_image_tokens > 0) {
+    for (const PromptImage& image : sequence.ImagesIn(start, end)) {
+      if (image.end <= end) continue;
+      const bool alone = image.begin == start && left == options_.chunk_tokens;
+      end = alone ? image.end : image.begin;
     }
   }
-  // Leave each generating request a page, or it would evict this one at once.
-  const auto spare = static_cast<int32_t>(
-      std::ranges::count_if(seated_, [](const SequencePtr& other) {
-        return other->hand_off != HandOff::kExport;
-      }));
-  if (!sequence->pages.Reserve(pool_, std::span(sequence->keys).first(hits),
-                               PagesToHold(length), spare)) {
-    return false;
-  }
-
-  waiting_.pop_front();
-  seated_.push_back(sequence);
-  sequence->seat = free_seats_.back();
-  free_seats_.pop_back();
-  sequence->slots = SlotReserve(hits * page_size);
-  const bool is_first = !sequence->cached_tokens;
-  if (is_first)
-    sequence->cached_tokens = sequence->scoring() ? 0 : hits * page_size;
-  if (is_first && !imports)
-    sequence->mailbox.Post([](Update& update) { update.admitted = true; });
-  AnnounceComputed(*sequence);
-
-  if (imports) {
-    sequence->state = State::kImporting;
-    const auto pages = sequence->pages.ids()
-                           .first(options_.layout.PagesFor(length))
-                           .subspan(hits);
-    sequence->mailbox.Post([&](Update& update) {
-      update.admitted = true;
-      update.reservation = Reservation{hits, {pages.begin(), pages.end()}};
-    });
-    return true;
-  }
-  if (sequence->hand_off == HandOff::kImport) {
-    sequence->hand_off = HandOff::kNone;
-  }
-  sequence->state = State::kRunning;
-  AddRows(sequence, outline);
-  return true;
-}
-
-bool Scheduler::IsBeingComputed(const Sequence& sequence, int32_t page) const {
-  return std::ranges::any_of(seated_, [&](const SequencePtr& other) {
-    return other->state == State::kRunning && !other->pages.is_private() &&
-           other->pages.published() <= page && page < std::ssize(other->keys) &&
-           other->keys[page] == sequence.keys[page];
-  });
+  // If it must wait, so do those behind it: they would only pin pages.
+  left = end == start ? 0 : std::max(left - (end - start), 0);
+  return end - start;
 }
 
 void Scheduler::AddRows(const SequencePtr& pointer, Outline& outline) {
   Sequence& sequence = *pointer;
   const int32_t wanted = RowsWanted(sequence);
-  if (wanted == 0 || sequence.pages.size() < PagesForStep(sequence, 0)) {
-    return;
-  }
+  if (wanted == 0 || !sequence.pages.Holds(PagesForStep(sequence, 0))) return;
   // A generating request's one row is never held back for a prompt's.
   int32_t rows = wanted;
   if (wanted > 1 || sequence.planned_outputs() == 0) {
-    rows = std::min(wanted, outline.prompt_rows_left);
-    outline.prompt_rows_left -= rows;
+    rows = TakePromptRows(sequence, wanted, outline);
     if (rows == 0) return;
   }
 
   StepEntry entry{
       .seat = sequence.seat,
       .rows = rows,
-      .scored = RowsToScore(sequence, rows),
+      .start = sequence.slots.scheduled(),
+      .scored = RowsToScore(sequence, rows, options_.image_fill_token),
       .end = sequence.prompt_length() + sequence.request.max_tokens};
-  if (sequence.pages_on_device == 0) {
-    entry.tokens = sequence.tokens;
-    entry.start = entry.floor = sequence.slots.scheduled();
+  if (!sequence.pages.on_device()) {
+    entry.tokens =
+        sequence.DeviceTokens(0, static_cast<int32_t>(sequence.tokens.size()),
+                              options_.image_fill_token);
+    entry.floor = entry.start;
     entry.draft_state = std::exchange(sequence.draft_state, {});
     // Pages do not hold the state, so their last position is run again for it.
     if (options_.drafter_keeps_state && entry.draft_state.empty() &&
@@ -256,6 +149,8 @@ void Scheduler::AddRows(const SequencePtr& pointer, Outline& outline) {
       ++entry.scored.first_row;
     }
   }
+  const auto images = sequence.ImagesIn(entry.start, entry.start + entry.rows);
+  entry.images.assign(images.begin(), images.end());
   const bool samples = rows == wanted;
   if (samples) {
     entry.sampling = sequence.request.sampling;
@@ -302,10 +197,7 @@ void Scheduler::Grant(const Work& work, StepEntry& entry) {
   if (work.samples) ++sequence.samples_in_flight;
   entry.drafts = work.drafts > 0;
   entry.reach = sequence.slots.in_use();
-  entry.first_new_page =
-      std::exchange(sequence.pages_on_device, sequence.pages.size());
-  const auto new_pages = sequence.pages.ids().subspan(entry.first_new_page);
-  entry.new_pages.assign(new_pages.begin(), new_pages.end());
+  sequence.pages.Describe(entry);
 }
 
 void Scheduler::FailAll(const absl::Status& status) {
@@ -345,7 +237,7 @@ std::vector<RequestReport> Scheduler::Report() const {
   for (const SequencePtr& sequence : seated_) {
     reports.push_back(ReportOf(*sequence));
     if (RowsWanted(*sequence) > 0 &&
-        sequence->pages.size() < PagesForStep(*sequence, 0) &&
+        !sequence->pages.Holds(PagesForStep(*sequence, 0)) &&
         sequence->steps_in_flight == 0) {
       reports.back().waits_for = "a free page";
     }
@@ -365,7 +257,6 @@ void Scheduler::Requeue(SequencePtr sequence) {
   Unseat(*sequence);
   sequence->pages.Clear();
   sequence->state = State::kWaiting;
-  sequence->pages_on_device = 0;
   sequence->slots = SlotReserve();
   sequence->draft_state.clear();
   waiting_.push_front(std::move(sequence));
@@ -384,13 +275,11 @@ void Scheduler::Fail(Sequence& sequence, const absl::Status& status) {
   sequence.mailbox.Post([&](Update& update) { update.status = status; });
 }
 
-int32_t Scheduler::PagesToHold(int32_t tokens) const {
-  return options_.layout.PagesFor(SlotBound(tokens, options_.draft_tokens));
-}
-
 int32_t Scheduler::PagesForStep(const Sequence& sequence,
                                 int32_t drafts) const {
-  return options_.layout.PagesFor(sequence.slots.Needed(drafts));
+  const int32_t rows =
+      std::clamp(RowsWanted(sequence), 1, options_.reach().prompt_rows);
+  return options_.layout.PagesFor(sequence.slots.Needed(drafts) + rows - 1);
 }
 
 }  // namespace baton

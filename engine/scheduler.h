@@ -8,12 +8,16 @@
 //
 // Drafts take only pages that are to spare, so they never preempt a request.
 //
+// Where an image's rows see each other, it runs whole in one step: no chunk,
+// prefix hit or row that is run again begins or ends inside it.
+//
 // A page enters the prefix cache only once a token has been sampled after it.
 // A NaN anywhere in a sequence's cache reaches those logits, so no bad page is
 // ever shared.
 #ifndef BATON_ENGINE_SCHEDULER_H_
 #define BATON_ENGINE_SCHEDULER_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -23,6 +27,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/cache/bound.h"
 #include "engine/cache/layout.h"
 #include "engine/cache/page_pool.h"
 #include "engine/request_report.h"
@@ -46,6 +51,14 @@ struct SchedulerOptions {
   // The drafter needs the target's state at the position before a step's first.
   bool drafter_keeps_state = false;
   std::optional<StepCosts> step_costs;  // For a dynamic budget.
+
+  // The longest image, if none may be cut; otherwise 0.
+  int32_t whole_image_tokens = 0;
+  int32_t image_fill_token = 0;  // As in ModelConfig.
+
+  StepReach reach() const {
+    return {std::max(chunk_tokens, whole_image_tokens), draft_tokens};
+  }
 };
 
 struct SchedulerStats {
@@ -86,7 +99,7 @@ class Scheduler {
 
   // The next step, or none if nothing can run before a step completes or
   // another call is made. Steps may be taken ahead of their completion: with
-  // a drafter, no more than two.
+  // a drafter or a window, no more than two.
   std::optional<Step> Schedule();
   // The oldest step has written the first `bytes` of its pages, and goes on.
   void CompleteLayers(int64_t bytes);
@@ -129,9 +142,24 @@ class Scheduler {
   };
   enum class Growth : uint8_t { kEnough, kStarved, kAwaitSteps };
 
-  Growth GrowRunning();
   bool Admit(Outline& outline);
+  // The first table has `cached` of its pages, and it can start after `hits`.
+  SequencePages::Claim ClaimOf(const Sequence& sequence, int32_t cached,
+                               int32_t hits, bool imports) const;
   bool IsBeingComputed(const Sequence& sequence, int32_t page) const;
+  // The most of its first `pages`, all cached in the first table, that it can
+  // start after.
+  int32_t LongestHit(const Sequence& sequence, int32_t pages) const;
+  // What it needs of the window tables to start at `page`.
+  PageRange WindowBefore(const Sequence& sequence, int32_t page) const;
+  bool HasWindowPage(const Sequence& sequence, int32_t page) const;
+  // The nearest at or before the given one where its images let it start.
+  int32_t LastStart(const Sequence& sequence, int32_t position) const;
+  int32_t LastStartPage(const Sequence& sequence, int32_t page) const;
+
+  Growth GrowRunning();
+  int32_t TakePromptRows(const Sequence& sequence, int32_t wanted,
+                         Outline& outline) const;
   void AddRows(const SequencePtr& sequence, Outline& outline);
 
   void GrantDrafts(Outline& outline);
@@ -147,7 +175,6 @@ class Scheduler {
 
   void AnnounceComputed(Sequence& sequence);
   void Announce(Sequence& sequence, int32_t end_page, int64_t end_byte);
-  int32_t PagesToHold(int32_t tokens) const;
   int32_t PagesForStep(const Sequence& sequence, int32_t drafts) const;
 
   const SchedulerOptions options_;

@@ -1,4 +1,4 @@
-// The half of the scheduler that takes in what steps have done.
+// The part of the scheduler that takes in what steps have done.
 #include <algorithm>
 #include <utility>
 
@@ -76,6 +76,7 @@ void Scheduler::Complete(const StepResult& result) {
     stats_.prompt_tokens_computed += std::clamp(
         sequence.prompt_length() - sequence.slots.computed(), 0, work.rows);
     sequence.slots.Settle(work.rows, work.drafts);
+    sequence.pages.Slide(sequence.slots.computed());
     if (!Score(sequence, scores)) continue;
     if (outcome == nullptr) {
       AnnounceComputed(sequence);
@@ -138,8 +139,7 @@ void Scheduler::Commit(Sequence& sequence, const Outcome& outcome) {
     if (sequence.state != State::kRunning) return;
   }
   sequence.pages.Shrink(PagesForStep(sequence, 0));
-  sequence.pages_on_device =
-      std::min(sequence.pages_on_device, sequence.pages.size());
+  sequence.pages.Slide(sequence.slots.computed());
 }
 
 void Scheduler::Accept(Sequence& sequence, Token token,
@@ -188,13 +188,15 @@ void Scheduler::AnnounceComputed(Sequence& sequence) {
 void Scheduler::Announce(Sequence& sequence, int32_t end_page,
                          int64_t end_byte) {
   if (sequence.hand_off != HandOff::kExport ||
-      end_page <= sequence.pages_announced)
+      end_byte <= sequence.bytes_announced)
     return;
-  const auto pages =
-      sequence.pages.ids().first(end_page).subspan(sequence.pages_announced);
+  const Request& request = sequence.request;
+  std::vector<int32_t> pages = sequence.pages.HandedOff(
+      {request.first_exported_page, request.first_exported_window_page},
+      {sequence.pages_announced, end_page});
+  if (pages.empty()) return;
   sequence.mailbox.Post([&](Update& update) {
-    update.finished.push_back({{pages.begin(), pages.end()},
-                               sequence.bytes_announced,
+    update.finished.push_back({std::move(pages), sequence.bytes_announced,
                                end_byte - sequence.bytes_announced});
   });
   sequence.bytes_announced = end_byte;

@@ -6,6 +6,7 @@
 
 #include <deque>
 #include <random>
+#include <tuple>
 
 #include "engine/cache/bound.h"
 #include "tests/simulation/model_device.h"
@@ -13,34 +14,40 @@
 namespace baton {
 namespace {
 
+using simulation::kFillToken;
 using simulation::kLayers;
+using simulation::kPlaceholder;
 using simulation::kVocabulary;
 using simulation::RightOutput;
 using simulation::RightWords;
 
 constexpr int32_t kPageSize = 16;
-constexpr int32_t kLongestPrompt = 75;
 constexpr int32_t kLongestOutput = 80;
+constexpr int32_t kLongestImage = 25;
+
+enum class Images : uint8_t { kNone, kCausal, kBidirectional };
+
+struct Model {
+  int32_t drafts = 0;
+  int32_t window = 0;
+  Images images = Images::kNone;
+  int32_t page_size = kPageSize;
+  int32_t longest_prompt = 75;
+  int32_t longest_chunk = 60;
+};
 
 // Clients, imports and the device act in a random order.
 class Simulation {
  public:
-  Simulation(uint32_t seed, int32_t drafts)
+  Simulation(uint32_t seed, const Model& model)
       : random_(seed),
-        // The least is exactly the bound of the longest request.
-        options_{.layout = simulation::ModelLayout(kPageSize),
-                 .pool_pages =
-                     simulation::ModelLayout(kPageSize).PagesFor(
-                         SlotBound(kLongestPrompt + kLongestOutput, drafts)) +
-                     Between(0, 6),
-                 .chunk_tokens = Between(1, 60),
-                 .max_running = Between(1, 12),
-                 .local_prefill_tokens = Between(0, 1) * 20,
-                 .draft_tokens = drafts,
-                 .drafter_keeps_state = drafts > 0 && Between(0, 3) > 0,
-                 .step_costs = MaybeCosts(drafts)},
+        model_(model),
+        options_(ChooseOptions()),
         scheduler_(options_),
-        device_(options_.pool_pages, kPageSize, options_.drafter_keeps_state) {}
+        device_(options_.pool_pages, options_) {}
+
+  // Imports that failed part-way, and went on from what had come.
+  int32_t resumed_imports() const { return resumed_imports_; }
 
   SchedulerStats Run(int requests) {
     for (int turn = 0; requests > 0 || !clients_.empty() || !steps_.empty();
@@ -52,6 +59,7 @@ class Simulation {
       }
       const int action = Between(0, 9);
       if (turn % 701 == 700) scheduler_.FlushCache();
+      CheckBound();
       if (action == 0 && requests > 0 && clients_.size() < 12) {
         --requests;
         Arrive();
@@ -85,6 +93,27 @@ class Simulation {
     return std::uniform_int_distribution(low, high)(random_);
   }
 
+  SchedulerOptions ChooseOptions() {
+    SchedulerOptions options{
+        .layout = simulation::ModelLayout(model_.page_size, model_.window),
+        .chunk_tokens = Between(1, model_.longest_chunk),
+        .max_running = Between(1, 12),
+        .local_prefill_tokens = Between(0, 1) * 20,
+        .draft_tokens = model_.drafts,
+        .drafter_keeps_state = model_.drafts > 0 && Between(0, 3) > 0,
+        .step_costs = MaybeCosts(model_.drafts),
+        .whole_image_tokens =
+            model_.images == Images::kBidirectional ? kLongestImage : 0,
+        .image_fill_token = kFillToken};
+    // The least is exactly the bound of the longest request.
+    options.pool_pages =
+        static_cast<int32_t>(PageBound(options.layout,
+                                       model_.longest_prompt + kLongestOutput,
+                                       options.reach())) +
+        Between(0, 6) * (model_.window > 0 ? Between(0, 2) / 2 * 20 : 1);
+    return options;
+  }
+
   // They make the budget ragged, and change its depth from step to step.
   std::optional<StepCosts> MaybeCosts(int32_t drafts) {
     if (drafts == 0 || Between(0, 1) == 0) return std::nullopt;
@@ -104,16 +133,49 @@ class Simulation {
                     .stop_tokens = {Between(0, kVocabulary - 1)}};
     // A few families of prompts, so that prefixes are shared.
     const int32_t family = Between(1, 3);
-    request.prompt.resize(Between(0, 1) == 0 ? Between(1, kLongestPrompt)
+    request.prompt.resize(Between(0, 1) == 0 ? Between(1, model_.longest_prompt)
                                              : 16 * Between(1, 4));
     for (int32_t i = 0; i < std::ssize(request.prompt); ++i) {
       request.prompt[i] = i * family % kVocabulary;
     }
     if (Between(0, 1) == 0) request.prompt.back() = Between(0, kVocabulary - 1);
+    if (model_.images != Images::kNone) AddImages(family, request);
+    if (hand_off == HandOff::kExport && Between(0, 1) == 0) {
+      const auto pages =
+          static_cast<int32_t>(request.prompt.size()) / model_.page_size;
+      request.first_exported_page = Between(0, pages);
+      request.first_exported_window_page = Between(0, pages);
+    }
     clients_.push_back(
         {request, hand_off,
-         std::make_shared<Sequence>(request, hand_off, kPageSize)});
+         std::make_shared<Sequence>(request, hand_off, model_.page_size)});
     ASSERT_TRUE(scheduler_.Add(clients_.back().sequence).ok());
+  }
+
+  // A family has them in the same places, some back to back, and now and then
+  // another picture in one.
+  void AddImages(int32_t family, Request& request) {
+    const int32_t size = kLongestImage - 9 * (family - 1);
+    for (int32_t begin = 16 * (family - 1), number = 0;
+         begin + size <= std::ssize(request.prompt);
+         begin += size + ++number % 2 * 11) {
+      request.images.push_back(
+          {begin, begin + size, {static_cast<uint8_t>(Between(0, 7) / 7)}});
+      std::fill_n(request.prompt.begin() + begin, size, kPlaceholder);
+    }
+  }
+
+  // Rule 2.
+  void CheckBound() const {
+    if (model_.window == 0) return;
+    for (const Client& client : clients_) {
+      const int64_t bound = PageBound(
+          options_.layout,
+          std::ssize(client.request.prompt) + client.request.max_tokens,
+          options_.reach());
+      if (client.sequence->pages.size() > bound)
+        ADD_FAILURE() << "a request holds more than " << bound << " pages";
+    }
   }
 
   void Launch() {
@@ -128,7 +190,7 @@ class Simulation {
                   options_.layout.PagesFor(
                       SlotBound(entry.end, options_.draft_tokens)));
       }
-      EXPECT_LE(rows, options_.chunk_tokens +
+      EXPECT_LE(rows, options_.reach().prompt_rows +
                           options_.max_running * (1 + options_.draft_tokens));
       steps_.push_back(*std::move(step));
     }
@@ -147,32 +209,59 @@ class Simulation {
     steps_.pop_front();
   }
 
-  std::string RightState(const std::vector<int32_t>& prompt) const {
+  std::string RightState(const Request& request) const {
     return options_.drafter_keeps_state
-               ? simulation::DraftState(RightWords(prompt, 0).back())
+               ? simulation::DraftState(RightWords(request, 0).back())
                : "";
   }
 
+  // Calls `visit` with the number of each page of a hand-off, each of its words
+  // and what that should be.
+  template <typename Visit>
+  void VisitHandOff(const Request& request, FirstPages first,
+                    const std::vector<int32_t>& pages, const Visit& visit) {
+    const CacheLayout& layout = options_.layout;
+    const auto length = static_cast<int32_t>(request.prompt.size());
+    first.window = std::max(first.window, layout.FirstPageKept(length));
+    for (int32_t layer = 0; layer < kLayers; ++layer) {
+      std::vector<std::vector<uint64_t>> words(layout.tables());
+      for (int32_t table = 0; table < layout.tables(); ++table)
+        words[table] = RightWords(request, layer, table);
+      int32_t number = 0;
+      for (int32_t index = 0; index < layout.PagesFor(length); ++index) {
+        const int32_t begin = index * layout.page_size;
+        const int32_t end = std::min(begin + layout.page_size, length);
+        for (int32_t table = 0; table < layout.tables(); ++table) {
+          if (index < (table == 0 ? first.full : first.window)) continue;
+          for (int32_t i = begin; i < end; ++i) {
+            visit(number, device_.Word(pages.at(number), i, layer),
+                  words[table][i]);
+          }
+          ++number;
+        }
+      }
+      EXPECT_EQ(number, std::ssize(pages));
+    }
+  }
+
   void Import(const Client& client, const Reservation& reservation) {
-    const std::vector<int32_t>& prompt = client.request.prompt;
     const auto pages = static_cast<int32_t>(reservation.pages.size());
     const bool fails = Between(0, 3) == 0;
     const int32_t intact = fails ? Between(0, pages) : pages;
-    for (int32_t layer = 0; layer < kLayers; ++layer) {
-      const std::vector<uint64_t> words = RightWords(prompt, layer);
-      for (int32_t i = 0; i < pages * kPageSize; ++i) {
-        const size_t position = reservation.first_page * kPageSize + i;
-        const bool right = i < intact * kPageSize && position < prompt.size();
-        device_.Word(reservation.pages, i, layer) = right ? words[position] : 0;
-      }
-    }
+    VisitHandOff(
+        client.request, {reservation.first_page, reservation.first_window_page},
+        reservation.pages, [&](int32_t number, uint64_t& word, uint64_t right) {
+          word = number < intact ? right : 0;
+        });
     if (fails) {
+      const int32_t cached = client.sequence->slots.computed();
       scheduler_.AbandonImport(client.sequence, intact);
+      if (client.sequence->slots.computed() > cached) ++resumed_imports_;
     } else {
       scheduler_.FinishImport(
           *client.sequence,
           {.first = {.id = RightOutput(client.request).front()},
-           .draft_state = RightState(prompt)});
+           .draft_state = RightState(client.request)});
     }
   }
 
@@ -197,34 +286,36 @@ class Simulation {
 
     EXPECT_EQ(client.output, RightOutput(client.request));
     if (client.hand_off == HandOff::kExport) {
-      const std::vector<int32_t>& prompt = client.request.prompt;
-      EXPECT_EQ(update->draft_state, RightState(prompt));
+      const Request& request = client.request;
+      EXPECT_EQ(update->draft_state, RightState(request));
       EXPECT_EQ(client.exported_bytes % options_.layout.page_bytes, 0);
-      EXPECT_EQ(std::ssize(client.exported),
-                options_.layout.PagesFor(std::ssize(prompt)));
-      for (int32_t layer = 0; layer < kLayers; ++layer) {
-        const std::vector<uint64_t> words = RightWords(prompt, layer);
-        for (int32_t i = 0; i < std::ssize(prompt); ++i) {
-          EXPECT_EQ(device_.Word(client.exported, i, layer), words[i]);
-        }
-      }
+      int32_t wrong_words = 0;
+      VisitHandOff(
+          request,
+          {request.first_exported_page, request.first_exported_window_page},
+          client.exported, [&](int32_t, uint64_t word, uint64_t right) {
+            if (word != right) ++wrong_words;
+          });
+      EXPECT_EQ(wrong_words, 0);
     }
     return true;
   }
 
   std::mt19937 random_;
+  const Model model_;
   const SchedulerOptions options_;
   Scheduler scheduler_;
   simulation::ModelDevice device_;
   std::deque<Step> steps_;
   std::vector<Client> clients_;
+  int32_t resumed_imports_ = 0;
 };
 
 TEST(Scheduler, EveryRequestGetsItsOwnTokensAndEveryPageComesBack) {
   int64_t preemptions = 0;
   for (uint32_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    const SchedulerStats stats = Simulation(seed, 0).Run(30);
+    const SchedulerStats stats = Simulation(seed, {}).Run(30);
     EXPECT_EQ(stats.requests, 0);
     EXPECT_EQ(stats.pages.pinned, 0);
     preemptions += stats.preemptions;
@@ -238,7 +329,7 @@ TEST(Scheduler, DraftsChangeNoTokenAndStayWithinTheirPages) {
   for (int32_t seed = 0; seed < 160 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     const SchedulerStats stats =
-        Simulation(seed, 1 + seed % kernels::kMaxDrafts).Run(30);
+        Simulation(seed, {1 + seed % kernels::kMaxDrafts}).Run(30);
     EXPECT_EQ(stats.requests, 0);
     EXPECT_EQ(stats.pages.pinned, 0);
     preemptions += stats.preemptions;
@@ -247,6 +338,38 @@ TEST(Scheduler, DraftsChangeNoTokenAndStayWithinTheirPages) {
   EXPECT_GT(preemptions, 20);
   EXPECT_GT(accepted, 5000);
 }
+
+class SchedulerWith : public testing::TestWithParam<std::tuple<bool, Images>> {
+};
+
+TEST_P(SchedulerWith, EveryRequestGetsItsOwnTokensWithinItsBound) {
+  const auto [slides, images] = GetParam();
+  int64_t preemptions = 0;
+  int32_t resumed_imports = 0;
+  for (int32_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Simulation simulation(seed, {.drafts = seed % 3 * 2,
+                                 .window = slides ? 1 + seed * 7 % 30 : 0,
+                                 .images = images,
+                                 .page_size = 2 << seed % 4,
+                                 .longest_prompt = seed % 5 < 2 ? 64 : 160,
+                                 .longest_chunk = 30});
+    const SchedulerStats stats = simulation.Run(25);
+    EXPECT_EQ(stats.requests, 0);
+    EXPECT_EQ(stats.pages.pinned, 0);
+    preemptions += stats.preemptions;
+    resumed_imports += simulation.resumed_imports();
+  }
+  EXPECT_GT(preemptions, 5);
+  EXPECT_GT(resumed_imports, 5);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    WindowsAndImages, SchedulerWith,
+    testing::Values(std::tuple(true, Images::kNone),
+                    std::tuple(true, Images::kBidirectional),
+                    std::tuple(false, Images::kCausal),
+                    std::tuple(false, Images::kBidirectional)));
 
 // Completes a step of one entry, which samples these tokens.
 void CompleteWith(Scheduler& scheduler, const std::vector<int32_t>& tokens) {

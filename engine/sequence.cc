@@ -10,7 +10,6 @@ Sequence::Sequence(Request from, HandOff hand_off, int32_t page_size)
     : request(std::move(from)),
       hand_off(hand_off),
       tokens(std::exchange(request.prompt, {})),
-      pages_announced(request.first_exported_page),
       prompt_length_(static_cast<int32_t>(tokens.size())) {
   request.sampling.prompt_length = prompt_length_ - request.resumed_tokens;
   request.min_tokens = std::max(request.min_tokens, request.resumed_tokens) -
@@ -25,6 +24,26 @@ Sequence::Sequence(Request from, HandOff hand_off, int32_t page_size)
 int32_t Sequence::ReusablePositions() const {
   return static_cast<int32_t>(scoring() ? prompt_scores.size()
                                         : tokens.size() - 1);
+}
+
+std::vector<int32_t> Sequence::DeviceTokens(int32_t begin, int32_t end,
+                                            int32_t image_fill_token) const {
+  std::vector<int32_t> ids(tokens.begin() + begin, tokens.begin() + end);
+  for (const PromptImage& image : ImagesIn(begin, end)) {
+    std::fill(ids.begin() + (std::max(image.begin, begin) - begin),
+              ids.begin() + (std::min(image.end, end) - begin),
+              image_fill_token);
+  }
+  return ids;
+}
+
+std::span<const PromptImage> Sequence::ImagesIn(int32_t begin,
+                                                int32_t end) const {
+  const std::vector<PromptImage>& images = request.images;
+  const auto first =
+      std::ranges::upper_bound(images, begin, {}, &PromptImage::end);
+  return {first, std::ranges::lower_bound(first, images.end(), end, {},
+                                          &PromptImage::begin)};
 }
 
 bool Sequence::IsBanned(int32_t token) const {

@@ -4,14 +4,15 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "common/prefix_key.h"
-#include "engine/cache/page_pool.h"
 #include "engine/cache/reserve.h"
 #include "engine/mailbox.h"
 #include "engine/request.h"
+#include "engine/sequence_pages.h"
 
 namespace baton {
 
@@ -43,6 +44,13 @@ struct Sequence {
     return request.scores_prompt && std::ssize(tokens) == prompt_length_;
   }
 
+  // Positions [begin, end) of `tokens` as the device has them: an image's hold
+  // `image_fill_token`.
+  std::vector<int32_t> DeviceTokens(int32_t begin, int32_t end,
+                                    int32_t image_fill_token) const;
+  // Those that have a position in [begin, end).
+  std::span<const PromptImage> ImagesIn(int32_t begin, int32_t end) const;
+
   // For its next step: the request's own, and bans for min_tokens.
   std::vector<kernels::LogitBias> Biases() const;
   // A token has one bias in a step, so no step may cross from banning a biased
@@ -61,10 +69,10 @@ struct Sequence {
   absl::Status mask_failure;  // After one of its drafts. The step loop's own.
   int32_t constrained_length = 0;  // What its constraint has been told of.
 
-  PageList pages;
+  SequencePages pages;
   int32_t seat = -1;
-  int32_t pages_on_device = 0;  // In its block table; 0 until its first step.
-  // Exported so far: whole pages, and the leading bytes of all the rest.
+  // Exported so far: whole pages up to this index, and the leading bytes of all
+  // the rest.
   int32_t pages_announced = 0;
   int64_t bytes_announced = 0;
 

@@ -33,13 +33,22 @@ std::map<int32_t, int64_t> LayerGroups(const Plan& plan) {
 
 kernels::SequenceTable MakeTable(const Plan& plan, DeviceArena& arena) {
   const auto seats = static_cast<size_t>(plan.max_running);
-  kernels::SequenceTable table{.tokens_stride = plan.SlotsPerRequest(),
-                               .pages_stride = plan.PagesPerRequest()};
+  kernels::SequenceTable table{
+      .tokens_stride = plan.SlotsPerRequest(),
+      .pages_stride = plan.layout.PagesFor(plan.SlotsPerRequest())};
+  table.tables_stride = plan.max_running * table.pages_stride;
   table.tokens = arena.Array<int32_t>(seats * table.tokens_stride);
-  table.lengths = arena.Array<int32_t>(seats * (2 + table.pages_stride));
-  if (table.lengths != nullptr) {
-    table.floors = table.lengths + seats;
-    table.pages = table.floors + seats;
+  table.lengths = arena.Array<int32_t>(2 * seats + plan.layout.tables() *
+                                                       table.tables_stride);
+  if (table.lengths == nullptr) return table;
+  table.floors = table.lengths + seats;
+  table.pages = table.floors + seats;
+  // Entries before a window may never be written, and still name a page.
+  const std::vector<int32_t> zeros(plan.layout.window > 0 ? table.tables_stride
+                                                          : 0);
+  for (int32_t i = 1; i < plan.layout.tables(); ++i) {
+    arena.device().Upload(zeros.data(), table.pages + i * table.tables_stride,
+                          sizeof(int32_t) * zeros.size());
   }
   return table;
 }
@@ -48,12 +57,14 @@ kernels::SequenceTable MakeTable(const Plan& plan, DeviceArena& arena) {
 
 StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
                        const Decoder& decoder, const Drafter* drafter,
-                       DeviceArena& arena)
+                       DeviceArena& arena, ImageFeeder* images)
     : device_(device),
       decoder_(decoder),
+      images_(images),
+      window_tables_(plan.layout.window_tables),
       max_seqs_(plan.max_running),
       max_drafts_(plan.draft.tokens),
-      bytes_per_token_(plan.layout.page_bytes / plan.layout.page_size),
+      bytes_per_token_(plan.layout.bytes_per_token() * plan.layout.tables()),
       layer_groups_(LayerGroups(plan)),
       patches_(arena.Array<Patch>(kPatchesAtOnce)),
       mask_ranges_(arena.Array<kernels::MaskRange>(max_seqs_)),
@@ -68,7 +79,7 @@ StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
                .results = arena.Array<SampleResult>(MaxSamples(plan))};
   last_hidden_ =
       arena.Rows(plan.dtype, limits.logit_rows, plan.config.hidden_size);
-  scorer_.emplace(plan.chunk_tokens, sampling_.logits, device, arena);
+  scorer_.emplace(plan.PromptRows(), sampling_.logits, device, arena);
   if (drafter != nullptr) {
     speculator_.emplace(plan, *drafter, batch_, sampling_, device, arena);
     states_ = drafter->states();
@@ -76,7 +87,7 @@ StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
   for (Share& share : shares_) {
     share.results = arena.HostArray<SampleResult>(MaxSamples(plan));
     share.verdicts = arena.HostArray<kernels::Verdict>(max_seqs_);
-    share.scores = arena.HostArray<SampleResult>(plan.chunk_tokens);
+    share.scores = arena.HostArray<SampleResult>(plan.PromptRows());
     if (draft_state_bytes() == 0) continue;
     share.states = arena.HostArray<char>(max_seqs_ * draft_state_bytes());
   }
@@ -95,7 +106,7 @@ absl::Status StepRunner::CaptureGraphs() {
     for (const int32_t rows : GraphSizes(most)) {
       BATON_ASSIGN_OR_RETURN(
           graphs_[with_drafts ? 1 : 0][rows], CaptureGraph(device_, [&] {
-            QueueHead(QueueLayers(GraphShape(rows, with_drafts)));
+            QueueHead(QueueLayers(batch_, GraphShape(rows, with_drafts)));
           }));
     }
     return absl::OkStatus();
@@ -126,11 +137,13 @@ void StepRunner::Launch(const Step& step) {
 
   UpdateTable(step);
   if (speculator_) speculator_->Draft(step);
+  const kernels::Batch batch = FeedImages(step);
   const bool masked = std::ranges::any_of(step.entries, &StepEntry::masked);
   const bool with_drafts = step.drafts.budget > 0;
   const auto& graphs = graphs_[with_drafts ? 1 : 0];
   if (const auto graph = graphs.lower_bound(shape.rows);
-      graph != graphs.end() && shape.rows == shape.samples && !masked) {
+      graph != graphs.end() && shape.rows == shape.samples && !masked &&
+      batch.num_images == 0) {
     inputs_.Upload(step, GraphShape(graph->first, with_drafts).seqs);
     graph->second->Launch();
     return QueueResults(step, shape.samples, {}, launched);
@@ -142,7 +155,7 @@ void StepRunner::Launch(const Step& step) {
     milestones_.push_back({device_.Record()});
     milestones_.back().progress.drafts_to_mask.emplace(step.entries.size());
   }
-  Pass pass = QueueLayers(shape, awaited_bytes >= kLeastStreamedBytes);
+  Pass pass = QueueLayers(batch, shape, awaited_bytes >= kLeastStreamedBytes);
   pass.scoring = scoring;
   if (masked) {
     unmasked_ = {step, pass, launched};
@@ -254,11 +267,20 @@ void StepRunner::UpdateTable(const Step& step) {
       device_.Upload(entry.draft_state.data(), StateOf(entry.seat),
                      draft_state_bytes());
     }
-    auto index = static_cast<int32_t>(table.pages - table.lengths +
-                                      entry.seat * table.pages_stride +
-                                      entry.first_new_page);
-    for (const int32_t page : entry.new_pages) {
-      patches.push_back({index++, page});
+    const auto set = [&](int32_t number, int32_t index, int32_t page) {
+      patches.push_back(
+          {static_cast<int32_t>(table.pages - table.lengths +
+                                number * table.tables_stride +
+                                entry.seat * table.pages_stride + index),
+           page});
+    };
+    for (int32_t i = 0; i < std::ssize(entry.new_pages); ++i) {
+      set(0, entry.first_new_page + i, entry.new_pages[i]);
+    }
+    for (int32_t i = 0; i < std::ssize(entry.new_window_pages); ++i) {
+      set(1 + i % window_tables_,
+          entry.first_new_window_page + i / window_tables_,
+          entry.new_window_pages[i]);
     }
   }
   for (size_t at = 0; at < patches.size(); at += kPatchesAtOnce) {
@@ -268,10 +290,23 @@ void StepRunner::UpdateTable(const Step& step) {
   }
 }
 
-StepRunner::Pass StepRunner::QueueLayers(const Shape& shape,
+kernels::Batch StepRunner::FeedImages(const Step& step) {
+  std::vector<ImagePart> parts;
+  for (const StepEntry& entry : step.entries) {
+    for (const PromptImage& image : entry.images) {
+      parts.push_back({&image, entry.seat, std::max(image.begin, entry.start),
+                       std::min(image.end, entry.start + entry.rows)});
+    }
+  }
+  kernels::Batch batch = batch_;
+  if (!parts.empty()) images_->Feed(device_, parts, batch);
+  return batch;
+}
+
+StepRunner::Pass StepRunner::QueueLayers(kernels::Batch batch,
+                                         const Shape& shape,
                                          bool by_layer_group) {
   const StepInputs::Arrays inputs = inputs_.ArraysFor(shape.seqs);
-  kernels::Batch batch = batch_;
   batch.num_seqs = shape.seqs;
   batch.num_rows = shape.rows;
   batch.max_seq_rows = shape.max_seq_rows;

@@ -19,6 +19,7 @@
 #include "engine/step.h"
 #include "engine/step_inputs.h"
 #include "engine/step_masks.h"
+#include "engine/vision/image_feeder.h"
 #include "kernels/device.h"
 
 namespace baton {
@@ -40,10 +41,11 @@ class StepRunner {
     std::optional<std::vector<std::vector<int32_t>>> drafts_to_mask;
   };
 
-  // Allocates from `arena`, which reports any failure. It, `device`, `decoder`
-  // and `drafter`, which may be null, outlive the runner.
+  // Allocates from `arena`, which reports any failure. The arguments but
+  // `plan` outlive the runner. `drafter` and `images` may be null.
   StepRunner(const Plan& plan, kernels::Device& device, const Decoder& decoder,
-             const Drafter* drafter, DeviceArena& arena);
+             const Drafter* drafter, DeviceArena& arena,
+             ImageFeeder* images = nullptr);
 
   // Records steps in which every sequence generates, for a range of sizes, so
   // that each then costs one launch, and one more for each round of drafts.
@@ -112,7 +114,9 @@ class StepRunner {
   Shape GraphShape(int32_t rows, bool with_drafts) const;
   void* StateOf(int32_t seat) const;
   void UpdateTable(const Step& step);
-  Pass QueueLayers(const Shape& shape, bool by_layer_group = false);
+  kernels::Batch FeedImages(const Step& step);
+  Pass QueueLayers(kernels::Batch batch, const Shape& shape,
+                   bool by_layer_group = false);
   void QueueHead(const Pass& pass);
   void QueueSampling(const kernels::Batch& batch, kernels::Rows hidden,
                      const kernels::SampleArgs& all);
@@ -123,6 +127,8 @@ class StepRunner {
 
   kernels::Device& device_;
   const Decoder& decoder_;
+  ImageFeeder* const images_;
+  const int32_t window_tables_;
   const int32_t max_seqs_;
   const int32_t max_drafts_;
   const int64_t bytes_per_token_;

@@ -78,16 +78,20 @@ absl::Status PrefillService::Serve(grpc::ServerContext& context,
   if (!stream.Read(&control) || !control.has_start()) {
     return InvalidArgument("the call must begin with Start");
   }
-  const v1::PrefillControl::Start& start = control.start();
+  v1::PrefillControl::Start& start = *control.mutable_start();
   if (start.incarnation() != worker_.incarnation()) {
     return Unavailable("prefill worker {} has restarted since it was linked",
                        worker_.options().id);
   }
-  const v1::TokenRequest asked = start.request();  // `control` is read again.
+  // `control` is read again.
+  v1::TokenRequest asked = std::move(*start.mutable_request());
   const LogScope scope(asked.id(), asked.traceparent());
   LogDebug("computing a prompt of {} tokens", asked.prompt_size());
   BATON_ASSIGN_OR_RETURN(Request request, runtime->RequestOf(asked));
   request.first_exported_page = start.first_page();
+  request.first_exported_window_page = start.first_window_page();
+  // The request has its own copy of the pixels.
+  asked.mutable_images()->DeleteSubrange(0, asked.images_size());
   BATON_ASSIGN_OR_RETURN(
       const std::unique_ptr<Ticket> ticket,
       runtime->engine->Submit(std::move(request), HandOff::kExport));

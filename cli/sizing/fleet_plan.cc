@@ -214,6 +214,8 @@ absl::StatusOr<FleetPlan> PlanFleet(const FleetOptions& options,
         "{} has no pool_tokens; add it, or give --gpu-memory or --kv-pages",
         options.costs);
   }
+  fleet.pool_tokens = plan.TokensHeld(
+      fleet.pool_tokens, load.input_tokens + load.output_tokens / 2);
   // The default depends on this machine's device, and the costs are another's.
   const int chunk_tokens =
       server.engine.chunk_tokens <= 0 && fleet.sheet.chunk_tokens > 0
@@ -223,10 +225,19 @@ absl::StatusOr<FleetPlan> PlanFleet(const FleetOptions& options,
                          Recommend({fleet.sheet.costs, chunk_tokens,
                                     plan.max_running, fleet.pool_tokens},
                                    load, options.targets));
+  const CacheLayout& layout = plan.layout;
+  const int64_t window_pages = layout.PagesOfPrompt(load.input_tokens) -
+                               layout.PagesFor(load.input_tokens);
   fleet.link_bytes_per_second =
-      static_cast<double>(plan.layout.bytes_per_token()) * load.input_tokens /
+      static_cast<double>(layout.bytes_per_token() * load.input_tokens +
+                          window_pages * layout.page_bytes) /
       fleet.recommendation.prompt_seconds;
   fleet.caveats = CaveatsOf(options, server, fleet.sheet);
+  if (layout.window > 0) {
+    fleet.caveats.emplace_back(
+        "Attention's cost is taken to grow evenly with the context, which it "
+        "does not in sliding layers.");
+  }
   return fleet;
 }
 

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -48,6 +49,51 @@ TEST(Layout, RegionsTileThePage) {
   std::vector<char> page(end);
   EXPECT_EQ(CacheBinder(layout, page.data()).Bind(RegionKind::kKv, 3).data,
             &page[size_t{3} * 4096 * 32]);
+}
+
+// Every `period`th layer is full, and the last `shared` own no KV.
+ModelConfig SlidingConfig(int32_t layers, int32_t period, int32_t shared,
+                          int32_t sliding_heads, int32_t full_heads,
+                          int32_t window) {
+  ModelConfig config{.layers = layers, .window = window};
+  for (int32_t layer = 0; layer < layers; ++layer) {
+    const bool slides = (layer + 1) % period != 0;
+    config.layer_kinds.push_back(
+        {.slides = slides,
+         .kv_heads = slides ? sliding_heads : full_heads,
+         .head_dim = slides ? 256 : 512,
+         .kv_source = layer < layers - shared ? -1 : 0});
+  }
+  return config;
+}
+
+TEST(Layout, SlidingLayersFillPagesOfTheirOwnWithLittlePadding) {
+  // Gemma-4's E2B, E4B, 26B-A4B and 31B.
+  for (const ModelConfig& config : {SlidingConfig(35, 5, 20, 1, 1, 512),
+                                    SlidingConfig(42, 6, 18, 2, 2, 512),
+                                    SlidingConfig(30, 6, 0, 8, 2, 1024),
+                                    SlidingConfig(60, 6, 0, 16, 4, 1024)}) {
+    SCOPED_TRACE(config.layers);
+    const CacheLayout layout =
+        MakeCacheLayout(config, kernels::DType::kBFloat16, 16);
+    EXPECT_EQ(std::ssize(layout.regions),
+              std::ranges::count_if(config.layer_kinds, &LayerKind::owns_kv));
+    constexpr int64_t kTokens = 32768;
+    int64_t least = 0;
+    std::vector<int64_t> filled(layout.tables());
+    for (const CacheRegion& region : layout.regions) {
+      EXPECT_EQ(region.table > 0, config.layer_kinds[region.layer].slides);
+      EXPECT_EQ(region.offset, filled.at(region.table));
+      EXPECT_LE(layout.BytesBefore(region.layer), region.offset);
+      filled[region.table] += region.bytes_per_token * 16;
+      least +=
+          region.bytes_per_token * (region.table > 0 ? config.window : kTokens);
+    }
+    EXPECT_EQ(filled[0], layout.page_bytes);
+    EXPECT_EQ(std::ranges::max(filled), layout.page_bytes);
+    EXPECT_LT(layout.PagesOfPrompt(kTokens) * layout.page_bytes,
+              least + least / 10);
+  }
 }
 
 TEST(PrefixKey, DependsOnSaltAndOnEveryEarlierToken) {

@@ -104,8 +104,9 @@ std::string CacheRegion::Name() const {
 std::string CacheRegion::Format() const {
   const std::string_view type = NameOf(quantization, dtype);
   if (window > 0) {
-    return fmt::format("{}[2,{},{}], window {}, table {}", type, heads,
-                       head_dim, window, table);
+    return fmt::format("{}[2,{},{}], window {}{}", type, heads, head_dim,
+                       window,
+                       table > 0 ? fmt::format(", table {}", table) : "");
   }
   if (kind == RegionKind::kKv)
     return fmt::format("{}[2,{},{}]", type, heads, head_dim);

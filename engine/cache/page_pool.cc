@@ -1,5 +1,6 @@
 #include "engine/cache/page_pool.h"
 
+#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -29,7 +30,7 @@ bool PageList::Reserve(PagePool& pool, std::span<const PrefixKey> prefix,
 
 bool PageList::Grow(int32_t count) {
   if (count - size() > pool_->available()) return false;
-  while (size() < count) ids_.push_back(pool_->TakeFresh());
+  while (size() < count) ids_.push_back(pool_->TakeFresh(/*slides=*/false));
   return true;
 }
 
@@ -37,12 +38,7 @@ void PageList::Publish(std::span<const PrefixKey> keys) {
   BATON_CHECK(keys.size() <= ids_.size());
   if (private_) return;
   for (; published_ < keys.size(); ++published_) {
-    const int32_t id = ids_[published_];
-    // If another request got there first, this copy stays private.
-    if (pool_->index_.emplace(keys[published_], id).second) {
-      pool_->pages_[id].key = keys[published_];
-      pool_->journal_.Note(IdOf(keys[published_]), /*added=*/true);
-    }
+    pool_->Offer(ids_[published_], keys[published_]);
   }
 }
 
@@ -73,19 +69,22 @@ int32_t PagePool::CountCached(std::span<const PrefixKey> keys) const {
 
 int32_t PagePool::Flush() {
   for (const auto& [key, id] : index_) {
-    journal_.Note(IdOf(key), /*added=*/false);
+    if (!pages_[id].slides) journal_.Note(IdOf(key), /*added=*/false);
     pages_[id].key.reset();
   }
-  free_.insert(free_.end(), evictable_.begin(), evictable_.end());
-  evictable_.clear();
+  for (std::list<int32_t>* queue : {&retired_, &valued_}) {
+    free_.insert(free_.end(), queue->begin(), queue->end());
+    queue->clear();
+  }
   return static_cast<int32_t>(std::exchange(index_, {}).size());
 }
 
 PageCounts PagePool::counts() const {
-  const PageCounts counts{.total = static_cast<int32_t>(pages_.size()),
-                          .free = static_cast<int32_t>(free_.size()),
-                          .cached = static_cast<int32_t>(evictable_.size()),
-                          .pinned = pinned_};
+  const PageCounts counts{
+      .total = static_cast<int32_t>(pages_.size()),
+      .free = static_cast<int32_t>(free_.size()),
+      .cached = static_cast<int32_t>(retired_.size() + valued_.size()),
+      .pinned = pinned_};
   BATON_CHECK(counts.free + counts.cached + counts.pinned == counts.total);
   return counts;
 }
@@ -95,31 +94,30 @@ CacheChanges PagePool::ChangesSince(std::optional<int64_t> cursor) const {
     return *std::move(changes);
   CacheChanges all{.reset = true, .cursor = journal_.cursor()};
   all.added.reserve(index_.size());
-  for (const auto& [key, page] : index_) all.added.push_back(IdOf(key));
+  for (const auto& [key, id] : index_) {
+    if (!pages_[id].slides) all.added.push_back(IdOf(key));
+  }
   return all;
 }
 
-int32_t PagePool::TakeFresh() {
+int32_t PagePool::TakeFresh(bool slides) {
   int32_t id;
   if (free_.empty()) {
-    id = evictable_.front();
-    evictable_.pop_front();
-    index_.erase(*pages_[id].key);
-    journal_.Note(IdOf(*pages_[id].key), /*added=*/false);
-    pages_[id].key.reset();
+    id = (retired_.empty() ? valued_ : retired_).front();
+    Reclaim(PrefixKey(*pages_[id].key));
   } else {
     id = free_.back();
     free_.pop_back();
+    ++pinned_;
   }
-  pages_[id].pins = 1;
-  ++pinned_;
+  pages_[id] = {.pins = 1, .slides = slides, .valued = !slides};
   return id;
 }
 
 void PagePool::Pin(int32_t id) {
   Page& page = pages_[id];
   if (page.pins++ > 0) return;
-  evictable_.erase(page.place);
+  QueueOf(page).erase(page.place);
   ++pinned_;
 }
 
@@ -129,10 +127,51 @@ void PagePool::Unpin(int32_t id) {
   if (--page.pins > 0) return;
   --pinned_;
   if (page.key) {
-    page.place = evictable_.insert(evictable_.end(), id);
+    page.place = QueueOf(page).insert(QueueOf(page).end(), id);
   } else {
     free_.push_back(id);
   }
+}
+
+void PagePool::Offer(int32_t id, const PrefixKey& key) {
+  Page& page = pages_[id];
+  const auto [entry, added] = index_.emplace(key, id);
+  if (added) {
+    if (!page.slides) journal_.Note(IdOf(key), /*added=*/true);
+  } else {
+    const int32_t other = entry->second;
+    Page& copy = pages_[other];
+    if (copy.pins > 0) {
+      copy.valued |= page.valued;
+      return;
+    }
+    // The prefix is in use, and this way counts as used.
+    page.valued |= copy.valued;
+    Pin(other);
+    copy.key.reset();
+    Unpin(other);
+    entry->second = id;
+  }
+  page.key = key;
+}
+
+std::optional<int32_t> PagePool::Reclaim(const PrefixKey& key) {
+  const auto entry = index_.find(key);
+  if (entry == index_.end()) return std::nullopt;
+  const int32_t id = entry->second;
+  index_.erase(entry);
+  if (!pages_[id].slides) journal_.Note(IdOf(key), /*added=*/false);
+  Pin(id);
+  pages_[id].key.reset();
+  return id;
+}
+
+// Nobody can find a prefix whose digest is nearly all zeros.
+PrefixKey PagePool::NewAlias() {
+  PrefixKey alias = {};
+  ++aliases_;
+  std::memcpy(alias.data(), &aliases_, sizeof(aliases_));
+  return alias;
 }
 
 }  // namespace baton

@@ -1,5 +1,5 @@
 // Rule 5: who holds which page. Every page is free, cached (holding a prefix
-// that may be evicted) or pinned (held by at least one PageList).
+// that may be evicted) or pinned (held by at least one sequence).
 //
 // This is bookkeeping only; the memory is the device's. Not thread-safe, and
 // that includes destroying a PageList.
@@ -27,7 +27,8 @@ struct PageCounts {
 
 class PagePool;
 
-// One sequence's pages, in order, pinned for as long as it holds them.
+// The pages of one sequence's first block table, in order, pinned for as long
+// as it holds them.
 class PageList {
  public:
   PageList() = default;
@@ -82,33 +83,52 @@ class PagePool {
   int32_t Flush();
 
   PageCounts counts() const;
+  // Free or cached.
+  int32_t available() const {
+    return static_cast<int32_t>(pages_.size()) - pinned_;
+  }
 
   // Without a cursor, or with one that is too old, all that the cache holds.
+  // The pages of window tables are left out: no router knows their keys.
   CacheChanges ChangesSince(std::optional<int64_t> cursor) const;
 
  private:
   friend class PageList;
+  friend class WindowPages;
 
   struct Page {
     int32_t pins = 0;
+    bool slides = false;  // It is a window table's.
+    bool valued = false;  // Changes only while it is pinned.
     std::optional<PrefixKey> key;
-    std::list<int32_t>::iterator place;  // In `evictable_`, if it is there.
+    std::list<int32_t>::iterator place;  // In its queue, if it is cached.
   };
 
-  int32_t available() const {
-    return static_cast<int32_t>(free_.size() + evictable_.size());
+  std::list<int32_t>& QueueOf(const Page& page) {
+    return page.valued ? valued_ : retired_;
   }
-  // Pins a free page, or else the least recently used cached one.
-  int32_t TakeFresh();
+  // Pins a free page, or else evicts one.
+  int32_t TakeFresh(bool slides);
   void Pin(int32_t id);
   void Unpin(int32_t id);
+  // Enters a pinned page in the index. It replaces a copy that is only cached,
+  // but stays private if another sequence has pinned one.
+  void Offer(int32_t id, const PrefixKey& key);
+  // Pins the page that `key` names, if any, and takes it out of the index.
+  std::optional<int32_t> Reclaim(const PrefixKey& key);
+  // A key that names no prefix.
+  PrefixKey NewAlias();
 
   std::vector<Page> pages_;
   std::vector<int32_t> free_;
-  std::list<int32_t> evictable_;  // Least recently used first.
+  // The cached pages, least recently used first. Every retired one is evicted
+  // before any that is valued.
+  std::list<int32_t> retired_;
+  std::list<int32_t> valued_;
   absl::flat_hash_map<PrefixKey, int32_t> index_;
   CacheJournal journal_;
   int32_t pinned_ = 0;
+  uint64_t aliases_ = 0;
 };
 
 }  // namespace baton

@@ -100,8 +100,7 @@ class LinkHandler final : public Worker::Handler {
     const int64_t bytes = own.layout.page_bytes;
     v1::PrefillNotice spare;
     spare.add_pages(context_.deployment.prefill.pool_pages);
-    spare.add_checksums(
-        ModelDevice(1, own.layout.page_size, false).Checksum(0, 0, bytes));
+    spare.add_checksums(ModelDevice(1, own).Checksum(0, 0, bytes));
     spare.set_bytes(bytes);
     trial_.emplace(worker_, link_, spare, std::span(&own.pool_pages, 1),
                    Wake());

@@ -53,9 +53,7 @@ Engine::Engine(Context& context, int node, Process& process,
       options_(options),
       loop_(process),
       scheduler_(options),
-      device_(std::make_shared<ModelDevice>(options.pool_pages + 1,
-                                            options.layout.page_size,
-                                            options.drafter_keeps_state)) {}
+      device_(std::make_shared<ModelDevice>(options.pool_pages + 1, options)) {}
 
 absl::StatusOr<std::unique_ptr<Ticket>> Engine::Submit(Request request,
                                                        HandOff hand_off,

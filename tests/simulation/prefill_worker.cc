@@ -63,6 +63,7 @@ class ComputeHandler final : public Worker::Handler {
     BATON_RETURN_IF_ERROR(CheckIncarnation(worker_, start.incarnation()));
     Request request = FromProto(start.request());
     request.first_exported_page = start.first_page();
+    request.first_exported_window_page = start.first_window_page();
     BATON_ASSIGN_OR_RETURN(
         ticket_,
         worker_.engine().Submit(std::move(request), HandOff::kExport, Wake()));

@@ -41,6 +41,7 @@ PromptImport::PromptImport(Worker& worker, std::shared_ptr<Link> link,
   v1::PrefillControl control;
   *control.mutable_start()->mutable_request() = request.request();
   control.mutable_start()->set_first_page(reservation.first_page);
+  control.mutable_start()->set_first_window_page(reservation.first_window_page);
   control.mutable_start()->set_incarnation(request.prefill().incarnation());
   stream_.Write(std::move(control));
 }
