@@ -10,9 +10,8 @@ absl::StatusOr<Checkpoints> Checkpoints::Open(const std::string& model_dir,
                                               const DraftConfig& draft) {
   Checkpoints checkpoints;
   BATON_ASSIGN_OR_RETURN(checkpoints.target, Checkpoint::Open(model_dir));
-  if (draft.kind == DraftKind::kEagle3) {
-    BATON_ASSIGN_OR_RETURN(checkpoints.draft,
-                           Checkpoint::Open(draft.eagle3.dir));
+  if (!draft.dir().empty()) {
+    BATON_ASSIGN_OR_RETURN(checkpoints.draft, Checkpoint::Open(draft.dir()));
   }
   return checkpoints;
 }

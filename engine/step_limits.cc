@@ -39,6 +39,8 @@ kernels::Workload WorkloadOf(const Plan& plan) {
   AddToWorkload(plan.config, workload);
   if (plan.draft.kind == DraftKind::kEagle3)
     AddToWorkload(plan.draft.eagle3.layer, workload);
+  if (plan.draft.kind == DraftKind::kAssistant)
+    AddToWorkload(plan.draft.assistant.model, workload);
   return workload;
 }
 

@@ -7,6 +7,17 @@
 
 namespace baton::kernels {
 
+// A head whose tokens are dealt into clusters of equal size. A row scores only
+// the tokens of its best clusters; ties go to the earlier cluster.
+struct ClusteredHead {
+  const Matrix* weights = nullptr;
+  const int32_t* tokens = nullptr;  // [cluster][place in it]
+  int32_t chosen = 0;
+};
+
+// Finite, as sampling wants, and never sampled.
+inline constexpr float kUnscoredLogit = -1e4f;
+
 class SpeculationOps {
  public:
   virtual ~SpeculationOps() = default;
@@ -31,6 +42,11 @@ class SpeculationOps {
   // Drafts the token after each row, as ngram.h defines. A sequence has one
   // row.
   virtual void LookUp(const Batch& batch, SampleResult* results) = 0;
+
+  // logits = x * weights^T for the tokens that `head` scores, given each row's
+  // `cluster_scores`, and kUnscoredLogit for the rest. Both are float32.
+  virtual void ScoreClusters(Rows x, Rows cluster_scores,
+                             const ClusteredHead& head, Rows logits) = 0;
 };
 
 }  // namespace baton::kernels

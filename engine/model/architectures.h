@@ -18,6 +18,7 @@ struct Architecture {
   // What transformers assumes when config.json is silent.
   int32_t default_max_positions;
   double default_norm_eps = 1e-6;
+  bool default_tied = false;
   // The text model is one part of the checkpoint.
   bool multimodal = false;
   // Reads the family's own keys, after the common ones.
@@ -35,11 +36,18 @@ extern const Architecture kKimiK2;
 extern const Architecture kKimiK25;
 extern const Architecture kMinimaxM3;
 extern const Architecture kMinimaxM3Text;
+extern const Architecture kGemma4;
+extern const Architecture kGemma4Text;
 
 inline constexpr const Architecture* kArchitectures[] = {
-    &kLlama,      &kQwen2,       &kQwen3,        &kQwen3Moe,
-    &kDeepseekV3, &kDeepseekV32, &kGlmMoeDsa,    &kKimiK2,
-    &kKimiK25,    &kMinimaxM3,   &kMinimaxM3Text};
+    &kLlama,         &kQwen2,     &kQwen3,     &kQwen3Moe, &kDeepseekV3,
+    &kDeepseekV32,   &kGlmMoeDsa, &kKimiK2,    &kKimiK25,  &kMinimaxM3,
+    &kMinimaxM3Text, &kGemma4,    &kGemma4Text};
+
+// `file` is the whole of config.json, and `reader` its part for the text model.
+// Errors go to `reader`.
+ModelConfig ReadTextConfig(const ConfigReader& file, const ConfigReader& reader,
+                           const Architecture& architecture);
 
 // What the families' files share. Errors go to `reader`.
 

@@ -1,4 +1,4 @@
-// The two halves of a decoder layer. Calls only queue work, so they can be
+// The parts of a decoder layer. Calls only queue work, so they can be
 // captured in a graph.
 #ifndef BATON_ENGINE_MODEL_BLOCKS_H_
 #define BATON_ENGINE_MODEL_BLOCKS_H_
@@ -45,6 +45,20 @@ class FeedForwardBlock {
                    kernels::Rows x, kernels::Rows out) const = 0;
 };
 
+// For a family that does more with those blocks' outputs than add them to the
+// residual stream.
+class OutputBlock {
+ public:
+  virtual ~OutputBlock() = default;
+
+  // Rewrites `delta`, which is then added.
+  virtual void AfterAttention(kernels::Ops& ops, kernels::Rows delta) const = 0;
+  // Leaves the layer's result in `residual`, and clobbers `delta`.
+  virtual void AfterFeedForward(kernels::Ops& ops, const kernels::Batch& batch,
+                                kernels::Rows delta,
+                                kernels::Rows residual) const = 0;
+};
+
 std::unique_ptr<AttentionBlock> LoadGroupedAttention(const ModelConfig& config,
                                                      const LayerPlace& place,
                                                      ModelLoader& loader);
@@ -62,6 +76,11 @@ std::unique_ptr<FeedForwardBlock> LoadGatedMlp(const ModelConfig& config,
 // `prefix` is that of the router's `gate` and of `experts`.
 std::unique_ptr<FeedForwardBlock> LoadExperts(const ModelConfig& config,
                                               const std::string& prefix,
+                                              ModelLoader& loader);
+
+std::unique_ptr<OutputBlock> LoadGemmaOutputs(const ModelConfig& config,
+                                              const GemmaConfig& gemma,
+                                              const LayerPlace& place,
                                               ModelLoader& loader);
 
 }  // namespace baton

@@ -49,23 +49,6 @@ void ReadSizes(const ConfigReader& reader, const Architecture& architecture,
                                     architecture.default_max_positions);
 }
 
-// `file` is the whole of config.json, and `reader` its part for the text model.
-ModelConfig Configure(const ConfigReader& file, const ConfigReader& reader,
-                      const Architecture& architecture) {
-  ModelConfig config{.model_type = std::string(architecture.model_type)};
-  ReadSizes(reader, architecture, config);
-  config.norm_eps = static_cast<float>(
-      reader.Number("rms_norm_eps", 0, 1, architecture.default_norm_eps));
-  config.tied_embeddings = file.Bool("tie_word_embeddings", false) ||
-                           reader.Bool("tie_word_embeddings", false);
-  config.layer_kinds.resize(config.layers);
-  architecture.configure(reader, config);
-  config.max_positions =
-      std::max(config.max_positions, config.rope.ExtendedPositions());
-  reader.ExpectBool("is_causal", true);
-  return config;
-}
-
 void RejectQuantizedWeights(const ConfigReader& reader) {
   if (!reader.Has("quantization_config")) return;
   reader.Reject("quantization_config", "quantised weights are not implemented");
@@ -79,7 +62,48 @@ std::string Marks(const std::vector<LayerKind>& kinds, const Mark& mark) {
   return text;
 }
 
+void AddGemma(const ModelConfig& config, const GemmaConfig& gemma,
+              NamedValues& values) {
+  const auto add = [&](const char* name, const auto& value) {
+    values.emplace_back(name, fmt::format("{}", value));
+  };
+  const std::vector<LayerKind>& kinds = config.layer_kinds;
+  add("layer_types", Marks(kinds, [](const LayerKind& kind) {
+        return kind.slides ? 'S' : 'F';
+      }));
+  add("sliding_window", config.window);
+  add("rope_parameters.sliding_attention", gemma.sliding_rope.Describe());
+  add("global_head_dim", kinds.back().head_dim);
+  add("num_global_key_value_heads", kinds.back().kv_heads);
+  add("attention_k_eq_v", gemma.keys_are_values);
+  add("num_kv_shared_layers",
+      config.layers - std::ranges::count_if(kinds, &LayerKind::owns_kv));
+  add("use_double_wide_mlp", gemma.double_wide_mlp);
+  add("hidden_size_per_layer_input", gemma.layer_input_size);
+  add("final_logit_softcapping", gemma.logit_cap);
+  add("use_bidirectional_attention",
+      config.bidirectional_images ? "vision" : "none");
+  add("pad_token_id", config.image_fill_token);
+}
+
 }  // namespace
+
+ModelConfig ReadTextConfig(const ConfigReader& file, const ConfigReader& reader,
+                           const Architecture& architecture) {
+  ModelConfig config{.model_type = std::string(architecture.model_type)};
+  ReadSizes(reader, architecture, config);
+  config.norm_eps = static_cast<float>(
+      reader.Number("rms_norm_eps", 0, 1, architecture.default_norm_eps));
+  config.tied_embeddings =
+      file.Bool("tie_word_embeddings", architecture.default_tied) ||
+      reader.Bool("tie_word_embeddings", false);
+  config.layer_kinds.resize(config.layers);
+  architecture.configure(reader, config);
+  config.max_positions =
+      std::max(config.max_positions, config.rope.ExtendedPositions());
+  reader.ExpectBool("is_causal", true);
+  return config;
+}
 
 void ReadGroupedHeads(const ConfigReader& reader, int32_t default_kv_heads,
                       RopeDefaults defaults, ModelConfig& config) {
@@ -145,6 +169,14 @@ LayerKind ModelConfig::KindOf(int32_t index) const {
   return kind;
 }
 
+std::optional<int32_t> ModelConfig::LastKvLayer(bool slides) const {
+  for (int32_t index = layers - 1; index >= 0; --index) {
+    const LayerKind kind = KindOf(index);
+    if (kind.slides == slides && kind.owns_kv()) return index;
+  }
+  return std::nullopt;
+}
+
 NamedValues ModelConfig::Arithmetic() const {
   const auto text = [](auto value) { return fmt::format("{}", value); };
   NamedValues values = {{"model_type", model_type},
@@ -170,6 +202,8 @@ NamedValues ModelConfig::Arithmetic() const {
     add("qk_rope_head_dim", rope.dim);
     add("v_head_dim", latent->value_dim);
     add("rope_interleave", latent->interleaved);
+  } else if (gemma) {
+    AddGemma(*this, *gemma, values);
   } else if (rope.dim != head_dim) {
     add("rotary_dim", rope.dim);
   }
@@ -218,9 +252,12 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::string& model_dir) {
 
   const ConfigReader reader =
       architecture->multimodal ? file.Section("text_config") : file;
-  ModelConfig config = Configure(file, reader, *architecture);
+  ModelConfig config = ReadTextConfig(file, reader, *architecture);
   BATON_RETURN_IF_ERROR(file.status());
-  if (architecture->multimodal) config.tensor_prefix = "language_model.";
+  if (architecture->multimodal) {
+    (config.gemma ? config.body_name : config.tensor_prefix) +=
+        "language_model.";
+  }
   BATON_ASSIGN_OR_RETURN(config.vision, ReadVisionConfig(model_dir, file));
   RejectQuantizedWeights(file);
   RejectQuantizedWeights(reader);
@@ -232,9 +269,9 @@ ModelConfig ReadDraftLayerConfig(const ConfigReader& reader) {
   RejectQuantizedWeights(reader);
   const std::string type = reader.String("model_type", kLlama.model_type);
   for (const Architecture* architecture : kArchitectures) {
-    if (type == architecture->model_type) {
-      return Configure(reader, reader, *architecture);
-    }
+    if (type != architecture->model_type) continue;
+    ModelConfig config = ReadTextConfig(reader, reader, *architecture);
+    if (!config.gemma) return config;
   }
   reader.Reject("model_type", "no drafter of this architecture is implemented");
   return {};

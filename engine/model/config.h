@@ -132,6 +132,14 @@ struct ModelConfig {
   // more is an MTP layer's.
   LayerKind KindOf(int32_t index) const;
 
+  // The last sliding layer, or full one, that has keys and values of its own.
+  std::optional<int32_t> LastKvLayer(bool slides) const;
+  const RopeConfig& RopeOf(const LayerKind& kind) const {
+    return kind.slides && gemma ? gemma->sliding_rope : rope;
+  }
+  // Of every tensor of the text model but its head.
+  std::string BodyPrefix() const { return tensor_prefix + body_name; }
+
   // What two workers must agree on, under config.json's names.
   NamedValues Arithmetic() const;
 };

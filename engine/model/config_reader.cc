@@ -92,6 +92,15 @@ bool ConfigReader::empty() const {
   return object_ == nullptr || object_->empty();
 }
 
+std::vector<std::string> ConfigReader::Keys() const {
+  std::vector<std::string> keys;
+  if (object_ == nullptr) return keys;
+  for (const auto& item : object_->items()) {
+    if (Has(item.key())) keys.push_back(item.key());
+  }
+  return keys;
+}
+
 ConfigReader ConfigReader::Section(std::string_view key) const {
   const Json* value = Find(key);
   if (value != nullptr && !value->is_object()) {

@@ -29,6 +29,7 @@ class ConfigReader {
   // A reader to which `key`, a literal, is absent.
   ConfigReader Without(std::string_view key) const;
   bool empty() const;
+  std::vector<std::string> Keys() const;
   bool IsList(std::string_view key) const;
 
   // Without a fallback, the key is required.

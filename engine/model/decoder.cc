@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/status.h"
+#include "kernels/rowwise_ops.h"
 #include "kernels/vision_ops.h"
 
 namespace baton {
@@ -10,10 +11,16 @@ namespace baton {
 using kernels::Rows;
 
 Decoder::Decoder(const ModelConfig& config, ModelLoader& loader)
-    : final_norm_(config, config.tensor_prefix + "model.norm", loader),
+    : final_norm_(config, config.BodyPrefix() + "norm", loader),
       residual_(loader.Activations("residual", config.hidden_size)),
       hidden_(loader.Activations("hidden", config.hidden_size)) {
   LoadEmbeddingsAndHead(config, loader);
+  if (const std::optional<GemmaConfig>& gemma = config.gemma) {
+    embedding_scale_ = EmbeddingScale(config.hidden_size, loader.dtype());
+    logit_cap_ = gemma->logit_cap;
+    if (gemma->layer_input_size > 0)
+      layer_inputs_.emplace(config, *gemma, loader);
+  }
   for (int32_t i = 0; i < config.layers; ++i) {
     layers_.emplace_back(config,
                          LayerPlace{.prefix = LayerPrefix(config, i),
@@ -26,15 +33,15 @@ Decoder::Decoder(const ModelConfig& config, ModelLoader& loader)
     loader.Ignore(LayerPrefix(config, config.layers + i));
   }
   // MiniMax-M3 keeps its MTP modules under a name of their own.
-  loader.Ignore(config.tensor_prefix + "model.mtp.");
+  loader.Ignore(config.BodyPrefix() + "mtp.");
   // Other parts, such as a reward head or a vision tower, do not feed the
   // logits.
-  loader.Fail(loader.Finish(
-      {config.tensor_prefix + "model.", config.tensor_prefix + "lm_head."}));
+  loader.Fail(
+      loader.Finish({config.BodyPrefix(), config.tensor_prefix + "lm_head."}));
 }
 
 std::string Decoder::LayerPrefix(const ModelConfig& config, int32_t index) {
-  return fmt::format("{}model.layers.{}.", config.tensor_prefix, index);
+  return fmt::format("{}layers.{}.", config.BodyPrefix(), index);
 }
 
 // A tied model may store the shared matrix under either name or both. If both
@@ -42,7 +49,7 @@ std::string Decoder::LayerPrefix(const ModelConfig& config, int32_t index) {
 void Decoder::LoadEmbeddingsAndHead(const ModelConfig& config,
                                     ModelLoader& loader) {
   const std::string embeddings_name =
-      config.tensor_prefix + "model.embed_tokens.weight";
+      config.BodyPrefix() + "embed_tokens.weight";
   const std::string head_name = config.tensor_prefix + "lm_head.weight";
   const TensorMap& tensors = loader.checkpoint().tensors();
   const auto embeddings = tensors.find(embeddings_name);
@@ -68,21 +75,28 @@ Rows Decoder::Forward(kernels::Ops& ops, const kernels::Batch& batch,
                       const Observer& observer) const {
   const Rows residual = residual_.First(batch.num_rows);
   const Rows hidden = hidden_.First(batch.num_rows);
-  ops.Embed(batch, *embeddings_, residual);
+  Embed(ops, batch, residual);
   if (batch.num_images > 0) ops.vision().PlaceImages(batch, residual);
+  if (layer_inputs_) layer_inputs_->Run(ops, batch, residual);
   Rows delta;
   for (int32_t i = 0; i < std::ssize(layers_); ++i) {
     layers_[i].input_norm().AddAndRun(ops, delta, residual, hidden);
     observer(i, residual);
-    layers_[i].Run(ops, batch, hidden, residual, hidden);
-    delta = hidden;
+    delta = layers_[i].Run(ops, batch, hidden, residual, hidden);
   }
   final_norm_.AddAndRun(ops, delta, residual, hidden);
   return hidden;
 }
 
+void Decoder::Embed(kernels::Ops& ops, const kernels::Batch& batch,
+                    Rows out) const {
+  ops.Embed(batch, *embeddings_, out);
+  if (embedding_scale_ != 1) ops.rowwise().Scale(out, embedding_scale_);
+}
+
 void Decoder::Logits(kernels::Ops& ops, Rows hidden, Rows logits) const {
   ops.MatMul(hidden, *head_, nullptr, logits);
+  if (logit_cap_ > 0) ops.rowwise().SoftCap(logits, logit_cap_);
 }
 
 }  // namespace baton

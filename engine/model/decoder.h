@@ -4,10 +4,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/model/decoder_layer.h"
+#include "engine/model/gemma_inputs.h"
 
 namespace baton {
 
@@ -32,6 +34,9 @@ class Decoder {
   kernels::Rows Forward(kernels::Ops& ops, const kernels::Batch& batch,
                         const Observer& observer) const;
 
+  // The embeddings of the batch's tokens, as the first layer takes them.
+  void Embed(kernels::Ops& ops, const kernels::Batch& batch,
+             kernels::Rows out) const;
   // Of some of Forward's rows. `logits` is float32.
   void Logits(kernels::Ops& ops, kernels::Rows hidden,
               kernels::Rows logits) const;
@@ -44,6 +49,9 @@ class Decoder {
 
   const kernels::Matrix* embeddings_ = nullptr;
   const kernels::Matrix* head_ = nullptr;
+  float embedding_scale_ = 1;
+  float logit_cap_ = 0;  // None if 0.
+  std::optional<LayerInputs> layer_inputs_;
   std::vector<DecoderLayer> layers_;
   RmsNorm final_norm_;
   kernels::Rows residual_;

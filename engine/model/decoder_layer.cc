@@ -1,5 +1,7 @@
 #include "engine/model/decoder_layer.h"
 
+#include "kernels/rowwise_ops.h"
+
 namespace baton {
 namespace {
 
@@ -8,10 +10,16 @@ std::unique_ptr<FeedForwardBlock> LoadFeedForward(const ModelConfig& config,
                                                   ModelLoader& loader) {
   std::string prefix = place.prefix + "block_sparse_moe.";  // MiniMax's name.
   if (!loader.HasAnyUnder(prefix)) prefix = place.prefix + "mlp.";
+  const LayerKind kind = config.KindOf(place.index);
+  if (config.gemma) {  // Its experts are part of its OutputBlock.
+    const bool wide = config.gemma->double_wide_mlp && !kind.owns_kv();
+    return LoadGatedMlp(config, prefix,
+                        (wide ? 2 : 1) * config.intermediate_size, loader);
+  }
   // No config says whether an MTP layer is dense.
   const bool dense_mtp =
       place.index >= config.layers && loader.Has(prefix + "down_proj.weight");
-  return config.KindOf(place.index).has_experts && !dense_mtp
+  return kind.has_experts && !dense_mtp
              ? LoadExperts(config, prefix, loader)
              : LoadGatedMlp(config, prefix, config.intermediate_size, loader);
 }
@@ -24,21 +32,36 @@ RmsNorm::RmsNorm(const ModelConfig& config, const std::string& name,
                             config.norm_offset)),
       eps_(config.norm_eps) {}
 
+void RmsNorm::RunAndAdd(kernels::Ops& ops, kernels::Rows x, kernels::Rows sum,
+                        float factor) const {
+  ops.rowwise().AddNormed(x, weight_, eps_, factor, sum);
+}
+
 DecoderLayer::DecoderLayer(const ModelConfig& config, const LayerPlace& place,
                            ModelLoader& loader)
     : input_norm_(config, place.prefix + "input_layernorm", loader),
       attention_(config.latent ? LoadLatentAttention(config, *config.latent,
                                                      place, loader)
                                : LoadGroupedAttention(config, place, loader)),
-      mlp_norm_(config, place.prefix + "post_attention_layernorm", loader),
-      mlp_(LoadFeedForward(config, place, loader)) {}
+      mlp_norm_(config,
+                place.prefix + (config.gemma ? "pre_feedforward_layernorm"
+                                             : "post_attention_layernorm"),
+                loader),
+      mlp_(LoadFeedForward(config, place, loader)),
+      outputs_(config.gemma
+                   ? LoadGemmaOutputs(config, *config.gemma, place, loader)
+                   : nullptr) {}
 
-void DecoderLayer::Run(kernels::Ops& ops, const kernels::Batch& batch,
-                       kernels::Rows x, kernels::Rows residual,
-                       kernels::Rows delta) const {
+kernels::Rows DecoderLayer::Run(kernels::Ops& ops, const kernels::Batch& batch,
+                                kernels::Rows x, kernels::Rows residual,
+                                kernels::Rows delta) const {
   attention_->Run(ops, batch, x, delta);
+  if (outputs_) outputs_->AfterAttention(ops, delta);
   mlp_norm_.AddAndRun(ops, delta, residual, delta);
   mlp_->Run(ops, batch, delta, delta);
+  if (!outputs_) return delta;
+  outputs_->AfterFeedForward(ops, batch, delta, residual);
+  return {};
 }
 
 }  // namespace baton

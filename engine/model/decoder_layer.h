@@ -24,6 +24,9 @@ class RmsNorm {
                  kernels::Rows out) const {
     ops.AddRmsNorm(delta, residual, weight_, eps_, out);
   }
+  // sum = (sum + the norm of x) * factor.
+  void RunAndAdd(kernels::Ops& ops, kernels::Rows x, kernels::Rows sum,
+                 float factor = 1) const;
 
  private:
   const float* weight_;
@@ -46,16 +49,18 @@ class DecoderLayer {
              kernels::Rows x) const {
     attention_->Store(ops, batch, x);
   }
-  // Adds attention to `residual`, and leaves in `delta`, which may be `x`, what
-  // is still to be added.
-  void Run(kernels::Ops& ops, const kernels::Batch& batch, kernels::Rows x,
-           kernels::Rows residual, kernels::Rows delta) const;
+  // Adds attention to `residual`, and returns what is still to be added:
+  // `delta`, which may be `x`, or for Gemma nothing.
+  kernels::Rows Run(kernels::Ops& ops, const kernels::Batch& batch,
+                    kernels::Rows x, kernels::Rows residual,
+                    kernels::Rows delta) const;
 
  private:
   RmsNorm input_norm_;
   std::unique_ptr<AttentionBlock> attention_;
   RmsNorm mlp_norm_;
   std::unique_ptr<FeedForwardBlock> mlp_;
+  std::unique_ptr<OutputBlock> outputs_;  // Null in most families.
 };
 
 }  // namespace baton

@@ -1,5 +1,5 @@
-// Grouped-query attention over cached keys and values: all of them, or the
-// blocks that an indexer picks for each group.
+// Grouped-query attention over cached keys and values: all of them, a window,
+// or the blocks that an indexer picks for each group.
 #include <cmath>
 #include <optional>
 #include <vector>
@@ -10,6 +10,7 @@
 namespace baton {
 namespace {
 
+using kernels::Projected;
 using kernels::Rows;
 
 kernels::KvCache KvCacheOf(const BoundRegion& bound) {
@@ -21,7 +22,8 @@ kernels::KvCache KvCacheOf(const BoundRegion& bound) {
           .kv_heads = region.heads,
           .head_dim = region.head_dim,
           .quantization = region.quantization,
-          .keys_only = region.kind == RegionKind::kIndexK};
+          .keys_only = region.kind == RegionKind::kIndexK,
+          .window = region.window};
 }
 
 // Some heads of queries and keys, which are normed, rotated and cached alike.
@@ -35,6 +37,7 @@ struct Heads {
                  int32_t dim, ModelLoader& loader) {
     rope.q_norm =
         loader.Vector(prefix + "q_norm.weight", dim, config.norm_offset);
+    if (rope.projected == Projected::kNothing) return;
     rope.k_norm =
         loader.Vector(prefix + "k_norm.weight", dim, config.norm_offset);
   }
@@ -57,39 +60,70 @@ struct BlockIndexer {
   int32_t local_blocks = 0;
 };
 
+Projected ProjectedBy(const ModelConfig& config, const LayerKind& kind) {
+  if (!kind.owns_kv()) return Projected::kNothing;
+  return config.gemma && config.gemma->keys_are_values && !kind.slides
+             ? Projected::kKeys
+             : Projected::kKeysAndValues;
+}
+
+kernels::RopeArgs RopeArgsOf(const ModelConfig& config, const LayerKind& kind,
+                             const LayerPlace& place, ModelLoader& loader) {
+  const RopeConfig& rope = config.RopeOf(kind);
+  const float* rotations = loader.Rotations(rope);
+  if (rotations != nullptr) rotations += int64_t{place.rope_offset} * rope.dim;
+  return {.q_heads = config.q_heads,
+          .norm_eps = config.norm_eps,
+          .rotations = rotations,
+          .rotary_dim = rope.dim,
+          .pairs_span_head = rope.span > 0,
+          .norm_values = config.gemma.has_value(),
+          .projected = ProjectedBy(config, kind)};
+}
+
 class GroupedAttention final : public AttentionBlock {
  public:
   GroupedAttention(const ModelConfig& config, const LayerPlace& place,
                    ModelLoader& loader)
       : number_(place.number),
-        scale_(1 / std::sqrt(static_cast<float>(config.head_dim))) {
+        kind_(config.KindOf(place.index)),
+        bidirectional_images_(config.bidirectional_images && kind_.slides),
+        scale_(config.gemma
+                   ? 1
+                   : 1 / std::sqrt(static_cast<float>(kind_.head_dim))) {
     const std::string prefix = place.prefix + "self_attn.";
     // As published, or as transformers saves the text model alone.
     const std::string index_name =
         loader.HasAnyUnder(prefix + "indexer.") ? "indexer." : "index_";
-    const bool sparse = config.KindOf(place.index).has_indexer();
+    const bool sparse = kind_.has_indexer();
     const IndexConfig& index = config.index;
 
-    const int32_t queries = config.q_heads * config.head_dim;
-    const int32_t keys = config.kv_heads * config.head_dim;
+    heads_.rope = RopeArgsOf(config, kind_, place, loader);
+    const int32_t queries = config.q_heads * kind_.head_dim;
+    const int32_t keys = kind_.kv_heads * kind_.head_dim;
     const int32_t index_cols = sparse ? (index.heads + 1) * index.dim : 0;
-    std::vector<Projection> inputs = {{"q_proj", queries, config.qkv_bias},
-                                      {"k_proj", keys, config.qkv_bias},
-                                      {"v_proj", keys, config.qkv_bias}};
+    std::vector<Projection> inputs = {{"q_proj", queries, config.qkv_bias}};
+    if (kind_.owns_kv()) {
+      inputs.push_back({"k_proj", keys, config.qkv_bias});
+    } else {
+      // Published checkpoints have them all the same.
+      for (const char* name : {"k_proj.", "v_proj.", "k_norm.", "v_norm."}) {
+        loader.Ignore(prefix + name);
+      }
+    }
+    if (heads_.rope.projected == Projected::kKeysAndValues) {
+      inputs.push_back({"v_proj", keys, config.qkv_bias});
+    }
+    heads_.cols = queries + static_cast<int32_t>(inputs.size() - 1) * keys;
     if (sparse) {
       inputs.push_back({index_name + "q_proj", index_cols - index.dim});
       inputs.push_back({index_name + "k_proj", index.dim});
     }
     inputs_ = loader.Projections(prefix, inputs, place.attention_inputs);
-    projected_ = loader.Activations("qkv", queries + 2 * keys + index_cols);
+    projected_ = loader.Activations("qkv", heads_.cols + index_cols);
 
-    heads_.cols = queries + 2 * keys;
-    heads_.rope = {.q_heads = config.q_heads,
-                   .norm_eps = config.norm_eps,
-                   .rotations = loader.Rotations(config.rope),
-                   .rotary_dim = config.rope.dim};
     if (config.qk_norm)
-      heads_.LoadNorms(config, prefix, config.head_dim, loader);
+      heads_.LoadNorms(config, prefix, kind_.head_dim, loader);
     if (sparse) {
       LoadIndexer(config, prefix + index_name, loader);
     } else if (index.switched_off) {
@@ -101,7 +135,12 @@ class GroupedAttention final : public AttentionBlock {
   }
 
   void AttachCache(CacheBinder& binder) override {
-    heads_.cache = KvCacheOf(binder.Bind(RegionKind::kKv, number_));
+    const BoundRegion bound =
+        kind_.owns_kv() ? binder.Bind(RegionKind::kKv, number_)
+                        : binder.Share(RegionKind::kKv, kind_.kv_source);
+    table_ = bound.table;
+    heads_.cache = KvCacheOf(bound);
+    heads_.cache.bidirectional_images = bidirectional_images_;
     if (indexer_)
       indexer_->heads.cache =
           KvCacheOf(binder.Bind(RegionKind::kIndexK, number_));
@@ -111,7 +150,7 @@ class GroupedAttention final : public AttentionBlock {
              Rows x) const override {
     const Rows projected = projected_.First(x.rows);
     ops.MatMul(x, *inputs_.weight, inputs_.bias, projected);
-    heads_.Store(ops, batch, projected);
+    heads_.Store(ops, WithTable(batch, table_), projected);
     if (indexer_) indexer_->heads.Store(ops, batch, projected);
   }
 
@@ -128,7 +167,8 @@ class GroupedAttention final : public AttentionBlock {
       ops.block_sparse().Attention(batch, queries, heads_.cache, selection,
                                    scale_, attended);
     } else {
-      ops.Attention(batch, queries, heads_.cache, scale_, attended);
+      ops.Attention(WithTable(batch, table_), queries, heads_.cache, scale_,
+                    attended);
     }
     ops.MatMul(attended, *output_.weight, output_.bias, out);
   }
@@ -153,8 +193,11 @@ class GroupedAttention final : public AttentionBlock {
   }
 
   const int32_t number_;
+  const LayerKind kind_;
+  const bool bidirectional_images_;
   const float scale_;
-  // [queries | keys | values | index queries | index key].
+  int32_t table_ = 0;
+  // [queries | keys | values | index queries | index key], or some of them.
   Linear inputs_;
   Rows projected_;
   Heads heads_;

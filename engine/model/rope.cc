@@ -108,6 +108,7 @@ std::string RopeConfig::Describe() const {
   const auto add = [&](const char* name, double value, double unused = 0) {
     if (value != unused) text += fmt::format(" {}={}", name, value);
   };
+  if (span > 0) text += fmt::format(" proportional={}/{}", dim, span);
   add("factor", factor);
   add("original_max_position_embeddings", original_positions);
   add("low_freq_factor", low_freq_factor);
@@ -180,6 +181,32 @@ RopeConfig ReadRopeConfig(const ConfigReader& reader, int32_t max_positions,
   return rope;
 }
 
+RopeConfig ProportionalRope(double theta, int32_t head_dim, double share) {
+  return {.theta = theta,
+          .dim = static_cast<int32_t>(head_dim * share) / 2 * 2,
+          .span = head_dim};
+}
+
+RopeConfig ReadLayerTypeRope(const ConfigReader& section, int32_t head_dim) {
+  const double theta = section.Number("rope_theta", 2, kHuge);
+  const std::string type = section.String("rope_type", "default");
+  // transformers rotates all of the head, whatever partial_rotary_factor says.
+  if (type == "default") return {.theta = theta, .dim = head_dim};
+  if (type != "proportional") {
+    section.Reject("rope_type", "default and proportional are implemented");
+  }
+  const char* const key = "partial_rotary_factor";
+  RopeConfig rope =
+      ProportionalRope(theta, head_dim, section.Number(key, 0, 1, 1));
+  if (rope.dim == 0) section.Reject(key, "it rotates nothing");
+  if (const double factor = section.Number("factor", kTiny, kHuge, 1);
+      factor != 1) {
+    rope.scaling = Scaling::kLinear;
+    rope.factor = factor;
+  }
+  return rope;
+}
+
 std::vector<float> MakeRotations(const RopeConfig& rope, int32_t positions) {
   const int32_t head_dim = rope.dim;
   // Frequencies and angles are rounded to float32, as they were in training.
@@ -187,7 +214,8 @@ std::vector<float> MakeRotations(const RopeConfig& rope, int32_t positions) {
   std::vector<float> frequencies(pairs);
   for (int32_t pair = 0; pair < pairs; ++pair) {
     const float exponent =
-        static_cast<float>(2 * pair) / static_cast<float>(head_dim);
+        static_cast<float>(2 * pair) /
+        static_cast<float>(rope.span > 0 ? rope.span : head_dim);
     const float plain = 1 / std::pow(static_cast<float>(rope.theta), exponent);
     const double share = UnscaledShare(rope, pair, head_dim, plain);
     frequencies[pair] =

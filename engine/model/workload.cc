@@ -29,8 +29,15 @@ std::string UnsupportedRegion(const ModelConfig& config,
 
 void AddToWorkload(const ModelConfig& config, kernels::Workload& workload) {
   if (config.latent) return;
-  workload.heads.push_back(
-      {config.q_heads, config.kv_heads, config.head_dim, config.rope.dim});
+  for (const bool slides : {false, true}) {
+    for (int32_t i = 0; i < config.layers; ++i) {
+      const LayerKind kind = config.KindOf(i);
+      if (kind.slides != slides) continue;
+      workload.heads.push_back({config.q_heads, kind.kv_heads, kind.head_dim,
+                                config.RopeOf(kind).dim});
+      break;  // The others of its type have the same heads.
+    }
+  }
 }
 
 std::string UnsupportedLayers(const ModelConfig& config,

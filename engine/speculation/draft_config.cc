@@ -9,6 +9,7 @@
 #include "common/files.h"
 #include "common/status.h"
 #include "engine/model/config_reader.h"
+#include "engine/speculation/assistant.h"
 
 namespace baton {
 namespace {
@@ -135,15 +136,8 @@ void CheckFit(const ConfigReader& reader, const ConfigReader& layer_reader,
 }
 
 absl::StatusOr<Eagle3Config> ReadEagle3Config(const std::string& dir,
+                                              const ConfigReader& reader,
                                               const ModelConfig& target) {
-  if (!FileExists(dir + "/config.json")) {
-    return NotFound(
-        "--draft {}: it is neither none, mtp nor ngram, nor a folder with an "
-        "EAGLE-3 drafter's config.json",
-        dir);
-  }
-  BATON_ASSIGN_OR_RETURN(const ConfigReader reader,
-                         ConfigReader::Open(dir + "/config.json"));
   RejectUnimplemented(reader);
   const bool speculators = IsSpeculatorsLayout(reader);
   const ConfigReader layer_reader =
@@ -165,6 +159,28 @@ absl::StatusOr<Eagle3Config> ReadEagle3Config(const std::string& dir,
   return config;
 }
 
+absl::Status ReadCheckpoint(const std::string& dir, const ModelConfig& target,
+                            DraftConfig& config) {
+  if (!FileExists(dir + "/config.json")) {
+    return NotFound(
+        "--draft {}: it is neither none, mtp nor ngram, nor a folder with an "
+        "EAGLE-3 drafter's config.json, or a Gemma-4 assistant's",
+        dir);
+  }
+  BATON_ASSIGN_OR_RETURN(const ConfigReader reader,
+                         ConfigReader::Open(dir + "/config.json"));
+  if (IsAssistant(reader)) {
+    config.kind = DraftKind::kAssistant;
+    BATON_ASSIGN_OR_RETURN(config.assistant,
+                           ReadAssistantConfig(dir, reader, target));
+  } else {
+    config.kind = DraftKind::kEagle3;
+    BATON_ASSIGN_OR_RETURN(config.eagle3,
+                           ReadEagle3Config(dir, reader, target));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::string_view NameOf(DraftKind kind) {
@@ -180,9 +196,10 @@ DraftLayer DraftConfig::LayerIn(const ModelConfig& target) const {
 }
 
 NamedValues DraftConfig::Arithmetic() const {
-  if (kind != DraftKind::kMtp && kind != DraftKind::kEagle3) return {};
+  if (!HasState()) return {};
   NamedValues values = {{"draft", std::string(NameOf(kind))}};
-  if (kind == DraftKind::kMtp) return values;
+  // The others leave nothing that depends on settings of their own.
+  if (kind != DraftKind::kEagle3) return values;
   for (auto& [name, value] : eagle3.layer.Arithmetic()) {
     values.emplace_back("draft." + name, std::move(value));
   }
@@ -219,9 +236,7 @@ absl::StatusOr<DraftConfig> ReadDraftConfig(const EngineOptions& options,
                                                         : kDefaultDrafts,
                      .dynamic = options.draft_budget == "dynamic"};
   if (IsDraftCheckpoint(options.draft)) {
-    config.kind = DraftKind::kEagle3;
-    BATON_ASSIGN_OR_RETURN(config.eagle3,
-                           ReadEagle3Config(options.draft, target));
+    BATON_RETURN_IF_ERROR(ReadCheckpoint(options.draft, target, config));
   } else if (options.draft == "ngram") {
     config.kind = DraftKind::kNgram;
   } else if (target.mtp_layers > 0) {

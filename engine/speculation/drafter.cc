@@ -1,5 +1,6 @@
 #include "engine/speculation/drafter.h"
 
+#include "engine/speculation/assistant.h"
 #include "engine/speculation/layer_drafter.h"
 #include "kernels/speculation_ops.h"
 
@@ -23,7 +24,6 @@ std::unique_ptr<Drafter> LoadDrafter(const DraftConfig& draft,
                                      ModelLoader& loader) {
   switch (draft.kind) {
     case DraftKind::kNone:
-    case DraftKind::kAssistant:
       break;
     case DraftKind::kNgram:
       return std::make_unique<NgramDrafter>();
@@ -34,6 +34,9 @@ std::unique_ptr<Drafter> LoadDrafter(const DraftConfig& draft,
     case DraftKind::kEagle3:
       loader.Switch(*own_weights);
       return LoadEagle3(draft.eagle3, config, target, loader);
+    case DraftKind::kAssistant:
+      loader.Switch(*own_weights);
+      return LoadAssistant(draft.assistant, config, target, loader);
   }
   return nullptr;
 }

@@ -4,6 +4,7 @@
 // score adds its terms in the order of the head's elements, and an output adds
 // its terms in the order of positions, stopping at its own. Queries that share
 // a segment share only the loading of it, so grouping never changes a bit.
+// Keys before a query's window have a weight of zero, which adds nothing.
 //
 // Under a selection, a row's blocks are put end to end and attended to as if
 // they were its whole sequence.
@@ -165,14 +166,16 @@ class TaskRunner {
   void Run() {
     LoadQueries();
     const int length = lengths_[task_.queries - 1];
-    for (int start = 0; start < length; start += kSegment) {
+    for (int start = begins_[0] / kSegment * kSegment; start < length;
+         start += kSegment) {
       if (blocks_ == nullptr &&
           problem_.cache.quantization == Quantization::kNone) {
         LoadSegment(start, length);
       } else {
         DecodeSegment(start, length);
       }
-      if (IsMasked(start)) std::fill_n(values_[0], width_, 0.0f);
+      // No query sees these, and they may hold NaN.
+      std::fill(values_[0], values_[Hidden(0, start)], 0.0f);
       // Queries are in order of position: skip those that end earlier.
       const int first =
           std::upper_bound(lengths_, lengths_ + task_.queries, start) -
@@ -210,19 +213,21 @@ class TaskRunner {
     return blocks_[key / size] * size + key % size;
   }
 
-  bool IsMasked(int key) const {
-    return key == 0 && PositionOf(0) < problem_.batch.first_key;
+  // How many of the segment's first keys lie before those that `query` sees.
+  int Hidden(int query, int start) const {
+    return std::clamp(begins_[query] - start, 0, kSegment);
   }
 
-  int KeysSeenBy(int query) const {
-    const int end = problem_.batch.row_positions[BatchRow(query)] + 1;
-    if (blocks_ == nullptr) return end;
+  KeyRange KeysSeenBy(int query) const {
+    const KeyRange range =
+        KeysOf(problem_.batch, problem_.cache, BatchRow(query));
+    if (blocks_ == nullptr) return range;
     const int size = problem_.selection->block_size;
     int keys = 0;
     for (int i = 0; i < problem_.selection->top_k && blocks_[i] >= 0; ++i) {
-      keys += std::min(size, end - blocks_[i] * size);
+      keys += std::min(size, range.end - blocks_[i] * size);
     }
-    return keys;
+    return {blocks_[0] == 0 ? range.begin : 0, keys};
   }
 
   void LoadQueries() {
@@ -235,16 +240,18 @@ class TaskRunner {
       }
       Write(hn::Zero(kF32), totals_[query]);
       largest_[query] = std::numeric_limits<float>::lowest();
-      lengths_[query] = KeysSeenBy(query);
+      const KeyRange keys = KeysSeenBy(query);
+      begins_[query] = keys.begin;
+      lengths_[query] = keys.end;
     }
   }
 
-  // Keys past `length` are left as garbage, whose scores Weigh discards.
+  // Keys that no query sees are left as garbage, whose scores are discarded.
   void LoadSegment(int start, int length) {
     const int64_t value_offset =
         int64_t{problem_.cache.kv_heads} * problem_.cache.page_size * head_dim_;
     const int count = std::min(kSegment, length - start);
-    for (int run = 0; run < count; run += kRun) {
+    for (int run = Hidden(0, start) / kRun * kRun; run < count; run += kRun) {
       const T* keys = Key(start + run);
       // Pages are scattered, so the hardware cannot see what is coming.
       const int later = start + run + kSegment;
@@ -268,7 +275,7 @@ class TaskRunner {
   void DecodeSegment(int start, int length) {
     const KvCache& cache = problem_.cache;
     const int count = std::min(kSegment, length - start);
-    for (int key = 0; key < count; ++key) {
+    for (int key = Hidden(0, start); key < count; ++key) {
       const int position = PositionOf(start + key);
       DecodeVector(cache, Vector(task_.head, position), decoded_[key % kLanes]);
       DecodeVector(cache, Vector(cache.kv_heads + task_.head, position),
@@ -292,7 +299,7 @@ class TaskRunner {
                    head_dim_, /*add=*/false, scores_.From(0, key));
     }
     for (int r = 0; r < count; ++r) {
-      if (IsMasked(start)) scores_[r][0] = -kInfinity;
+      std::fill_n(scores_[r], Hidden(first + r, start), -kInfinity);
       Weigh(first + r, visible[r], scores_[r]);
     }
     // A weight of zero would not hide a later value that is infinite, so each
@@ -360,7 +367,9 @@ class TaskRunner {
   const View scores_;   // [query of the tile][key of the segment]
   const View totals_;   // [query][lane], sums of weights.
   float largest_[kTaskQueries] = {};
-  int lengths_[kTaskQueries] = {};  // The keys that each query sees.
+  // Each query sees the keys from its begin up to its length.
+  int begins_[kTaskQueries] = {};
+  int lengths_[kTaskQueries] = {};
 };
 
 template <typename T>
@@ -374,8 +383,9 @@ void RunTasks(Context& context, const Problem& problem) {
          end -= kTaskQueries) {
       const int queries = std::min(kTaskQueries, end);
       tasks.push_back({first_row, head, end - queries, queries});
+      const KeyRange keys = KeysOf(batch, problem.cache, end_row - 1);
       cost += int64_t{2} * problem.width * (queries + kLoadCost) *
-              (batch.row_positions[end_row - 1] + 1);
+              (keys.end - keys.begin);
     }
   };
   for (int head = 0; head < problem.cache.kv_heads; ++head) {

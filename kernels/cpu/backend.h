@@ -37,6 +37,7 @@ std::unique_ptr<ExpertOps> MakeExpertOps(Backend& backend);
 std::unique_ptr<LatentOps> MakeLatentOps(Backend& backend);
 std::unique_ptr<IndexerOps> MakeIndexerOps(Backend& backend);
 std::unique_ptr<BlockSparseOps> MakeBlockSparseOps(Backend& backend);
+std::unique_ptr<RowwiseOps> MakeRowwiseOps(Backend& backend);
 std::unique_ptr<SpeculationOps> MakeSpeculationOps(Backend& backend);
 std::unique_ptr<VisionOps> MakeVisionOps(Backend& backend);
 std::unique_ptr<CollectiveOps> MakeCollectiveOps(Backend& backend);

@@ -256,7 +256,7 @@ class CpuDevice final : public Device {
   const std::unique_ptr<IndexerOps> indexer_ = MakeIndexerOps(backend_);
   const std::unique_ptr<BlockSparseOps> block_sparse_ =
       MakeBlockSparseOps(backend_);
-  const std::unique_ptr<RowwiseOps> rowwise_ = std::make_unique<RowwiseOps>();
+  const std::unique_ptr<RowwiseOps> rowwise_ = MakeRowwiseOps(backend_);
   const std::unique_ptr<SpeculationOps> speculation_ =
       MakeSpeculationOps(backend_);
   const std::unique_ptr<VisionOps> vision_ = MakeVisionOps(backend_);

@@ -1,5 +1,4 @@
 // The ops that only look things up and copy them.
-#include <algorithm>
 #include <stdexcept>
 #include <string>
 
@@ -12,8 +11,7 @@ void BeginStep(const Batch& batch) {
   for (int32_t seq = 0; seq < batch.num_seqs; ++seq) {
     if (row == batch.row_starts[seq + 1]) continue;
     const int32_t seat = batch.seats[seq];
-    int32_t position =
-        batch.table.lengths[seat] + std::max(batch.look_ahead, 0);
+    int32_t position = FirstPosition(batch, batch.table.lengths[seat]);
     for (; row < batch.row_starts[seq + 1]; ++row) {
       batch.row_seats[row] = seat;
       batch.row_positions[row] = position++;

@@ -21,7 +21,8 @@ constexpr int64_t kElementCost = 8;
 
 struct Rotation {
   const float* angles;  // Of one position.
-  int dim;
+  int pairs;            // That are rotated.
+  int distance;         // From one element of a pair to the other.
   int head_dim;
   float eps;
 
@@ -30,28 +31,35 @@ struct Rotation {
   void Apply(const T* from, const float* norm, T* to) const {
     const Floats scale =
         hn::Set(kF32, norm == nullptr ? 1.0f : InverseRms(from, head_dim, eps));
-    const int half = dim / 2;
-    for (int i = 0; i < half; i += kLanes) {
-      Floats x = Read(from, i, half);
-      Floats y = Read(from + half, i, half);
-      if (norm != nullptr) {
-        x = hn::Mul(hn::Mul(x, scale), Read(norm, i, half));
-        y = hn::Mul(hn::Mul(y, scale), Read(norm + half, i, half));
-      }
-      const Floats cos = Read(angles, i, half);
-      const Floats sin = Read(angles + half, i, half);
-      Write(hn::NegMulAdd(y, sin, hn::Mul(x, cos)), to, i, half);
-      Write(hn::MulAdd(x, sin, hn::Mul(y, cos)), to + half, i, half);
+    const auto normed = [&](int i, int end) HWY_ATTR {
+      const Floats x = Read(from, i, end);
+      return norm == nullptr ? x
+                             : hn::Mul(hn::Mul(x, scale), Read(norm, i, end));
+    };
+    for (int i = 0; i < pairs; i += kLanes) {
+      const Floats x = normed(i, pairs);
+      const Floats y = normed(distance + i, distance + pairs);
+      const Floats cos = Read(angles, i, pairs);
+      const Floats sin = Read(angles + pairs, i, pairs);
+      Write(hn::NegMulAdd(y, sin, hn::Mul(x, cos)), to, i, pairs);
+      Write(hn::MulAdd(x, sin, hn::Mul(y, cos)), to + distance, i, pairs);
     }
-    for (int i = dim; i < head_dim; i += kLanes) {
-      Floats x = Read(from, i, head_dim);
-      if (norm != nullptr) {
-        x = hn::Mul(hn::Mul(x, scale), Read(norm, i, head_dim));
-      }
-      Write(x, to, i, head_dim);
+    for (int i = pairs; i < distance; i += kLanes) {
+      Write(normed(i, distance), to, i, distance);
+    }
+    for (int i = distance + pairs; i < head_dim; i += kLanes) {
+      Write(normed(i, head_dim), to, i, head_dim);
     }
   }
 };
+
+template <typename T>
+void NormValue(const T* from, int size, float eps, T* to) {
+  const Floats scale = hn::Set(kF32, InverseRms(from, size, eps));
+  for (int i = 0; i < size; i += kLanes) {
+    Write(hn::Mul(Read(from, i, size), scale), to, i, size);
+  }
+}
 
 // `scratch` has room for two heads.
 template <typename T>
@@ -62,21 +70,27 @@ void RopeAndStoreRow(const Batch& batch, const RopeArgs& args,
   const int32_t position = batch.row_positions[row];
   const int head_dim = cache.head_dim;
   const int dim = args.rotary_dim == 0 ? head_dim : args.rotary_dim;
-  const Rotation rotation = {args.rotations + int64_t{position} * dim, dim,
+  const Rotation rotation = {args.rotations + int64_t{position} * dim, dim / 2,
+                             (args.pairs_span_head ? head_dim : dim) / 2,
                              head_dim, args.norm_eps};
   T* from = RowOf<T>(args.qkv, row);
   for (int head = 0; head < args.q_heads; ++head, from += head_dim) {
     rotation.Apply(from, args.q_norm, from);
   }
-  if (!WritesCache(batch, row)) return;
+  if (args.projected == Projected::kNothing || !WritesCache(batch, row)) return;
   const bool quantized = cache.quantization != Quantization::kNone;
   for (int vector = 0; vector < cache.vectors(); ++vector, from += head_dim) {
+    if (vector == cache.kv_heads && args.projected == Projected::kKeys) {
+      from -= cache.kv_heads * head_dim;
+    }
     const StoredVector stored =
         VectorAt(cache, batch.table, seat, vector, position);
     T* to = quantized ? reinterpret_cast<T*>(scratch + head_dim)
                       : reinterpret_cast<T*>(stored.elements);
     if (vector < cache.kv_heads) {
       rotation.Apply(from, args.k_norm, to);
+    } else if (args.norm_values) {
+      NormValue(from, head_dim, args.norm_eps, to);
     } else {
       std::copy_n(from, head_dim, to);
     }

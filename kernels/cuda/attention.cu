@@ -20,10 +20,12 @@ class KeyLoader {
   static constexpr int Bytes(int stages) { return stages * Tile::kStageBytes; }
 
   __device__ KeyLoader(const AttentionArgs& args, const AttentionItem& item,
-                       int kv_head, char* memory, int stages)
+                       int kv_head, int part, char* memory, int stages)
       : args_(args),
         seat_(item.seat),
         kv_head_(kv_head),
+        part_(part),
+        first_key_(min(FirstKeyOf(args, item, item.first_query), item.end_key)),
         end_key_(item.end_key),
         memory_(SharedAddress(memory)),
         stages_(stages),
@@ -73,23 +75,34 @@ class KeyLoader {
 #pragma unroll
       for (int pass = 0; pass < 2 / kWarpsPerRun; ++pass) {
         const int is_value = pass + warp / kRuns;
-        const BFloat16* from = keys + is_value * key_to_value + lane * kChunk;
-#pragma unroll
-        for (int i = 0; i < 16 * Tile::kChunksPerRow; i += kWarpSize) {
-          const unsigned row = (i + lane) / Tile::kChunksPerRow;
-          const unsigned chunk = (i + lane) % Tile::kChunksPerRow;
-          const bool masked =
-              i == 0 && key + static_cast<int>(row) < args_.first_key;
-          CopyAsync(stage + is_value * Tile::kKeyBytes + first_row * 128 +
-                        TileOffset<Tile::kKeys>(row, chunk),
-                    from + i * kChunk,
-                    static_cast<int>(row) < end_key_ - key && !masked);
+        const uint32_t to =
+            stage + is_value * Tile::kKeyBytes + first_row * 128;
+        const BFloat16* from = keys + is_value * key_to_value;
+        if (Tile::kParts > 1 && is_value != 0) {
+          CopyRun<Tile::kValueChunks>(from + part_ * Tile::kValueDim, key, to);
+        } else {
+          CopyRun<Tile::kChunksPerRow>(from, key, to);
         }
       }
       ++tile_;
       tile_key_ += Tile::kKeys;
     }
     CommitCopies();
+  }
+
+  // The first kChunks chunks of each of 16 vectors, from that of `key` on.
+  template <int kChunks>
+  __device__ void CopyRun(const BFloat16* from, int key, uint32_t to) const {
+    const unsigned lane = threadIdx.x % kWarpSize;
+    const unsigned wanted = end_key_ - first_key_;
+    from += lane * kChunk;
+#pragma unroll
+    for (int i = 0; i < 16 * kChunks; i += kWarpSize) {
+      const unsigned row = (i + lane) / kChunks;
+      CopyAsync(to + TileOffset<Tile::kKeys>(row, (i + lane) % kChunks),
+                from + i / kChunks * Tile::kDim + i % kChunks * kChunk,
+                key - first_key_ + row < wanted);
+    }
   }
 
   // Each lane finds the warp's run in one of the next 32 tiles.
@@ -106,6 +119,8 @@ class KeyLoader {
   const AttentionArgs& args_;
   const int seat_;
   const int kv_head_;
+  const int part_;
+  const int first_key_;
   const int end_key_;
   const uint32_t memory_;
   const int stages_;
@@ -144,6 +159,7 @@ Variant ChooseVariant(const KvCache& cache) {
   Variant variant = {LaunchTiles<256>, 1};
   if (cache.head_dim == 64) variant = {LaunchTiles<64>, 3};
   if (cache.head_dim == 128) variant = {LaunchTiles<128>, 2};
+  if (cache.head_dim == 512) variant = {LaunchTiles<512>, 1};
   if (cache.quantization != Quantization::kNone) {
     variant.launch = QuantizedAttention(cache);
   }
@@ -153,6 +169,13 @@ Variant ChooseVariant(const KvCache& cache) {
 // The most items that a batch has if none of it is split.
 int64_t MaxWholeItems(int64_t seqs, int64_t rows, int group) {
   return seqs + rows * group / kItemQueries;
+}
+
+// The most that the keys of one sequence's rows touch.
+int MaxSegments(const Batch& batch, int window) {
+  const int all = CeilDiv(batch.max_seq_length, kSegmentKeys);
+  if (window == 0) return all;
+  return std::min(all, CeilDiv(window + batch.max_seq_rows, kSegmentKeys) + 1);
 }
 
 }  // namespace
@@ -168,27 +191,31 @@ AttentionArgs MakeAttentionArgs(const Batch& batch, Rows q,
           .group = q.cols / cache.head_dim / cache.kv_heads,
           .first_key = batch.first_key,
           .scale_log2 = scale * std::numbers::log2e_v<float>,
+          .images = batch.images,
+          .num_images = cache.bidirectional_images ? batch.num_images : 0,
           .slot_values = slot_values,
           .slot_totals = slot_values + slots * q.cols};
 }
 
 cudaError_t PagedAttention::Prepare(const Workload& workload, Scratch scratch) {
   scratch_ = scratch;
-  planned_.reset();
   int group = 1;
   for (const HeadShape& heads : workload.heads) {
     group = std::max(group, heads.q_heads / heads.kv_heads);
   }
   max_whole_items_ = MaxWholeItems(workload.max_seqs, workload.max_rows, group);
   const int64_t items = max_whole_items_ + kMaxSlots;
-  memory_ =
-      AllocateOnDevice(items * sizeof(AttentionItem) +
-                       kMaxSlots * sizeof(SplitRow) + sizeof(AttentionCounts));
-  if (memory_ == nullptr) return cudaErrorMemoryAllocation;
-  plan_.items = static_cast<AttentionItem*>(memory_.get());
-  plan_.split_rows = reinterpret_cast<SplitRow*>(plan_.items + items);
-  plan_.counts =
-      reinterpret_cast<AttentionCounts*>(plan_.split_rows + kMaxSlots);
+  for (auto& [memory, plan, planned] : lists_) {
+    planned.reset();
+    memory = AllocateOnDevice(items * sizeof(AttentionItem) +
+                              kMaxSlots * sizeof(SplitRow) +
+                              sizeof(AttentionCounts));
+    if (memory == nullptr) return cudaErrorMemoryAllocation;
+    plan.items = static_cast<AttentionItem*>(memory.get());
+    plan.split_rows = reinterpret_cast<SplitRow*>(plan.items + items);
+    plan.counts =
+        reinterpret_cast<AttentionCounts*>(plan.split_rows + kMaxSlots);
+  }
 
   int device = 0;
   int major = 0;
@@ -213,7 +240,7 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
       MaxWholeItems(batch.num_seqs, batch.num_rows, group);
   if (whole_items > max_whole_items_) return cudaErrorInvalidValue;
 
-  const int segments = CeilDiv(batch.max_seq_length, kSegmentKeys);
+  const int segments = MaxSegments(batch, cache.window);
   const int64_t slots =
       segments <= 1
           ? 0
@@ -223,22 +250,27 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
       .batch = backend.batches,
       .row_starts = batch.row_starts,
       .group = group,
-      .kv_heads = cache.kv_heads,
+      .repeats = cache.kv_heads * PartsOfHead(cache.head_dim),
+      .window = cache.window,
+      .bidirectional_images = cache.bidirectional_images,
       .blocks = variant.blocks_per_multiprocessor * queue.multiprocessors,
       .slots = static_cast<int32_t>(slots),
-      .offers_warps =
-          warps_agree_ && OffersWarps(cache.head_dim, cache.quantization)};
-  if (planned_ != geometry) {
+      .offers_warps = warps_agree_ && cache.window == 0 &&
+                      !cache.bidirectional_images &&
+                      OffersWarps(cache.head_dim, cache.quantization)};
+  WorkList& list = lists_[cache.window > 0 ? 1 : 0];
+  if (list.planned != geometry) {
     const cudaError_t status =
-        LaunchPlanAttention(queue, batch, geometry, plan_);
+        LaunchPlanAttention(queue, batch, geometry, list.plan);
     if (status != cudaSuccess) return status;
-    planned_ = geometry;
+    list.planned = geometry;
   }
 
   AttentionArgs args =
       MakeAttentionArgs(batch, q, cache, scale, out, scratch_, slots);
-  args.plan = plan_;
-  const int64_t max_work = whole_items * std::max(segments, 1) * cache.kv_heads;
+  args.plan = list.plan;
+  const int64_t max_work =
+      whole_items * std::max(segments, 1) * geometry.repeats;
   const cudaError_t status =
       variant.launch(queue, args, std::min<int64_t>(geometry.blocks, max_work));
   if (status != cudaSuccess || slots == 0) return status;

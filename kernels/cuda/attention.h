@@ -3,10 +3,12 @@
 // Keys are taken in segments fixed by absolute position. Each segment's
 // softmax starts afresh, and segments are folded left to right by one formula.
 // So one block may walk a whole sequence, or each segment may go to its own
-// block and a second kernel fold them, and the bits are the same.
+// block and a second kernel fold them, and the bits are the same. Keys that a
+// query does not see change no bit, so those before a window are skipped.
 #ifndef BATON_KERNELS_CUDA_ATTENTION_H_
 #define BATON_KERNELS_CUDA_ATTENTION_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -22,22 +24,29 @@ inline constexpr int kItemWarps = kItemQueries / kWarpQueries;
 
 // The softmax advances by this many keys, so the bits depend on it. It may vary
 // with the head size and with nothing else.
-constexpr int KeysPerTile(int head_dim) { return head_dim == 256 ? 32 : 64; }
+constexpr int KeysPerTile(int head_dim) { return head_dim >= 256 ? 32 : 64; }
+
+// A thread has registers for this many of a head's values. Wider heads are
+// taken in parts, each of which scores the keys again.
+inline constexpr int kMaxPartValues = 256;
+constexpr int PartsOfHead(int head_dim) {
+  return CeilDiv(head_dim, kMaxPartValues);
+}
 
 // One row's result over one segment.
 constexpr size_t SlotBytes(int heads, int head_dim) {
   return sizeof(float) * heads * (head_dim + 2);
 }
 
-// One block's work, repeated for each KV head. A sequence's queries are
-// numbered row * group + the query head's place in its group.
+// One block's work, repeated for each KV head and part. A sequence's queries
+// are numbered row * group + the query head's place in its group.
 struct alignas(16) AttentionItem {
   int32_t seat;
   int32_t first_row;       // Of the sequence, in the batch.
   int32_t first_position;  // Of that row.
   int32_t first_query;
   int32_t end_query;
-  int32_t first_key;
+  int32_t first_key;  // The start of a tile.
   int32_t end_key;
   // Negative unless the sequence is split. Then its row r leaves this
   // segment's result in slot first_slot + r.
@@ -71,7 +80,9 @@ struct AttentionGeometry {
   uint64_t batch = 0;  // Backend::batches.
   const int32_t* row_starts = nullptr;
   int32_t group = 0;
-  int32_t kv_heads = 0;
+  int32_t repeats = 0;  // Of each item.
+  int32_t window = 0;
+  bool bidirectional_images = false;
   int32_t blocks = 0;         // That the card holds at once.
   int32_t slots = 0;          // That the scratch memory holds.
   bool offers_warps = false;  // Whether the kernel can run `by_warp`.
@@ -88,6 +99,8 @@ struct AttentionArgs {
   int32_t group = 0;
   int32_t first_key = 0;
   float scale_log2 = 0;
+  const ImageSpan* images = nullptr;  // Only those that are bidirectional.
+  int32_t num_images = 0;
   float* slot_values = nullptr;  // [slot][query head][head_dim]
   float* slot_totals = nullptr;  // [slot][query head][largest, sum]
 };
@@ -112,17 +125,24 @@ constexpr bool OffersWarps(int head_dim, Quantization quantization) {
   return quantization == Quantization::kFp8 && head_dim <= 128;
 }
 
-// Plans once a step and runs once a layer. Used as its Device is.
+// Of shared memory, for heads of 512. Smaller ones fit on every card.
+inline constexpr int kWideHeadSharedBytes = 180 << 10;
+
+// Plans once a step for each kind of layer, and runs once a layer. Used as its
+// Device is.
 class PagedAttention {
  public:
   static bool SupportsHeadDim(int32_t head_dim) {
-    return head_dim == 64 || head_dim == 128 || head_dim == 256;
+    return head_dim == 64 || head_dim == 128 || head_dim == 256 ||
+           head_dim == 512;
   }
 
   static bool Supports(const KvCache& cache) {
     return cache.dtype == DType::kBFloat16 && IsAligned(cache.data) &&
            cache.page_stride_bytes % kChunkBytes == 0 &&
-           cache.page_size % 16 == 0 && SupportsHeadDim(cache.head_dim);
+           cache.page_size % 16 == 0 && SupportsHeadDim(cache.head_dim) &&
+           (cache.quantization != Quantization::kNvFp4 ||
+            cache.head_dim <= 256);
   }
 
   // `scratch` must outlive this.
@@ -133,12 +153,17 @@ class PagedAttention {
                   const KvCache& cache, float scale, Rows out);
 
  private:
+  // A list names positions and no pages, so block tables may share it.
+  struct WorkList {
+    Buffer memory;
+    AttentionPlan plan;
+    std::optional<AttentionGeometry> planned;
+  };
+
   Scratch scratch_;
-  Buffer memory_;
-  AttentionPlan plan_;
+  std::array<WorkList, 2> lists_;  // For layers without a window, and with.
   int64_t max_whole_items_ = 0;
   bool warps_agree_ = false;  // With whole blocks, bit for bit.
-  std::optional<AttentionGeometry> planned_;
 };
 
 }  // namespace baton::kernels::cuda

@@ -15,6 +15,47 @@
 
 namespace baton::kernels::cuda {
 
+// These two are KeysOf, for one of a sequence's queries.
+__device__ inline int FirstKeyOf(const AttentionArgs& args,
+                                 const AttentionItem& item, int query) {
+  if (args.cache.window == 0) return args.first_key;
+  return max(args.first_key,
+             item.first_position + query / args.group + 1 - args.cache.window);
+}
+
+__device__ inline int LastKeyOf(const AttentionArgs& args,
+                                const AttentionItem& item, int query) {
+  const int position = item.first_position + query / args.group;
+#pragma unroll 1
+  for (int i = 0; i < args.num_images; ++i) {
+    const ImageSpan image = args.images[i];
+    if (image.seat == item.seat && position >= image.begin &&
+        position < image.end) {
+      return image.end - 1;
+    }
+  }
+  return position;
+}
+
+// Hides the keys of the tile at `key` that lie before each query's first.
+template <typename Tile>
+__device__ void MaskEarlyKeys(const AttentionArgs& args,
+                              const AttentionItem& item, int key,
+                              typename Tile::Scores& scores) {
+#pragma unroll
+  for (int which = 0; which < 2; ++which) {
+    const int hidden =
+        FirstKeyOf(args, item, QueryOfThread<Tile>(item, which)) - key -
+        static_cast<int>(threadIdx.x % 4 * 2);
+#pragma unroll
+    for (int i = 0; i < Tile::kKeys / 4; ++i) {
+      if (i / 2 * 8 + i % 2 < hidden) {
+        scores[i / 2 * 4 + which * 2 + i % 2] = -INFINITY;
+      }
+    }
+  }
+}
+
 template <typename Tile>
 __device__ void LoadQueries(const AttentionArgs& args,
                             const AttentionItem& item, int kv_head,
@@ -35,25 +76,25 @@ __device__ void LoadQueries(const AttentionArgs& args,
 
 template <typename Tile, typename Loader>
 __device__ void Attend(const AttentionArgs& args, const AttentionItem& item,
-                       int kv_head, char* shared, int stages) {
+                       int kv_head, int part, char* shared, int stages) {
   const uint32_t queries = SharedAddress(shared);
   LoadQueries<Tile>(args, item, kv_head, queries);
-  Loader loader(args, item, kv_head, shared + Tile::kQueryBytes, stages);
+  Loader loader(args, item, kv_head, part, shared + Tile::kQueryBytes, stages);
 
   // The last key that each query sees, less this lane's first column.
   int last_keys[2];
 #pragma unroll
   for (int which = 0; which < 2; ++which) {
-    last_keys[which] = item.first_position +
-                       QueryOfThread<Tile>(item, which) / args.group -
+    last_keys[which] = LastKeyOf(args, item, QueryOfThread<Tile>(item, which)) -
                        threadIdx.x % 4 * 2;
   }
   const int seen_by_all = item.first_position + item.first_query / args.group;
+  const int seen_by_all_from = FirstKeyOf(args, item, item.end_query - 1);
 
   PartialAttention<Tile> result;
   for (int key = item.first_key; key < item.end_key;) {
     PartialAttention<Tile> segment;
-    const int end = min(key + kSegmentKeys, item.end_key);
+    const int end = min((key | (kSegmentKeys - 1)) + 1, item.end_key);
 #pragma unroll 1
     for (; key < end; key += Tile::kKeys) {
       typename Tile::Scores scores;
@@ -68,16 +109,14 @@ __device__ void Attend(const AttentionArgs& args, const AttentionItem& item,
           }
         }
       }
-      if (key < args.first_key && threadIdx.x % 4 == 0) {
-        scores[0] = scores[2] = -INFINITY;
-      }
+      if (key < seen_by_all_from) MaskEarlyKeys<Tile>(args, item, key, scores);
       typename Tile::Weights weights;
       segment.Weigh(scores, args.scale_log2, weights);
       Tile::AddValues(segment.values, weights, loader.AwaitValues());
     }
     result.FoldIn(segment);
   }
-  StoreAttention(args, item, kv_head, result);
+  StoreAttention(args, item, kv_head, result, part);
 }
 
 // Queries, the loader's part, and a word for passing on the next item.
@@ -91,11 +130,12 @@ __device__ void AttendToItems(const AttentionArgs& args, char* shared,
                               int stages) {
   auto& handed_on = *reinterpret_cast<unsigned*>(
       shared + SharedBytes<Tile, Loader>(stages) - kChunkBytes);
-  const unsigned kv_heads = args.cache.kv_heads;
-  const unsigned count = args.plan.counts->items * kv_heads;
+  const unsigned repeats = args.cache.kv_heads * Tile::kParts;
+  const unsigned count = args.plan.counts->items * repeats;
   for (unsigned work = blockIdx.x; work < count; work = handed_on) {
-    const AttentionItem item = args.plan.items[work / kv_heads];
-    Attend<Tile, Loader>(args, item, work % kv_heads, shared, stages);
+    const AttentionItem item = args.plan.items[work / repeats];
+    Attend<Tile, Loader>(args, item, work % repeats / Tile::kParts,
+                         work % Tile::kParts, shared, stages);
     if (threadIdx.x == 0) handed_on = ClaimWork(args.plan, count, gridDim.x);
     __syncthreads();
   }

@@ -47,7 +47,7 @@ struct PartialAttention {
       }
       totals[query] = {largest, sum};
 #pragma unroll
-      for (int i = 2 * query; i < Tile::kDim / 2; i += 4) {
+      for (int i = 2 * query; i < Tile::kValueDim / 2; i += 4) {
         values[i] = __fmul_rn(values[i], rescale);
         values[i + 1] = __fmul_rn(values[i + 1], rescale);
       }
@@ -61,7 +61,7 @@ struct PartialAttention {
       next.sum = ReduceLanes(next.sum, Sum{}, 4);
       const Fold fold(totals[query], next);
 #pragma unroll
-      for (int i = 2 * query; i < Tile::kDim / 2; i += 4) {
+      for (int i = 2 * query; i < Tile::kValueDim / 2; i += 4) {
         values[i] = fold(values[i], segment.values[i]);
         values[i + 1] = fold(values[i + 1], segment.values[i + 1]);
       }
@@ -80,7 +80,8 @@ __device__ int QueryOfThread(const AttentionItem& item, int which) {
 template <typename Tile>
 __device__ void StoreAttention(const AttentionArgs& args,
                                const AttentionItem& item, int kv_head,
-                               const PartialAttention<Tile>& result) {
+                               const PartialAttention<Tile>& result,
+                               int part = 0) {
   constexpr int kWays = Tile::kInterleave;
   // Element i of those that a thread has for one query, in the order of their
   // columns: where it is in Values, and how far from the first in the row.
@@ -96,12 +97,13 @@ __device__ void StoreAttention(const AttentionArgs& args,
     if (query >= item.end_query) continue;
     const int row = query / args.group;
     const int head = kv_head * args.group + query % args.group;
-    const int col = head * Tile::kDim + threadIdx.x % 4 * 2 * kWays;
+    const int col = head * Tile::kDim + part * Tile::kValueDim +
+                    threadIdx.x % 4 * 2 * kWays;
     const float* values = &result.values[2 * which];
     if (item.first_slot < 0) {
       BFloat16* out = RowOf(args.out, item.first_row + row) + col;
 #pragma unroll
-      for (int i = 0; i < Tile::kDim / 4; i += 2) {
+      for (int i = 0; i < Tile::kValueDim / 4; i += 2) {
         *reinterpret_cast<uint32_t*>(out + target(i)) = Normalize(
             values[source(i)], values[source(i + 1)], result.totals[which]);
       }
@@ -110,11 +112,11 @@ __device__ void StoreAttention(const AttentionArgs& args,
     const int slot = item.first_slot + row;
     float* out = args.slot_values + slot * args.out.cols + col;
 #pragma unroll
-    for (int i = 0; i < Tile::kDim / 4; i += 2) {
+    for (int i = 0; i < Tile::kValueDim / 4; i += 2) {
       *reinterpret_cast<float2*>(out + target(i)) = {values[source(i)],
                                                      values[source(i + 1)]};
     }
-    if (threadIdx.x % 4 == 0) {
+    if (threadIdx.x % 4 == 0 && part == 0) {
       reinterpret_cast<SoftmaxTotals*>(
           args.slot_totals)[slot * (args.out.cols / Tile::kDim) + head] =
           result.totals[which];

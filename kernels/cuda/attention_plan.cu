@@ -17,8 +17,21 @@ struct Sequence {
   AttentionItem whole;  // All its queries and keys.
   int rows;
   int blocks;
+  int first_segment;
   int segments;
 };
+
+// What `row` sees, from the start of a tile on.
+__device__ KeyRange TilesOf(const Batch& batch,
+                            const AttentionGeometry& geometry, int row) {
+  constexpr int kLargestTile = KeysPerTile(64);
+  const KeyRange keys =
+      KeysOf(batch,
+             {.bidirectional_images = geometry.bidirectional_images,
+              .window = geometry.window},
+             row);
+  return {keys.begin / kLargestTile * kLargestTile, keys.end};
+}
 
 __device__ Sequence Describe(const Batch& batch,
                              const AttentionGeometry& geometry, int seq) {
@@ -26,19 +39,23 @@ __device__ Sequence Describe(const Batch& batch,
   const int rows = batch.row_starts[seq + 1] - first_row;
   if (rows == 0) return {};
   const int position = batch.row_positions[first_row];
+  const int first_key = TilesOf(batch, geometry, first_row).begin;
+  const int first_segment = first_key / kSegmentKeys;
   return {.whole = {.seat = batch.seats[seq],
                     .first_row = first_row,
                     .first_position = position,
                     .end_query = rows * geometry.group,
+                    .first_key = first_key,
                     .end_key = position + rows,
                     .first_slot = -1},
           .rows = rows,
           .blocks = CeilDiv(rows * geometry.group, kItemQueries),
-          .segments = CeilDiv(position + rows, kSegmentKeys)};
+          .first_segment = first_segment,
+          .segments = CeilDiv(position + rows, kSegmentKeys) - first_segment};
 }
 
 // Lists the last queries first: they see the most keys.
-__device__ void ListItems(const Sequence& sequence,
+__device__ void ListItems(const Batch& batch, const Sequence& sequence,
                           const AttentionGeometry& geometry, int first_slot,
                           AttentionItem* items) {
   const AttentionItem& whole = sequence.whole;
@@ -47,14 +64,19 @@ __device__ void ListItems(const Sequence& sequence,
     item.first_query = block * kItemQueries;
     item.end_query = min(item.first_query + kItemQueries, whole.end_query);
     if (first_slot < 0) {
-      item.end_key =
-          item.first_position + CeilDiv(item.end_query, geometry.group);
+      const auto tiles_of = [&](int query) {
+        return TilesOf(batch, geometry,
+                       item.first_row + query / geometry.group);
+      };
+      item.first_key = tiles_of(item.first_query).begin;
+      item.end_key = tiles_of(item.end_query - 1).end;
       *items++ = item;
       continue;
     }
     for (int segment = 0; segment < sequence.segments; ++segment) {
-      item.first_key = segment * kSegmentKeys;
-      item.end_key = min(item.first_key + kSegmentKeys, whole.end_key);
+      const int start = (sequence.first_segment + segment) * kSegmentKeys;
+      item.first_key = max(start, whole.first_key);
+      item.end_key = min(start + kSegmentKeys, whole.end_key);
       item.first_slot = first_slot + segment * sequence.rows;
       *items++ = item;
     }
@@ -101,7 +123,7 @@ __global__ void PlanAttentionKernel(Batch batch, AttentionGeometry geometry,
     const Sequence sequence = Describe(batch, geometry, seq);
     work += static_cast<float>(sequence.blocks) * sequence.segments;
   }
-  float share = ReduceBlock(work, Sum{}) * geometry.kv_heads / geometry.blocks;
+  float share = ReduceBlock(work, Sum{}) * geometry.repeats / geometry.blocks;
   const bool by_warp = SuitsWarps(batch, geometry, share);
   if (by_warp) share /= kItemWarps;
 
@@ -116,7 +138,7 @@ __global__ void PlanAttentionKernel(Batch batch, AttentionGeometry geometry,
     }
 
     const int items = sequence.blocks * (first_slot < 0 ? 1 : segments);
-    ListItems(sequence, geometry, first_slot,
+    ListItems(batch, sequence, geometry, first_slot,
               plan.items + atomicAdd(&counts.items, items));
     if (first_slot < 0) continue;
     SplitRow* split =

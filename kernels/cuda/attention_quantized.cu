@@ -21,13 +21,15 @@ class WideningLoader {
   }
 
   __device__ WideningLoader(const AttentionArgs& args,
-                            const AttentionItem& item, int kv_head,
+                            const AttentionItem& item, int kv_head, int part,
                             char* memory, int /*stages*/)
       : cache_(args.cache),
         kv_head_(kv_head),
+        part_(part),
         memory_(memory),
         keys_left_(item.end_key - item.first_key),
-        finder_(args, item.seat, {args.first_key, item.end_key},
+        finder_(args, item.seat,
+                {FirstKeyOf(args, item, item.first_query), item.end_key},
                 (item.first_key + FirstRow()) / kRunKeys) {
     Refill();
     Refill();
@@ -84,14 +86,22 @@ class WideningLoader {
     stage_ ^= 1;
   }
 
-  // A lane takes half a row.
   __device__ void Widen(int is_value) const {
     if (!Takes(is_value)) return;
-    constexpr int kChunks = Stored::kChunksPerRow / 2;
+    if (is_value != 0) return WidenPart(1, part_, 0);
+#pragma unroll 1
+    for (int part = 0; part < Tile::kParts; ++part) WidenPart(0, part, part);
+  }
+
+  // A lane takes half of that part of a row.
+  __device__ void WidenPart(int is_value, int part, int to_part) const {
+    constexpr int kChunks = Stored::kChunksPerRow / Tile::kParts / 2;
     constexpr int kPairs = kPacking<kFormat>;  // In a word.
     const Stored from = Current(is_value);
     const int row = FirstRow() + threadIdx.x % kRunKeys;
-    const int first = threadIdx.x % kWarpSize / kRunKeys * kChunks;
+    const int half = threadIdx.x % kWarpSize / kRunKeys;
+    const int first = (2 * part + half) * kChunks;
+    const int to = (2 * to_part + half) * kChunks;
     const uint32_t row_factors = from.RowFactors(row, row);
     uint4 chunks[kChunks];
 #pragma unroll
@@ -114,7 +124,7 @@ class WideningLoader {
       for (int j = 0; j < kPairs; ++j) {
         *reinterpret_cast<uint4*>(
             memory_ + is_value * Tile::kKeyBytes +
-            TileOffset<Tile::kKeys>(row, (first + i) * kPairs + j)) = {
+            TileOffset<Tile::kKeys>(row, (to + i) * kPairs + j)) = {
             pairs[4 * j], pairs[4 * j + 1], pairs[4 * j + 2], pairs[4 * j + 3]};
       }
     }
@@ -128,6 +138,7 @@ class WideningLoader {
 
   const KvCache& cache_;
   const int kv_head_;
+  const int part_;
   char* const memory_;
   int keys_left_;
   int stage_ = 0;
@@ -174,6 +185,8 @@ template <int kHeadDim, Quantization kFormat>
 cudaError_t LaunchWidening(const Queue& queue, const AttentionArgs& args,
                            int64_t blocks) {
   using Tile = AttentionTile<kHeadDim>;
+  static_assert(SharedBytes<Tile, WideningLoader<Tile, kFormat>>(kStages) <=
+                kWideHeadSharedBytes);
   return Launch<QuantizedAttentionKernel<Tile, kFormat>>(
       queue,
       {blocks, Tile::kThreads,
@@ -191,6 +204,7 @@ AttentionLauncher WideningLauncher(int head_dim) {
 }  // namespace
 
 AttentionLauncher QuantizedAttention(const KvCache& cache) {
+  if (cache.head_dim == 512) return LaunchWidening<512, Quantization::kFp8>;
   return cache.quantization == Quantization::kFp8
              ? WideningLauncher<Quantization::kFp8>(cache.head_dim)
              : WideningLauncher<Quantization::kNvFp4>(cache.head_dim);

@@ -26,18 +26,22 @@ __device__ inline uint32_t TileOffset(unsigned row, unsigned chunk) {
 template <int kHeadDim>
 struct AttentionTile {
   static constexpr int kDim = kHeadDim;
+  static constexpr int kParts = PartsOfHead(kDim);
+  static constexpr int kValueDim = kDim / kParts;
+  static constexpr int kValueChunks = kValueDim / kChunk;
   static constexpr int kKeys = KeysPerTile(kDim);
   static constexpr int kInterleave = 1;
   static constexpr int kThreads = kItemQueries / 16 * kWarpSize;
   static constexpr int kChunksPerRow = kDim / kChunk;
   static constexpr int kQueryBytes = kItemQueries * kDim * sizeof(BFloat16);
   static constexpr int kKeyBytes = kKeys * kDim * sizeof(BFloat16);
-  static constexpr int kStageBytes = 2 * kKeyBytes;  // Keys, then values.
+  // Keys, then one part's values.
+  static constexpr int kStageBytes = kKeyBytes + kKeyBytes / kParts;
 
   // One thread's share of each.
   using Scores = float[kKeys / 2];
   using Weights = uint32_t[kKeys / 4];
-  using Values = float[kDim / 2];
+  using Values = float[kValueDim / 2];
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   __device__ static void PublishCopies() { PublishToWarpgroupMma(); }
@@ -69,7 +73,7 @@ struct AttentionTile {
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
 #pragma unroll
-      for (int chunk = 0; chunk < kChunksPerRow; chunk += 8) {
+      for (int chunk = 0; chunk < kValueChunks; chunk += 8) {
         WarpgroupMmaFromRegisters(
             &sums[chunk * 4], &weights[key / 4],
             b + TileOffset<kKeys>(key, chunk) / kChunkBytes);
@@ -114,7 +118,7 @@ struct AttentionTile {
       const uint32_t* w = &weights[key / 4];
       const uint32_t a[4] = {w[0], w[1], w[2], w[3]};
 #pragma unroll
-      for (int chunk = 0; chunk < kChunksPerRow; chunk += 2) {
+      for (int chunk = 0; chunk < kValueChunks; chunk += 2) {
         uint32_t b[4];
         LoadMatricesTransposed(
             b, values + TileOffset<kKeys>(key + lane % 16, chunk + lane / 16));

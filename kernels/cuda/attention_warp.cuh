@@ -20,6 +20,7 @@ namespace baton::kernels::cuda {
 template <int kHeadDim, Quantization kFormat>
 struct WarpTile {
   static constexpr int kDim = kHeadDim;
+  static constexpr int kValueDim = kDim;
   static constexpr int kKeys = KeysPerTile(kDim);
   static constexpr int kThreads = kWarpSize;
   static constexpr int kRuns = kKeys / kRunKeys;

@@ -50,8 +50,10 @@ class CudaEvent final : public Event {
     while (failure_.ok()) {
       const cudaError_t status = cudaEventQuery(event_.get());
       if (status != cudaErrorNotReady) {
-        return failure_.Check(status, "running on the GPU") ? State::kDone
-                                                            : State::kFailed;
+        // A collective that gives up sets the failure from another thread.
+        return failure_.Check(status, "running on the GPU") && failure_.ok()
+                   ? State::kDone
+                   : State::kFailed;
       }
       const auto waited = std::chrono::duration_cast<microseconds>(
           std::chrono::steady_clock::now() - start);
@@ -135,8 +137,15 @@ class CudaDevice final : public Device {
     }
     for (const HeadShape& heads : workload.heads) {
       if (!PagedAttention::SupportsHeadDim(heads.head_dim)) {
-        return needs + "a head size of 64, 128 or 256, not " +
+        return needs + "a head size of 64, 128, 256 or 512, not " +
                std::to_string(heads.head_dim);
+      }
+      if (PartsOfHead(heads.head_dim) > 1 &&
+          queue_.max_shared_bytes < kWideHeadSharedBytes) {
+        return needs + std::to_string(kWideHeadSharedBytes >> 10) +
+               " KiB of shared memory for heads of " +
+               std::to_string(heads.head_dim) + ", and " + info_.name +
+               " has " + std::to_string(queue_.max_shared_bytes >> 10);
       }
       if (!SupportsRotaryDim(heads.rotary_dim, heads.head_dim)) {
         return needs +
@@ -376,7 +385,7 @@ class CudaDevice final : public Device {
   const std::unique_ptr<IndexerOps> indexer_ = MakeIndexerOps(backend_);
   const std::unique_ptr<BlockSparseOps> block_sparse_ =
       MakeBlockSparseOps(backend_);
-  const std::unique_ptr<RowwiseOps> rowwise_ = std::make_unique<RowwiseOps>();
+  const std::unique_ptr<RowwiseOps> rowwise_ = MakeRowwiseOps(backend_);
   const std::unique_ptr<SpeculationOps> speculation_ =
       MakeSpeculationOps(backend_);
   const std::unique_ptr<VisionOps> vision_ = MakeVisionOps(backend_);

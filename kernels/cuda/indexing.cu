@@ -25,7 +25,7 @@ __global__ void BeginStepKernel(Batch batch) {
   if (first >= end) return;
   const int seat = padding ? -1 : batch.seats[seq];
   const int length =
-      padding ? 0 : batch.table.lengths[seat] + max(batch.look_ahead, 0);
+      padding ? 0 : FirstPosition(batch, batch.table.lengths[seat]);
   for (int row = first + threadIdx.x; row < end; row += kThreads) {
     batch.row_seats[row] = seat;
     batch.row_positions[row] = padding ? 0 : length + row - first;

@@ -45,11 +45,17 @@ __device__ void StoreGroup(const float (&group)[kFp4Group], unsigned number,
   if (number == 0) *to.scale = scale;
 }
 
+// Those of a row that threads work on.
+__host__ __device__ int HeadsOf(const RopeArgs& args, const KvCache& cache) {
+  return args.q_heads +
+         (args.projected == Projected::kNothing ? 0 : cache.vectors());
+}
+
 template <Quantization kFormat>
 __global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
   ReleaseNextKernel();
   const unsigned lanes = cache.head_dim / 2 / kChunk;
-  const unsigned heads = args.q_heads + cache.vectors();
+  const unsigned heads = HeadsOf(args, cache);
   const auto thread = static_cast<unsigned>(GlobalThread());
   const int col = thread % lanes * kChunk;
   const int head = thread / lanes % heads;
@@ -58,8 +64,12 @@ __global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
   const bool is_value = head >= args.q_heads + cache.kv_heads;
   const int half = args.rotary_dim / 2;
   const bool turns = col < half;
-  const int low_col = turns ? col : half + col;
-  const int high_col = col + (turns ? half : cache.head_dim / 2);
+  const bool spans = args.pairs_span_head;
+  const int low_col = turns || spans ? col : half + col;
+  const int high_col = col + (turns && !spans ? half : cache.head_dim / 2);
+  const int source = is_value && args.projected == Projected::kKeys
+                         ? head - cache.kv_heads
+                         : head;
 
   const float* norm = is_value ? nullptr : is_query ? args.q_norm : args.k_norm;
   Floats low_weights;
@@ -74,7 +84,7 @@ __global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
   const int safe_row = min(row, batch.num_rows - 1);
   const int seat = batch.row_seats[safe_row];
   const int position = batch.row_positions[safe_row];
-  BFloat16* target = RowOf(args.qkv, safe_row) + head * cache.head_dim;
+  BFloat16* target = RowOf(args.qkv, safe_row) + source * cache.head_dim;
   Floats low = LoadChunk(target + low_col);
   Floats high = LoadChunk(target + high_col);
   const bool stores =
@@ -100,6 +110,13 @@ __global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
     for (int i = 0; i < kChunk; ++i) {
       low.at[i] = low.at[i] * scale * low_weights.at[i];
       high.at[i] = high.at[i] * scale * high_weights.at[i];
+    }
+  } else if (is_value && args.norm_values) {
+    const float scale = rsqrtf(squares / cache.head_dim + args.norm_eps);
+#pragma unroll
+    for (int i = 0; i < kChunk; ++i) {
+      low.at[i] *= scale;
+      high.at[i] *= scale;
     }
   }
   if (turns && !is_value) {
@@ -138,8 +155,7 @@ cudaError_t LaunchRopeAndStore(const Queue& queue, const Batch& batch,
                                const RopeArgs& args, const KvCache& cache) {
   RopeArgs resolved = args;
   if (args.rotary_dim == 0) resolved.rotary_dim = cache.head_dim;
-  const int64_t threads = int64_t{batch.num_rows} *
-                          (args.q_heads + cache.vectors()) *
+  const int64_t threads = int64_t{batch.num_rows} * HeadsOf(args, cache) *
                           (cache.head_dim / 2 / kChunk);
   const Grid grid = {CeilDiv(threads, kThreads), kThreads};
   switch (cache.quantization) {

@@ -42,6 +42,11 @@ def quantise_cache(model: Any, kv_dtype: str) -> None:
         indexer = getattr(attention, "indexer", None)
         if hasattr(attention, "kv_a_layernorm"):
             round_outputs(attention.kv_a_layernorm, attention.kv_lora_rank, through_fp8)
+        elif hasattr(attention, "is_kv_shared_layer"):  # Gemma-4
+            for norm in (
+                [] if attention.is_kv_shared_layer else [attention.k_norm, attention.v_norm]
+            ):
+                round_outputs(norm, attention.head_dim, through_fp8)
         else:
             rounding = through_nvfp4 if kv_dtype == "nvfp4" and indexer else through_fp8
             round_outputs(attention.k_norm, attention.head_dim, rounding)

@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <numeric>
+#include <vector>
 
 #include "kernels/cpu/backend.h"
 #include "kernels/ngram.h"
@@ -11,6 +14,33 @@ namespace {
 void CopyRow(const Rows& from, int32_t row, const Rows& to, int32_t to_row) {
   std::memcpy(BytesOf(to, to_row), BytesOf(from, row),
               to.cols * SizeOf(to.dtype));
+}
+
+void ScoreRow(const Rows& x, const Rows& cluster_scores,
+              const ClusteredHead& head, const Rows& logits, int32_t row) {
+  const float* scores = RowOf<float>(cluster_scores, row);
+  std::vector<int32_t> order(cluster_scores.cols);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::partial_sort(
+      order, order.begin() + head.chosen, {}, [&](int32_t cluster) {
+        const float score = scores[cluster];
+        return std::pair(std::isnan(score) ? 0 : -score, cluster);
+      });
+
+  const auto& weights = static_cast<const CpuMatrix&>(*head.weights);
+  const int64_t size = logits.cols / cluster_scores.cols;
+  std::vector<float> state(x.cols);
+  std::vector<float> weight(x.cols);
+  Convert(BytesOf(x, row), x.dtype, state.data(), DType::kFloat32, x.cols);
+  float* out = RowOf<float>(logits, row);
+  std::fill_n(out, logits.cols, kUnscoredLogit);
+  for (int64_t i = 0; i < head.chosen * size; ++i) {
+    const int32_t token = head.tokens[order[i / size] * size + i % size];
+    Convert(weights.Row(token), weights.dtype(), weight.data(), DType::kFloat32,
+            x.cols);
+    out[token] =
+        std::inner_product(state.begin(), state.end(), weight.begin(), 0.0f);
+  }
 }
 
 class Speculation final : public SpeculationOps {
@@ -88,6 +118,15 @@ class Speculation final : public SpeculationOps {
           best = std::max(best, NgramMatch(tokens, end, last));
         }
         DraftFromMatch(best, tokens, last, results[row]);
+      }
+    });
+  }
+
+  void ScoreClusters(Rows x, Rows cluster_scores, const ClusteredHead& head,
+                     Rows logits) override {
+    backend_.Queue([=] {
+      for (int32_t row = 0; row < x.rows; ++row) {
+        ScoreRow(x, cluster_scores, head, logits, row);
       }
     });
   }

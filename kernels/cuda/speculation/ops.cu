@@ -97,6 +97,52 @@ __global__ void LookUpKernel(Batch batch, SampleResult* results) {
   if (threadIdx.x == 0) DraftFromMatch(best, tokens, last, results[row]);
 }
 
+__global__ void ClearLogitsKernel(Rows logits) {
+  EnterKernel();
+  const int blocks = gridDim.x / logits.rows;  // For each row.
+  float* row = RowOf<float>(logits, blockIdx.x / blocks);
+  for (int col = blockIdx.x % blocks * kThreads + threadIdx.x;
+       col < logits.cols; col += blocks * kThreads) {
+    row[col] = kUnscoredLogit;
+  }
+}
+
+// A warp for each row and cluster. It ranks its cluster, and if that is chosen
+// each lane scores some of its tokens.
+__global__ void ScoreClustersKernel(Rows x, Rows cluster_scores, Rows weights,
+                                    ClusteredHead head, Rows logits) {
+  EnterKernel();
+  const int clusters = cluster_scores.cols;
+  const int lane = threadIdx.x % kWarpSize;
+  const int64_t row = GlobalThread() / kWarpSize / clusters;
+  const int cluster = GlobalThread() / kWarpSize % clusters;
+  if (row >= x.rows) return;
+  const float* scores = RowOf<float>(cluster_scores, row);
+  const float own = scores[cluster];
+  int better = 0;
+#pragma unroll 8
+  for (int other = lane; other < clusters; other += kWarpSize) {
+    better += other < cluster ? scores[other] >= own : scores[other] > own;
+  }
+  // A padding row's scores may all be NaN.
+  if (ReduceLanes(better, Sum{}) >= head.chosen || isnan(own)) return;
+
+  const int size = logits.cols / clusters;
+  for (int place = lane; place < size; place += kWarpSize) {
+    const int token = head.tokens[cluster * size + place];
+    float sum = 0;
+#pragma unroll 8
+    for (int col = 0; col < x.cols; col += kChunk) {
+      const Floats state = LoadChunk(RowOf(x, row) + col);
+      const Floats weight = LoadChunk(RowOf(weights, token) + col);
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i)
+        sum = fmaf(state.at[i], weight.at[i], sum);
+    }
+    RowOf<float>(logits, row)[token] = sum;
+  }
+}
+
 class Speculation final : public SpeculationOps {
  public:
   explicit Speculation(Backend& backend) : backend_(backend) {}
@@ -125,6 +171,19 @@ class Speculation final : public SpeculationOps {
   void LookUp(const Batch& batch, SampleResult* results) override {
     Run<LookUpKernel>("LookUp", true, {batch.num_rows, kLookUpThreads}, batch,
                       results);
+  }
+
+  void ScoreClusters(Rows x, Rows cluster_scores, const ClusteredHead& head,
+                     Rows logits) override {
+    constexpr int kClearedByBlock = 8 * kThreads;
+    Run<ClearLogitsKernel>(
+        "ScoreClusters", true,
+        {int64_t{x.rows} * CeilDiv(logits.cols, kClearedByBlock), kThreads},
+        logits);
+    Run<ScoreClustersKernel>(
+        "ScoreClusters", IsChunked(x),
+        ThreadForEach(int64_t{x.rows} * cluster_scores.cols * kWarpSize), x,
+        cluster_scores, WeightsOf(*head.weights), head, logits);
   }
 
  private:

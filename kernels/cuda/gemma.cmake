@@ -1,0 +1,1 @@
+target_sources(baton_kernels_cuda PRIVATE rowwise_ops.cu)
