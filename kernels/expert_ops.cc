@@ -18,9 +18,14 @@ std::string Misshapen(const char* name, const HostMatrix& matrix, int32_t rows,
 
 std::string Misfit(const ExpertShape& shape, int32_t index,
                    const HostExpert& expert) {
-  if (index < 0 || index >= shape.experts) {
+  if (index < 0 || index >= shape.held_count()) {
     return "there is no expert " + to_string(index) + " among " +
-           to_string(shape.experts);
+           to_string(shape.held_count());
+  }
+  for (const HostMatrix* matrix : {&expert.gate, &expert.up, &expert.down}) {
+    if (matrix->encoding != shape.encoding) {
+      return "a layer's experts must all have the same encoding";
+    }
   }
   for (const std::string& cause :
        {Misshapen("gate", expert.gate, shape.intermediate, shape.hidden),
@@ -44,6 +49,12 @@ std::string Malformed(const ExpertShape& shape, const Routing& routing) {
   if (shape.top_k <= 0 || shape.top_k > shape.experts) {
     return "a token cannot choose " + to_string(shape.top_k) + " of " +
            to_string(shape.experts) + " experts";
+  }
+  if (shape.held.first < 0 || shape.held_count() <= 0 ||
+      shape.held_count() > shape.experts - shape.held.first) {
+    return "a device cannot hold " + to_string(shape.held_count()) + " of " +
+           to_string(shape.experts) + " experts, from number " +
+           to_string(shape.held.first);
   }
   if (routing.groups <= 0 || shape.experts % routing.groups != 0) {
     return to_string(shape.experts) + " experts cannot form " +
@@ -81,7 +92,9 @@ std::string ExpertWeights::Refusal(const MixArgs& args) const {
     return "expert " + to_string(missing - loaded_.begin()) +
            " was never loaded";
   }
-  for (const Rows& rows : {args.x, args.shared, args.out}) {
+  Rows out = args.out;
+  if (out.dtype == DType::kFloat32) out.dtype = shape_.dtype;
+  for (const Rows& rows : {args.x, args.shared, out}) {
     if (rows.data == nullptr) continue;
     if (rows.dtype == shape_.dtype && rows.cols == shape_.hidden) continue;
     return "experts for rows of " + to_string(shape_.hidden) + " " +

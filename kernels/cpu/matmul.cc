@@ -7,8 +7,10 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/gelu.h"
 
 // clang-format off
 #include "kernels/cpu/simd_targets.h"
@@ -211,11 +213,18 @@ void MultiplyStrip(const Packed& x, const CpuMatrix& weights, int first_weight,
   WeightTile tile = {.odd_mask = OddMask(),
                      .whole_bytes = weights.row_bytes() - tail_bytes,
                      .has_tail = tail_bytes > 0};
+  // Quantised weights are decoded a tile at a time.
+  thread_local std::vector<float> decoded;
+  const int64_t cols = weights.cols();
+  if (weights.quantized()) decoded.resize(kTileCols * cols);
   for (int col = 0; col < strip.cols; col += kTileCols) {
     for (int c = 0; c < kTileCols; ++c) {
       // A tile that overhangs the edge repeats the last row.
-      tile.rows[c] = weights.Row(first_weight + strip.first_col +
-                                 std::min(col + c, strip.cols - 1));
+      const int row =
+          first_weight + strip.first_col + std::min(col + c, strip.cols - 1);
+      tile.rows[c] = weights.quantized()
+                         ? weights.Decode(row, &decoded[c * cols])
+                         : weights.Row(row);
       if (tile.has_tail) {
         std::memcpy(tile.tails[c], tile.rows[c] + tile.whole_bytes, tail_bytes);
       }
@@ -264,19 +273,30 @@ void LinearStrip(const Packed& x, const CpuMatrix& weights, const float* bias,
   }
 }
 
+// gate * sigmoid(slope * gate).
+HWY_INLINE Floats SigmoidWeighted(Floats gate, Floats slope) {
+  const Floats one = hn::Set(kF32, 1.0f);
+  const Floats x = hn::Mul(gate, slope);
+  const Floats small = ExpOfNonPositive(hn::Neg(hn::Abs(x)));
+  const Floats numerator =
+      hn::IfThenElse(hn::Lt(x, hn::Zero(kF32)), small, one);
+  return hn::Div(hn::Mul(gate, numerator), hn::Add(one, small));
+}
+
 // Compares and selects, since Min and Max could drop a NaN.
 HWY_INLINE Floats Gate(const Gating& gating, Floats gate, Floats up) {
-  const Floats one = hn::Set(kF32, 1.0f);
+  if (gating.gelu) {
+    const Floats slope =
+        hn::MulAdd(hn::Mul(gate, gate), hn::Set(kF32, kGeluCubic),
+                   hn::Set(kF32, kGeluLinear));
+    return hn::Mul(SigmoidWeighted(gate, slope), up);
+  }
   const Floats most = hn::Set(kF32, gating.limit);
   const Floats least = hn::Neg(most);
   gate = hn::IfThenElse(hn::Gt(gate, most), most, gate);
   up = hn::IfThenElse(hn::Gt(up, most), most, up);
   up = hn::IfThenElse(hn::Lt(up, least), least, up);
-  const Floats x = hn::Mul(gate, hn::Set(kF32, gating.alpha));
-  const Floats small = ExpOfNonPositive(hn::Neg(hn::Abs(x)));
-  const Floats numerator =
-      hn::IfThenElse(hn::Lt(x, hn::Zero(kF32)), small, one);
-  return hn::Mul(hn::Div(hn::Mul(gate, numerator), hn::Add(one, small)),
+  return hn::Mul(SigmoidWeighted(gate, hn::Set(kF32, gating.alpha)),
                  hn::Add(up, hn::Set(kF32, gating.up_offset)));
 }
 

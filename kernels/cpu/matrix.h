@@ -14,6 +14,7 @@ namespace baton::kernels::cpu {
 
 // Row-major weights, in float32 or bfloat16. A part that already has that type
 // is read where it lies, so processes that map one checkpoint share its pages.
+// So is a quantised one, which makes the type float32.
 class CpuMatrix final : public Matrix {
  public:
   // As Device::LoadMatrix. Null, with the cause in `error`, on failure.
@@ -23,26 +24,35 @@ class CpuMatrix final : public Matrix {
   DType dtype() const { return dtype_; }
   size_t row_bytes() const { return row_bytes_; }
 
-  // Not necessarily aligned.
+  bool quantized() const { return quantized_; }
+
+  // Of a matrix that is not quantised. Not necessarily aligned.
   const std::byte* Row(int32_t row) const {
-    const Part* part = parts_.data();
-    for (; row >= part->rows; ++part) row -= part->rows;
-    return part->data + row * row_bytes_;
+    const HostMatrix& part = PartWith(row);
+    return part.Row(row);
+  }
+  // Of one that is. Returns `to`, which has room for a row.
+  const std::byte* Decode(int32_t row, float* to) const {
+    const HostMatrix& part = PartWith(row);
+    DecodeRow(part, row, to);
+    return reinterpret_cast<const std::byte*>(to);
   }
 
  private:
-  struct Part {
-    const std::byte* data;
-    int32_t rows;
-    Buffer copy;  // Owns `data` if the part was converted.
-  };
+  // Also makes `row` relative to that part.
+  const HostMatrix& PartWith(int32_t& row) const {
+    const HostMatrix* part = parts_.data();
+    for (; row >= part->rows; ++part) row -= part->rows;
+    return *part;
+  }
 
   CpuMatrix(int32_t rows, int32_t cols, DType dtype)
       : Matrix(rows, cols), dtype_(dtype), row_bytes_(cols * SizeOf(dtype)) {}
 
   DType dtype_;
   size_t row_bytes_;
-  std::vector<Part> parts_;
+  bool quantized_ = false;
+  std::vector<HostMatrix> parts_;
 };
 
 }  // namespace baton::kernels::cpu

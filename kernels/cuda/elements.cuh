@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/ptx.cuh"
 #include "kernels/cuda/runtime.h"
+#include "kernels/gelu.h"
 
 namespace baton::kernels::cuda {
 
@@ -66,10 +67,17 @@ __device__ inline void StoreChunk(BFloat16* to, const Floats& values) {
 // The one definition of the gated activation, fused or not. It compares and
 // selects, since fminf would drop a NaN.
 __device__ inline float Gate(const Gating& gating, float gate, float up) {
+  const auto sigmoid_weighted = [&](float slope) {
+    return __fdividef(gate, __fadd_rn(1, __expf(-__fmul_rn(slope, gate))));
+  };
+  if (gating.gelu) {
+    return __fmul_rn(
+        sigmoid_weighted(fmaf(__fmul_rn(gate, gate), kGeluCubic, kGeluLinear)),
+        up);
+  }
   gate = gate > gating.limit ? gating.limit : gate;
   up = fabsf(up) > gating.limit ? copysignf(gating.limit, up) : up;
-  const float decay = __expf(-__fmul_rn(gating.alpha, gate));
-  return __fmul_rn(__fdividef(gate, __fadd_rn(1, decay)),
+  return __fmul_rn(sigmoid_weighted(gating.alpha),
                    __fadd_rn(up, gating.up_offset));
 }
 

@@ -108,13 +108,15 @@ void MatrixStore::Upload(const HostMatrix& part, std::byte* to) {
   while (rings_.size() < threads) {
     rings_.emplace_back(queue_.stream, /*slabs=*/2, failure_);
   }
+  const size_t row_bytes = part.encoding == Encoding::kPlain
+                               ? part.cols * kElementBytes
+                               : part.BytesOf(part.cols);
   const auto upload_share = [&](size_t index) {
-    const size_t first = count * index / threads;
-    const size_t end = count * (index + 1) / threads;
+    const auto first = static_cast<int32_t>(part.rows * index / threads);
+    const auto end = static_cast<int32_t>(part.rows * (index + 1) / threads);
     failure_.Check(cudaSetDevice(queue_.device), "selecting the GPU");
-    rings_[index].UploadAsBFloat16(
-        static_cast<const std::byte*>(part.data) + first * SizeOf(part.dtype),
-        part.dtype, to + first * kElementBytes, end - first);
+    rings_[index].Upload(part.RowsIn({first, end - first}),
+                         to + first * row_bytes);
   };
   std::vector<std::jthread> others;
   for (size_t i = 1; i < threads; ++i) others.emplace_back(upload_share, i);

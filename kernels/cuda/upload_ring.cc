@@ -44,14 +44,27 @@ void UploadRing::Upload(const void* from, void* to, size_t bytes) {
   });
 }
 
-void UploadRing::UploadAsBFloat16(const void* from, DType dtype, void* to,
-                                  size_t count) {
+void UploadRing::Upload(const HostMatrix& from, void* to) {
   constexpr size_t kSize = SizeOf(DType::kBFloat16);
-  Stage(to, count * kSize, [&](void* staged, size_t offset, size_t size) {
-    Convert(
-        static_cast<const std::byte*>(from) + offset / kSize * SizeOf(dtype),
-        dtype, staged, DType::kBFloat16, size / kSize);
-  });
+  const bool plain = from.encoding == Encoding::kPlain;
+  const size_t row_bytes = plain ? from.cols * kSize : from.BytesOf(from.cols);
+  Stage(to, from.rows * row_bytes,
+        [&](std::byte* staged, size_t offset, size_t size) {
+          for (const size_t end = offset + size; offset < end;) {
+            const std::byte* row =
+                from.Row(static_cast<int32_t>(offset / row_bytes));
+            const size_t skipped = offset % row_bytes;
+            const size_t bytes = std::min(row_bytes - skipped, end - offset);
+            if (plain) {
+              Convert(row + skipped / kSize * SizeOf(from.dtype), from.dtype,
+                      staged, DType::kBFloat16, bytes / kSize);
+            } else {
+              std::memcpy(staged, row + skipped, bytes);
+            }
+            staged += bytes;
+            offset += bytes;
+          }
+        });
 }
 
 }  // namespace baton::kernels::cuda

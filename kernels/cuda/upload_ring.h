@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/cuda/runtime.h"
-#include "kernels/dtype.h"
+#include "kernels/host_matrix.h"
 
 namespace baton::kernels::cuda {
 
@@ -20,7 +20,8 @@ class UploadRing {
 
   // These block only while every slab is still being read.
   void Upload(const void* from, void* to, size_t bytes);
-  void UploadAsBFloat16(const void* from, DType dtype, void* to, size_t count);
+  // Its rows arrive side by side, as bfloat16 if it is plain, without scales.
+  void Upload(const HostMatrix& from, void* to);
 
  private:
   static constexpr size_t kSlabBytes = size_t{2} << 20;

@@ -163,7 +163,8 @@ TEST_P(MatMulTest, GatedMatchesReference) {
     for (const Tensor& bias : {Tensor(), biases}) {
       const Tensor both =
           reference::MatMul(x, weights, bias).RoundedTo(dtype());
-      for (const Gating& gating : {Gating{}, kClampedGating}) {
+      for (const Gating& gating :
+           {Gating{}, kClampedGating, Gating{.gelu = true}}) {
         const Tensor expected = reference::Gate(both, gating);
         for (const int rows : {1, 5, 17, 130}) {
           EXPECT_TRUE(Near(

@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <numbers>
 #include <numeric>
 
 namespace baton::kernels::test::reference {
@@ -116,6 +117,14 @@ Tensor Gate(const Tensor& gate_and_up, const Gating& gating) {
   Tensor out(gate_and_up.rows, gate_and_up.cols / 2);
   for (int row = 0; row < out.rows; ++row) {
     for (int col = 0; col < out.cols; ++col) {
+      if (gating.gelu) {
+        const double x = gate_and_up[row][col];
+        const double inner =
+            std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+        out[row][col] =
+            x / 2 * (1 + std::tanh(inner)) * gate_and_up[row][out.cols + col];
+        continue;
+      }
       const double gate = std::min(gate_and_up[row][col], gating.limit);
       const double up = std::clamp(gate_and_up[row][out.cols + col],
                                    -gating.limit, gating.limit);

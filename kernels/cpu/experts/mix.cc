@@ -19,26 +19,32 @@ constexpr int32_t kSumCols = 256;
 
 // A slot is a row of the workspace. An expert's slots are consecutive.
 struct Slots {
-  std::vector<int32_t> starts;   // For each expert, and then the end.
-  std::vector<int32_t> of_pair;  // -1 for padding.
+  std::vector<int32_t> starts;   // For each held expert, and then the end.
+  std::vector<int32_t> of_pair;  // -1 for padding, or an expert not held.
 };
 
-Slots AssignSlots(std::span<const int32_t> pairs, int32_t experts) {
-  Slots slots = {std::vector<int32_t>(experts + 1),
+Slots AssignSlots(std::span<const int32_t> pairs, const ExpertShape& shape) {
+  const int32_t held = shape.held_count();
+  Slots slots = {std::vector<int32_t>(held + 1),
                  std::vector<int32_t>(pairs.size(), -1)};
+  const auto index_of = [&](int32_t expert) {
+    const int32_t index = expert - shape.held.first;
+    return index < held ? index : -1;
+  };
   for (const int32_t expert : pairs) {
-    if (expert >= experts) {
+    if (expert >= shape.experts) {
       throw std::invalid_argument("a row is routed to expert " +
                                   std::to_string(expert) + " of " +
-                                  std::to_string(experts));
+                                  std::to_string(shape.experts));
     }
-    if (expert >= 0) ++slots.starts[expert + 1];
+    if (index_of(expert) >= 0) ++slots.starts[index_of(expert) + 1];
   }
   std::partial_sum(slots.starts.begin(), slots.starts.end(),
                    slots.starts.begin());
   std::vector<int32_t> next = slots.starts;
   for (size_t pair = 0; pair < pairs.size(); ++pair) {
-    if (pairs[pair] >= 0) slots.of_pair[pair] = next[pairs[pair]]++;
+    const int32_t index = index_of(pairs[pair]);
+    if (index >= 0) slots.of_pair[pair] = next[index]++;
   }
   return slots;
 }
@@ -78,8 +84,7 @@ void Combine(const MixArgs& args, int64_t row, const Rows& results,
 void MixExperts(Context& context, const ExpertShape& shape,
                 std::span<const Expert> experts, const MixArgs& args) {
   const int32_t pairs = args.x.rows * shape.top_k;
-  const Slots slots =
-      AssignSlots(std::span(args.routes.experts, pairs), shape.experts);
+  const Slots slots = AssignSlots(std::span(args.routes.experts, pairs), shape);
   const auto slots_of = [&](int64_t row) {
     return std::span(slots.of_pair).subspan(row * shape.top_k, shape.top_k);
   };
@@ -97,7 +102,7 @@ void MixExperts(Context& context, const ExpertShape& shape,
                   shape.hidden * SizeOf(shape.dtype));
     }
   });
-  for (int32_t index = 0; index < shape.experts; ++index) {
+  for (int32_t index = 0; index < shape.held_count(); ++index) {
     const Expert& expert = experts[index];
     const int32_t first = slots.starts[index];
     const int32_t count = slots.starts[index + 1] - first;

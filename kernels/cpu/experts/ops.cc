@@ -12,7 +12,7 @@ namespace {
 class CpuExpertWeights final : public ExpertWeights {
  public:
   CpuExpertWeights(const ExpertShape& shape, Stream& stream)
-      : ExpertWeights(shape), stream_(stream), experts_(shape.experts) {}
+      : ExpertWeights(shape), stream_(stream), experts_(shape.held_count()) {}
 
   const std::vector<Expert>& experts() const { return experts_; }
 

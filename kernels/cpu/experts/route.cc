@@ -48,7 +48,9 @@ class RowRouter {
     for (const int32_t expert : chosen) sum += scores_[expert];
     const float divisor = routing_.normalize ? sum + 1e-20f : 1;
     for (const int32_t expert : chosen) {
-      *weights++ = scores_[expert] / divisor * routing_.scale;
+      *weights++ =
+          scores_[expert] / divisor * routing_.scale *
+          (routing_.expert_scales ? routing_.expert_scales[expert] : 1);
     }
   }
 

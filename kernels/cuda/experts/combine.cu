@@ -51,7 +51,13 @@ __global__ void CombineKernel(MixArgs args, int top_k,
   if (args.shared.data != nullptr) {
     add(LoadChunk(RowOf(args.shared, row) + col), 1);
   }
-  StoreChunk(RowOf(args.out, row) + col, sums);
+  if (args.out.dtype == DType::kFloat32) {
+    auto* to = reinterpret_cast<float4*>(RowOf<float>(args.out, row) + col);
+    to[0] = {sums.at[0], sums.at[1], sums.at[2], sums.at[3]};
+    to[1] = {sums.at[4], sums.at[5], sums.at[6], sums.at[7]};
+  } else {
+    StoreChunk(RowOf(args.out, row) + col, sums);
+  }
 }
 
 }  // namespace

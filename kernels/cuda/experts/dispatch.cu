@@ -83,7 +83,8 @@ __device__ void CopyPiece(const BFloat16* row, int cols, int first_chunk,
 
 __global__ void __launch_bounds__(kThreads, 2)
     DispatchKernel(Rows x, const int32_t* expert_of_pair, int top_k,
-                   unsigned experts, ExpertPlan plan, PackedSlots inputs) {
+                   int first_held, unsigned experts, ExpertPlan plan,
+                   PackedSlots inputs) {
   __shared__ int next_slot[kMaxExperts];
   __shared__ int later[kMaxExperts];
   for (int i = threadIdx.x; i < kMaxExperts; i += kThreads) {
@@ -97,7 +98,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 #pragma unroll 8
   for (int pair = threadIdx.x; pair < pairs; pair += kThreads) {
-    const unsigned expert = expert_of_pair[pair];
+    const unsigned expert = expert_of_pair[pair] - first_held;
     if (expert >= experts) continue;
     atomicAdd(pair < first ? &next_slot[expert] : &later[expert], 1);
   }
@@ -105,7 +106,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   PlanSlots(plan, next_slot, later);
   __syncthreads();
   for (int pair = first + threadIdx.x; pair < end; pair += kThreads) {
-    const unsigned expert = expert_of_pair[pair];
+    const unsigned expert = expert_of_pair[pair] - first_held;
     plan.slot_of_pair[pair] =
         expert < experts ? atomicAdd(&next_slot[expert], 1) : -1;
   }
@@ -129,9 +130,10 @@ cudaError_t LaunchDispatch(const Queue& queue, const ExpertShape& shape, Rows x,
                            const int32_t* expert_of_pair,
                            const ExpertPlan& plan, PackedSlots inputs) {
   const int blocks = std::min(x.rows * shape.top_k, 2 * queue.multiprocessors);
-  return Launch<DispatchKernel>(
-      queue, {blocks, kThreads}, x, expert_of_pair, shape.top_k,
-      static_cast<unsigned>(shape.experts), plan, inputs);
+  return Launch<DispatchKernel>(queue, {blocks, kThreads}, x, expert_of_pair,
+                                shape.top_k, shape.held.first,
+                                static_cast<unsigned>(shape.held_count()), plan,
+                                inputs);
 }
 
 }  // namespace baton::kernels::cuda

@@ -23,7 +23,7 @@ struct Workspace {
 Workspace Divide(const CudaExpertWeights& weights, int32_t rows, void* memory) {
   const ExpertShape& shape = weights.shape();
   const int32_t pairs = rows * shape.top_k;
-  const int32_t busy_experts = std::min(shape.experts, pairs);
+  const int32_t busy_experts = std::min(shape.held_count(), pairs);
   const int32_t slots = pairs + busy_experts * (kSlotAlignment - 1);
   Workspace parts;
   parts.plan.tile_slots = TileSlotsFor(rows);
@@ -92,7 +92,7 @@ class CudaExpertOps final : public ExpertOps {
     const Queue& queue = backend_.queue;
     const Workspace parts = Divide(own, args.x.rows, args.workspace);
     const bool well_formed =
-        IsChunked(args.x) && IsChunked(args.out) && IsAligned(args.workspace) &&
+        IsChunked(args.x) && IsAligned(args.out) && IsAligned(args.workspace) &&
         (args.shared.data == nullptr || IsChunked(args.shared));
     backend_.Run("MixExperts", well_formed, [&] {
       cudaError_t status =

@@ -112,8 +112,10 @@ __global__ void __launch_bounds__(kWarpSize)
   float weight = lane < top_k ? scores[expert] : 0;
   if (routing.normalize) weight /= ReduceLanes(weight, Sum{}) + 1e-20f;
   if (lane >= top_k) return;
+  weight *= routing.scale;
+  if (routing.expert_scales != nullptr) weight *= routing.expert_scales[expert];
   routes.experts[row * top_k + place] = padding ? -1 : expert;
-  routes.weights[row * top_k + place] = padding ? 0 : weight * routing.scale;
+  routes.weights[row * top_k + place] = padding ? 0 : weight;
 }
 
 }  // namespace

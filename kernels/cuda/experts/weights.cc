@@ -13,16 +13,16 @@ CudaExpertWeights::CudaExpertWeights(const ExpertShape& shape, Backend& backend)
       down_{.panels = CeilDiv(shape.hidden, kPanelLines),
             .steps = CeilDiv(shape.intermediate, kLineCols)} {
   const size_t bytes =
-      shape.experts * (gate_up_.expert_bytes() + down_.expert_bytes());
+      shape.held_count() * (gate_up_.expert_bytes() + down_.expert_bytes());
   memory_ = AllocateOnDevice(bytes);
   if (memory_ == nullptr) {
     backend.failure.Set("out of GPU memory for the " + std::to_string(bytes) +
-                        " bytes of a layer's " + std::to_string(shape.experts) +
-                        " experts");
+                        " bytes of a layer's " +
+                        std::to_string(shape.held_count()) + " experts");
     return;
   }
   gate_up_.data = static_cast<std::byte*>(memory_.get());
-  down_.data = gate_up_.data + shape.experts * gate_up_.expert_bytes();
+  down_.data = gate_up_.data + shape.held_count() * gate_up_.expert_bytes();
 }
 
 bool CudaExpertWeights::Store(int32_t index, const HostExpert& expert) {
@@ -49,7 +49,7 @@ bool CudaExpertWeights::Store(int32_t index, const HostExpert& expert) {
   pack(2 * intermediate, hidden, gate_up_);
   backend_.matrices.Upload(expert.down, staged);
   pack(hidden, intermediate, down_);
-  if (++stored_ >= shape().experts) {
+  if (++stored_ >= shape().held_count()) {
     check(cudaStreamSynchronize(backend_.queue.stream));
     staging_.reset();
   }

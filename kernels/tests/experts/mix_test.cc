@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <stdexcept>
@@ -48,10 +49,11 @@ class Layer {
       gate_up_.push_back(Projection(2 * size, shape.hidden));
       down_.push_back(Projection(shape.hidden, size));
     }
-    for (const int32_t i : random_.Permutation(shape.experts)) {
+    for (const int32_t index : random_.Permutation(shape.held_count())) {
+      const int32_t i = shape.held.first + index;
       weights_->Load(
-          i, {OnHost(gate_up_[i], 0, size), OnHost(gate_up_[i], size, size),
-              OnHost(down_[i], 0, shape.hidden)});
+          index, {OnHost(gate_up_[i], 0, size), OnHost(gate_up_[i], size, size),
+                  OnHost(down_[i], 0, shape.hidden)});
     }
     rig_.Prepare();
   }
@@ -157,7 +159,8 @@ TEST_P(MixTest, MatchesReference) {
     if (GetParam().kind == DeviceKind::kCuda && shape.hidden % 8 != 0) continue;
     Layer layer(GetParam(), shape);
     for (const int rows : {1, 41}) {
-      for (const Gating& gating : {Gating{}, kClampedGating}) {
+      for (const Gating& gating :
+           {Gating{}, kClampedGating, Gating{.gelu = true}}) {
         EXPECT_TRUE(layer.MatchesReference(layer.Draw(rows), gating))
             << shape.experts << " experts, " << rows << " rows, alpha "
             << gating.alpha;
@@ -204,6 +207,27 @@ TEST_P(MixTest, WritesInPlaceAndNeedsNoSharedExperts) {
   MixArgs args = layer.Put(inputs);
   args.shared = {};
   EXPECT_TRUE(SameBits(layer.Run(args), with_zeros));
+}
+
+TEST_P(MixTest, SharesOfTheExpertsAddUpInFloat32) {
+  Layer whole(GetParam(), kSmall);
+  Inputs inputs = whole.Draw(19);
+  inputs.shared = Tensor(19, kSmall.hidden);
+  const auto run = [&](Layer& layer) {
+    MixArgs args = layer.Put(inputs);
+    args.out = layer.rig().PoisonedRows(19, kSmall.hidden, DType::kFloat32);
+    return layer.Run(args);
+  };
+  Tensor sum = inputs.shared;
+  for (const Range held : {Range{0, 1}, Range{1, 2}, Range{3, 3}}) {
+    ExpertShape shape = kSmall;
+    shape.held = held;
+    Layer share(GetParam(), shape);
+    std::ranges::transform(sum.values, run(share).values, sum.values.begin(),
+                           std::plus());
+  }
+  EXPECT_TRUE(Near(sum, run(whole), {1e-6, 1e-6}));
+  EXPECT_TRUE(SameBits(run(whole).RoundedTo(dtype()), whole.Run(inputs)));
 }
 
 TEST_P(MixTest, NanStaysInItsRow) {

@@ -168,6 +168,17 @@ TEST_P(RouteTest, BiasChoosesButDoesNotWeigh) {
   EXPECT_EQ(routed.weights[0][0], 1.5f);
 }
 
+TEST_P(RouteTest, ExpertScalesWeighButDoNotChoose) {
+  Rig rig(GetParam());
+  rig.Prepare();
+  const Routed routed =
+      Route(rig, Row({2, 0, 2}), 2,
+            {.normalize = true,
+             .expert_scales = rig.Put(std::vector<float>{3, 100, 0.5f})});
+  EXPECT_EQ(routed.experts, (Ints{0, 2}));
+  EXPECT_TRUE(SameBits(routed.weights, Row({1.5f, 0.25f})));
+}
+
 TEST_P(RouteTest, ScoresOfZeroGiveWeightsOfZero) {
   Rig rig(GetParam());
   rig.Prepare();
