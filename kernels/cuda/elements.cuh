@@ -35,6 +35,16 @@ __device__ inline float Rounded(float value) {
   return __uint_as_float(PackPair(0, value));
 }
 
+// `out` is bfloat16 or float32.
+__device__ inline void StoreElement(const Rows& out, int row, int col,
+                                    float value) {
+  if (out.dtype == DType::kFloat32) {
+    RowOf<float>(out, row)[col] = value;
+  } else {
+    RowOf(out, row)[col] = ToBFloat16(value);
+  }
+}
+
 // A chunk of elements, widened.
 struct Floats {
   float at[kChunk];

@@ -138,11 +138,7 @@ __device__ inline void StoreGemmSums(const Product& product,
       const float up = biased(sums[i % 2 + 2], out.cols + col);
       value = Gate(product.gating, Rounded(value), Rounded(up));
     }
-    if (out.dtype == DType::kFloat32) {
-      RowOf<float>(out, row)[col] = value;
-    } else {
-      RowOf(out, row)[col] = ToBFloat16(value);
-    }
+    StoreElement(out, row, col, value);
   }
 }
 
