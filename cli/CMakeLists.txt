@@ -7,9 +7,9 @@ baton_library(baton_cli
           roster.cc supervisor.cc supervisor_server.cc terminal.cc up.cc
           hub/blob.cc hub/cache.cc hub/client.cc hub/model.cc hub/progress.cc
           hub/settings.cc
-  DEPS baton_common baton_engine_plan baton_grpc baton_proto_admin
-       baton_proto_inference baton_proto_worker OpenSSL::Crypto
-       PkgConfig::CLI_CURL PkgConfig::CLI_UTF8PROC)
+  DEPS baton_common baton_engine_plan baton_grpc baton_image_format
+       baton_proto_admin baton_proto_inference baton_proto_worker
+       OpenSSL::Crypto PkgConfig::CLI_CURL PkgConfig::CLI_UTF8PROC)
 # Nothing here is hot, and optimising it would double its build time.
 target_compile_options(baton_cli PRIVATE -O0)
 

@@ -127,6 +127,9 @@ ChildSpec DescribeRouter(const ServerOptions& options,
   AddFlag(command, "--failover-timeout", options.failover_timeout);
   AddFlag(command, "--log-format", options.log_format);
   AddFrontEndArguments(command, options.front_end);
+  for (std::string& word : ImageArguments(options.images)) {
+    command.push_back(std::move(word));
+  }
   Environment secrets = {{kWorkerSecretVariable, deployment.worker_secret},
                          {kAdminKeyVariable, deployment.admin_key}};
   if (!options.front_end.api_key.empty()) {

@@ -139,6 +139,7 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
   flags.Add("--drain-timeout", options.drain_timeout, 0.0, kMaxSeconds,
             "Seconds that requests get to finish after a stop signal");
   AddFrontEndFlags(flags, options.front_end);
+  AddImageFlags(flags, options.images);
   AddLogFormatFlag(flags, options.log_format);
   flags.Add("--metrics-targets", options.metrics_targets,
             "Write the workers' /metrics addresses to this file, for "

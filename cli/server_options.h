@@ -8,6 +8,7 @@
 #include "cli/devices.h"
 #include "common/flags.h"
 #include "common/front_end.h"
+#include "common/image_limits.h"
 #include "engine/options.h"
 #include "engine/plan.h"
 
@@ -29,6 +30,7 @@ struct ServerOptions {
   int grpc_port = 50051;
   int probe_port = 0;
   FrontEndOptions front_end;
+  ImageLimits images;
   std::string log_format = "text";
   std::string metrics_targets;
 

@@ -42,4 +42,4 @@ baton_library(baton_prefix_key
   SOURCES prefix_key.cc DEPS baton_common OpenSSL::Crypto)
 
 baton_library(baton_image_format
-  SOURCES image_format.cc image_size.cc DEPS baton_common)
+  SOURCES image_format.cc image_limits.cc image_size.cc DEPS baton_common)

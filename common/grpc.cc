@@ -12,6 +12,7 @@
 
 #include "common/grpc_security.h"
 #include "common/log.h"
+#include "common/protocol.h"
 #include "common/secret.h"
 #include "common/status.h"
 #include "common/tls.h"
@@ -231,7 +232,7 @@ void ConfigureServer(grpc::ServerBuilder& builder,
                      const std::vector<grpc::Service*>& services) {
   // By default a second server shares the port and takes half of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  builder.SetMaxReceiveMessageSize(kMaxWorkerMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 5 * kPingIntervalMs);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 2 * kPingTimeoutMs);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);

@@ -13,6 +13,9 @@ namespace baton {
 // 3: It has images.
 inline constexpr uint32_t kProtocolVersion = 3;
 
+// The largest message that a worker takes. Resized images fill most of it.
+inline constexpr int kMaxWorkerMessageBytes = 256 << 20;
+
 // Of the hand-off; workers link only with the same one. It rises whenever the
 // meaning of transfer.proto, the checksum or the order of bytes within a region
 // changes.

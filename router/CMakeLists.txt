@@ -15,8 +15,11 @@ baton_library(baton_router
           http/gate.cc http/json_fields.cc http/json_writer.cc
           http/openai_request.cc http/openai_response.cc http/reply.cc
           http/request_fields.cc http/routes.cc http/token_routes.cc
-  DEPS baton_fleet baton_grpc baton_http baton_status_metrics baton_text
-       baton_proto_inference absl::cord)
+          images/fetcher.cc images/loader.cc images/sources.cc
+  DEPS baton_fleet baton_grpc baton_http baton_image baton_status_metrics
+       baton_text baton_proto_inference absl::cord)
+pkg_check_modules(ROUTER_CURL REQUIRED IMPORTED_TARGET libcurl>=7.85)
+target_link_libraries(baton_router PRIVATE PkgConfig::ROUTER_CURL)
 
 baton_program(baton-router SOURCES main.cc DEPS baton_router)
 

@@ -335,8 +335,7 @@ bool Fleet::healthy() const { return warm_ && usable_decodes_ > 0; }
 bool Fleet::Lacks(const Feature& feature) const {
   for (int index = 0; index < std::ssize(workers_); ++index) {
     const Candidate& worker = placer_.worker(index);
-    if (worker.usable && !worker.is_prefill &&
-        worker.protocol_version >= feature.protocol_version) {
+    if (worker.usable && !worker.is_prefill && Supports(worker, feature)) {
       return false;
     }
   }

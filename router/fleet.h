@@ -70,7 +70,7 @@ class Fleet {
   // or refused. A listing may hold some that never will be, so each of its
   // workers and links need only have been tried.
   bool healthy() const;
-  // Whether some decode workers are usable, but all are too old for `feature`.
+  // Whether some decode workers are usable, but none supports `feature`.
   bool Lacks(const Feature& feature) const;
   // The largest among usable decode workers; 0 if there is none.
   int max_context() const;

@@ -38,10 +38,7 @@ Generation::Generation(Caller caller, RequestMetrics& metrics,
 
 void Generation::Start(v1::GenerateRequest request, const ServedModel& model,
                        Registry& registry) {
-  {
-    const absl::MutexLock lock(&mutex_);
-    if (outcome_) return;
-  }
+  if (HasEnded()) return;
   if (absl::Status status = Open(std::move(request), model, registry);
       !status.ok()) {
     Cancel(std::move(status));
@@ -55,15 +52,18 @@ absl::Status Generation::Open(v1::GenerateRequest request,
   job_.prompt = std::move(prompt.ids);
   job_.reply = std::move(prompt.reply);
   job_.cache_salt = caller_.cache_salt + request.cache_salt();
+  BATON_RETURN_IF_ERROR(LoadImages(request, model));
+  DropImages(request);
   job_.seed = request.has_seed() ? request.seed() : RandomSeed();
   job_.demand = {
       .prompt_tokens = std::ssize(job_.prompt),
       .output_tokens =
           std::max({1, request.max_tokens(), request.min_tokens()}),
-      .pages = PagesOf(job_.cache_salt, job_.prompt, registry.page_size()),
+      .pages = PagesOf(job_.cache_salt, job_.prompt, registry.page_size(),
+                       job_.images),
       .open_ended = !request.has_max_tokens(),
       .feature = NewestFeature(static_cast<bool>(job_.reply.grammar),
-                               request.prompt_logprobs())};
+                               request.prompt_logprobs(), job_.images)};
   job_.request = std::move(request);
   job_.model = &model;
   job_.registry = &registry;
@@ -78,6 +78,25 @@ absl::Status Generation::Open(v1::GenerateRequest request,
   // The others wait for its first token, and then find its pages cached.
   StartChoice(0, job_.demand);
   return absl::OkStatus();
+}
+
+absl::Status Generation::LoadImages(const v1::GenerateRequest& request,
+                                    const ServedModel& model) {
+  const absl::Time start = SteadyNow();
+  const auto abandoned = [this] { return HasEnded(); };
+  BATON_ASSIGN_OR_RETURN(std::vector<ImageFile> files,
+                         model.OpenImages(request, job_.prompt, abandoned));
+  if (files.empty()) return absl::OkStatus();
+  BATON_ASSIGN_OR_RETURN(
+      job_.images, model.images->Decode(std::move(files), job_.cache_salt,
+                                        std::max(1, request.n()), abandoned));
+  metrics_.OnImages(job_.images, absl::ToDoubleSeconds(SteadyNow() - start));
+  return absl::OkStatus();
+}
+
+bool Generation::HasEnded() const {
+  const absl::MutexLock lock(&mutex_);
+  return outcome_.has_value();
 }
 
 void Generation::StartChoice(int index, Demand demand) {
@@ -110,7 +129,7 @@ absl::StatusOr<v1::TokenRequest> Generation::Prepare(
       v1::TokenRequest request,
       MakeTokenRequest(job_.request, job_.prompt, model,
                        tokenizer ? tokenizer->eos_token_id() : std::nullopt,
-                       job_.seed));
+                       job_.seed, job_.images));
   request.set_id(ChoiceId(id_, choice));
   request.mutable_sampling()->set_seed(job_.seed + choice);
   request.set_cache_salt(job_.cache_salt);

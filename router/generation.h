@@ -63,6 +63,7 @@ class Generation : public Relay::Listener,
   struct Job {
     v1::GenerateRequest request;
     std::vector<int32_t> prompt;
+    std::vector<PromptImage> images;
     text::ReplyOptions reply;
     std::string cache_salt;
     uint64_t seed = 0;
@@ -82,12 +83,16 @@ class Generation : public Relay::Listener,
 
   absl::StatusOr<v1::TokenRequest> Prepare(int choice,
                                            const v1::ModelInfo& model) override;
+  std::span<const PromptImage> images() const override { return job_.images; }
   bool OnEvent(int index, const v1::DecodeEvent& event) override;
   void OnFailover() override { metrics_.OnFailover(); }
   void OnFailure(absl::Status failure) override;
 
   absl::Status Open(v1::GenerateRequest request, const ServedModel& model,
                     Registry& registry);
+  absl::Status LoadImages(const v1::GenerateRequest& request,
+                          const ServedModel& model);
+  bool HasEnded() const ABSL_LOCKS_EXCLUDED(mutex_);
   void StartChoice(int index, Demand demand);
   void WatchDeadline();
   void Record(Choice& choice, const v1::DecodeEvent& event)

@@ -52,6 +52,13 @@ void WarnIfExposed(const std::string& host, const FrontEndSettings& settings) {
   }
 }
 
+// The ports open before the model is loaded, which reports a bad format.
+size_t BodyLimit(const std::string& model_dir) {
+  return ReadImageFormat(model_dir).value_or(std::nullopt)
+             ? kMaxRequestBytesWithImages
+             : kMaxRequestBytes;
+}
+
 enum class Outcome : uint8_t { kDone, kTimeUp, kSignal };
 
 Outcome Await(Seconds patience, const std::function<bool()>& done) {
@@ -90,7 +97,8 @@ class Program {
     if (!joins) Accept();
     BATON_ASSIGN_OR_RETURN(
         ServedModel model,
-        ServedModel::Load(options_.model, options_.chat_template));
+        ServedModel::Load(options_.model, options_.chat_template,
+                          options_.images));
     router_.Start(std::move(model), WhereWorkersAre(std::move(names)),
                   [this](bool healthy) { grpc_->SetReady(healthy); });
     if (joins) {
@@ -133,7 +141,7 @@ class Program {
         OpenPort("--grpc-port", options_.grpc_port, options_.grpc_sockets,
                  Listener::AnyIpv4::kBothFamilies));
     http_ = HttpServer::Create(gate_, std::move(http_port),
-                               {.body_bytes = kMaxRequestBytes,
+                               {.body_bytes = BodyLimit(options_.model),
                                 .connections = settings_.max_connections,
                                 .timeout = settings_.idle_timeout},
                                settings_.tls ? &*settings_.tls : nullptr);

@@ -57,6 +57,7 @@ void AddFlags(Flags& flags, Options& options) {
   flags.Add("--drain-timeout", options.drain_timeout, 0, kDay,
             "Seconds that requests may go on after that");
   AddFrontEndFlags(flags, options.front_end);
+  AddImageFlags(flags, options.images);
   AddLogFormatFlag(flags, options.log_format);
   flags.Add("--supervisor", options.supervisor,
             "Set by `baton up`: where it lists its workers");

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "common/flags.h"
 #include "common/front_end.h"
+#include "common/image_limits.h"
 #include "router/directory.h"
 
 namespace baton::router {
@@ -30,6 +31,7 @@ struct Options {
   double drain_timeout = 30;
   double failover_timeout = 60;
   FrontEndOptions front_end;
+  ImageLimits images;
   std::string log_format = "text";
 
   // What `baton up` gives its routers.

@@ -39,8 +39,7 @@ bool HasSameModel(const Candidate& worker, const Demand& demand) {
 }
 
 bool CanServe(const Candidate& worker, const Demand& demand) {
-  return worker.usable &&
-         worker.protocol_version >= demand.feature.protocol_version;
+  return worker.usable && Supports(worker, demand.feature);
 }
 
 Route ComputeOn(const Candidate& worker, const Option& option,
@@ -92,12 +91,12 @@ double SecondsForRoom(const Candidate& decode, int64_t new_tokens) {
 
 }  // namespace
 
-std::shared_ptr<const PromptPages> PagesOf(std::string_view salt,
-                                           std::span<const int32_t> prompt,
-                                           int page_size) {
+std::shared_ptr<const PromptPages> PagesOf(
+    std::string_view salt, std::span<const int32_t> prompt, int page_size,
+    std::span<const PromptImage> images) {
   if (page_size <= 0) return nullptr;
   std::vector<PrefixKey> keys;
-  ExtendPrefixKeys(salt, prompt, {}, page_size, keys);
+  ExtendPrefixKeys(salt, prompt, images, page_size, keys);
   auto pages = std::make_shared<PromptPages>();
   pages->page_size = page_size;
   pages->ids.resize(keys.size());
@@ -105,10 +104,21 @@ std::shared_ptr<const PromptPages> PagesOf(std::string_view salt,
   return pages;
 }
 
-Feature NewestFeature(bool grammar, bool prompt_logprobs) {
+Feature NewestFeature(bool grammar, bool prompt_logprobs,
+                      std::span<const PromptImage> images) {
+  int largest = 0;
+  for (const PromptImage& image : images) {
+    largest = std::max(largest, image.end - image.begin);
+  }
+  if (largest > 0) return {3, "a request with images", largest};
   if (grammar) return {2, "constrained output (grammar)"};
   if (prompt_logprobs) return {2, "prompt_logprobs"};
   return {};
+}
+
+bool Supports(const Candidate& worker, const Feature& feature) {
+  return worker.protocol_version >= feature.protocol_version &&
+         worker.max_image_tokens >= feature.image_tokens;
 }
 
 double Delay(const Candidate& worker) {

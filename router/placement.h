@@ -37,6 +37,7 @@ struct Candidate {
   std::string config;  // Empty if it does not say.
   std::string numerics;
   uint32_t protocol_version = 1;
+  int max_image_tokens = 0;
 };
 
 // Seconds that a prompt would wait there, before its own work is counted.
@@ -49,18 +50,22 @@ struct PromptPages {
 };
 
 // Null if `page_size` is 0.
-std::shared_ptr<const PromptPages> PagesOf(std::string_view salt,
-                                           std::span<const int32_t> prompt,
-                                           int page_size);
+std::shared_ptr<const PromptPages> PagesOf(
+    std::string_view salt, std::span<const int32_t> prompt, int page_size,
+    std::span<const PromptImage> images = {});
 
 // The newest part of the protocol that a request uses. An older worker would
 // ignore it.
 struct Feature {
   uint32_t protocol_version = 1;
   std::string_view name;  // For people.
+  int image_tokens = 0;   // Of its largest image.
 };
 
-Feature NewestFeature(bool grammar, bool prompt_logprobs);
+Feature NewestFeature(bool grammar, bool prompt_logprobs,
+                      std::span<const PromptImage> images = {});
+
+bool Supports(const Candidate& worker, const Feature& feature);
 
 struct Demand {
   int64_t prompt_tokens = 0;

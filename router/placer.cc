@@ -54,6 +54,7 @@ void Placer::OnStatus(int index, const v1::WorkerStatus& status) {
   worker.weights = status.model().weights_fingerprint();
   worker.config = status.model().config_fingerprint();
   worker.protocol_version = std::max(1U, status.protocol_version());
+  worker.max_image_tokens = status.model().max_image_tokens();
   worker.numerics = status.model().numerics();
   worker.local_prefill_tokens = status.local_prefill_tokens();
   // Until it has computed a prompt, it is taken to be like its peers. Were it

@@ -280,12 +280,18 @@ absl::StatusOr<Assignment> Registry::Assign(const Demand& demand,
   Assignment assignment;  // Its tickets take the lock when they go.
   const absl::MutexLock lock(&mutex_);
   const std::optional<Placement> placement = fleet_.placer().Assign(demand);
-  if (!placement && fleet_.Lacks(demand.feature)) {
+  if (!placement && fleet_.Lacks({demand.feature.protocol_version})) {
     return WithPayload(
         Unavailable("{} needs a decode worker of protocol version {}, and the "
                     "usable ones are older: upgrade one",
                     demand.feature.name, demand.feature.protocol_version),
         kReasonPayload, "workers_too_old");
+  }
+  if (!placement && !admitted && fleet_.Lacks(demand.feature)) {
+    return InvalidArgument(
+        "no worker takes an image of {} tokens: their checkpoint has no vision "
+        "tower, or their limits are lower",
+        demand.feature.image_tokens);
   }
   if (!placement) {
     return Unavailable("no decode worker is usable; `baton status` says why");

@@ -4,6 +4,7 @@
 #include <grpcpp/client_context.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -37,6 +38,17 @@ absl::Status WorkerFailure(const std::string& worker,
   }
 }
 
+void AddImages(std::span<const PromptImage> images, v1::TokenRequest& request) {
+  for (const PromptImage& image : images) {
+    v1::PromptImage& added = *request.add_images();
+    added.set_first_token(image.begin);
+    added.set_tokens(image.end - image.begin);
+    added.set_width(image.width);
+    added.set_height(image.height);
+    added.set_pixels(*image.pixels);
+  }
+}
+
 }  // namespace
 
 // The call to a decode worker. It owns itself, and its relay, until the call is
@@ -51,7 +63,7 @@ class Relay::Stream final : public grpc::ClientReadReactor<v1::DecodeEvent>,
   void Start(v1::DecodeRequest request) {
     self_ = shared_from_this();
     request_ = std::move(request);
-    stub_->async()->Generate(&context_, &request_, this);
+    stub_->async()->Generate(&context_, &*request_, this);
     AddHold();  // A paused stream is resumed from outside its callbacks.
     Read();
     StartCall();
@@ -62,6 +74,7 @@ class Relay::Stream final : public grpc::ClientReadReactor<v1::DecodeEvent>,
   void Cancel() { context_.TryCancel(); }
 
   void OnReadDone(bool ok) override {
+    request_.reset();  // It has been sent, and its images are large.
     if (!ok) {
       RemoveHold();
     } else if (relay_->OnEvent(event_)) {
@@ -80,7 +93,7 @@ class Relay::Stream final : public grpc::ClientReadReactor<v1::DecodeEvent>,
   std::shared_ptr<Stream> self_;
   const std::unique_ptr<v1::Decode::Stub> stub_;
   grpc::ClientContext context_;
-  v1::DecodeRequest request_;
+  std::optional<v1::DecodeRequest> request_;
   v1::DecodeEvent event_;
 };
 
@@ -131,6 +144,7 @@ absl::Status Relay::Open() {
   }
   v1::DecodeRequest call = assignment_.call;
   *call.mutable_request() = request_;
+  AddImages(listener_->images(), *call.mutable_request());
   if (demand_.open_ended) {
     call.mutable_request()->set_max_tokens(
         std::min(request_.max_tokens(),
@@ -201,7 +215,8 @@ void Relay::OnStreamEnd(const absl::Status& result) {
     demand_.prompt_tokens = request_.prompt_size();
     demand_.output_tokens = request_.max_tokens();
     demand_.feature =
-        NewestFeature(!request_.grammar().empty(), request_.prompt_logprobs());
+        NewestFeature(!request_.grammar().empty(), request_.prompt_logprobs(),
+                      listener_->images());
   }
   Place();
 }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ class Relay : public std::enable_shared_from_this<Relay> {
     // the first token, since defaults and limits are the worker's.
     virtual absl::StatusOr<v1::TokenRequest> Prepare(
         int choice, const v1::ModelInfo& model) = 0;
+    // Sent beside each request, so that only a call in flight has a copy.
+    virtual std::span<const PromptImage> images() const = 0;
     // Returns whether to read on; if not, Resume must follow.
     virtual bool OnEvent(int choice, const v1::DecodeEvent& event) = 0;
     virtual void OnFailover() = 0;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "router/field_error.h"
+#include "router/images/sources.h"
 
 namespace baton::router {
 namespace {
@@ -47,6 +48,14 @@ absl::Status ValidateMessage(const v1::ChatMessage& message, int index) {
     return BadField(
         field(message.reasoning().empty() ? "tool_calls" : "reasoning"),
         "is only for the role assistant");
+  }
+  if (!message.parts().empty() && !message.content().empty()) {
+    return BadField(field("parts"), "cannot be sent with content");
+  }
+  if (role != "user" && role != "tool" &&
+      std::ranges::any_of(message.parts(), &v1::ContentPart::has_image)) {
+    return BadField(field("content"),
+                    "has an image, which is only for the roles user and tool");
   }
   if (message.tool_call_id().empty() == (role == "tool")) {
     return BadField(field("tool_call_id"), "is {} for the role tool",
@@ -255,9 +264,17 @@ absl::Status CheckModelName(std::string_view requested,
 }
 
 absl::Status ValidatePrompt(const v1::GenerateRequest& request) {
-  if (const size_t bytes = request.ByteSizeLong(); bytes > kMaxRequestBytes) {
+  size_t bytes = request.ByteSizeLong();
+  for (const ImageSource& image : ImagesOf(request)) {
+    bytes -= image.content.size();
+  }
+  if (bytes > kMaxRequestBytes) {
     return InvalidArgument("the request has {} bytes; the limit is {}", bytes,
                            kMaxRequestBytes);
+  }
+  if (request.has_chat() && !request.images().empty()) {
+    return BadField("images",
+                    "is only for a plain prompt: put them in the messages");
   }
   const v1::Chat& chat = request.chat();
   for (int i = 0; i < chat.messages_size(); ++i) {
@@ -291,8 +308,16 @@ absl::Status ValidateRequest(const v1::GenerateRequest& request) {
 absl::StatusOr<v1::TokenRequest> MakeTokenRequest(
     const v1::GenerateRequest& request, std::span<const int32_t> prompt,
     const v1::ModelInfo& model, std::optional<int32_t> tokenizer_eos,
-    uint64_t fallback_seed) {
-  BATON_RETURN_IF_ERROR(CheckTokens(PromptField(request), prompt, model));
+    uint64_t fallback_seed, std::span<const PromptImage> images) {
+  int32_t text_begin = 0;
+  for (const PromptImage& image : images) {
+    BATON_RETURN_IF_ERROR(
+        CheckTokens(PromptField(request),
+                    prompt.first(image.begin).subspan(text_begin), model));
+    text_begin = image.end;
+  }
+  BATON_RETURN_IF_ERROR(
+      CheckTokens(PromptField(request), prompt.subspan(text_begin), model));
   BATON_ASSIGN_OR_RETURN(const int32_t max_tokens,
                          OutputBudget(request, std::ssize(prompt), model));
   BATON_ASSIGN_OR_RETURN(const std::set<int32_t> stop_tokens,

@@ -9,10 +9,12 @@
 
 #include "absl/status/statusor.h"
 #include "baton/v1/inference.pb.h"
+#include "common/prompt_image.h"
 
 namespace baton::router {
 
-inline constexpr size_t kMaxRequestBytes = 16 << 20;
+inline constexpr size_t kMaxRequestBytes = 16 << 20;  // Without its images.
+inline constexpr size_t kMaxRequestBytesWithImages = 64 << 20;
 inline constexpr int kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
 inline constexpr size_t kMaxCacheSaltBytes = 1024;
@@ -41,11 +43,12 @@ absl::Status ValidatePrompt(const v1::GenerateRequest& request);
 absl::Status ValidateRequest(const v1::GenerateRequest& request);
 
 // Checks a valid request against the worker's model and fills in the defaults.
-// `fallback_seed` is used if the request has no seed. Leaves `id` unset.
+// `fallback_seed` is used if the request has no seed. Leaves `id` unset, and
+// takes from `images` only which positions need not be in the vocabulary.
 absl::StatusOr<v1::TokenRequest> MakeTokenRequest(
     const v1::GenerateRequest& request, std::span<const int32_t> prompt,
     const v1::ModelInfo& model, std::optional<int32_t> tokenizer_eos,
-    uint64_t fallback_seed);
+    uint64_t fallback_seed, std::span<const PromptImage> images = {});
 
 }  // namespace baton::router
 

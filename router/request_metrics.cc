@@ -96,6 +96,16 @@ struct RequestMetrics::Series {
       Counters("baton_router_failovers_total",
                "Requests that went on elsewhere after a worker had taken them")
           .Add({});
+  Counter& images =
+      Counters("baton_router_images_total", "Images decoded and resized")
+          .Add({});
+  Counter& image_tokens = Counters("baton_router_image_tokens_total",
+                                   "The prompt tokens that they fill")
+                              .Add({});
+  Histogram& image_seconds =
+      Seconds(Histograms("baton_router_image_seconds",
+                         "To fetch, decode and resize a request's images"),
+              {});
 
   std::atomic<int32_t> live = 0;
   LatencyWindow recent_first_token;
@@ -119,6 +129,15 @@ RequestMetrics::RequestMetrics() : series_(std::make_unique<Series>()) {
 RequestMetrics::~RequestMetrics() = default;
 
 void RequestMetrics::OnArrival() { ++series_->live; }
+
+void RequestMetrics::OnImages(std::span<const PromptImage> images,
+                              double seconds) {
+  for (const PromptImage& image : images) {
+    series_->images.Increment();
+    series_->image_tokens.Increment(image.end - image.begin);
+  }
+  series_->image_seconds.Observe(seconds);
+}
 
 void RequestMetrics::OnFirstToken(double seconds,
                                   const v1::FirstTokenTimes& parts) {

@@ -4,10 +4,12 @@
 #define BATON_ROUTER_REQUEST_METRICS_H_
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "absl/status/status.h"
 #include "baton/v1/inference.pb.h"
+#include "common/prompt_image.h"
 
 namespace baton::v1 {
 class RouterStatus;
@@ -21,6 +23,8 @@ class RequestMetrics {
   ~RequestMetrics();
 
   void OnArrival();
+  // A request's images took so long to fetch, decode and resize.
+  void OnImages(std::span<const PromptImage> images, double seconds);
   void OnFirstToken(double seconds, const v1::FirstTokenTimes& parts);
   // `tokens` more came together, so long after those before them.
   void OnTokens(double seconds, int tokens);

@@ -7,12 +7,14 @@
 #include "common/flags.h"
 #include "common/status.h"
 #include "common/utf8.h"
+#include "router/images/sources.h"
 #include "router/request.h"
 
 namespace baton::router {
 namespace {
 
 constexpr size_t kMaxQueuedTasks = 4096;
+constexpr size_t kMaxQueuedImageTasks = 256;
 // Cancelled requests end at once, unless one is still being tokenized.
 constexpr absl::Duration kCancelTimeout = absl::Minutes(2);
 
@@ -27,6 +29,7 @@ int PoolThreads() {
 Router::Router(std::string model_name, const std::string& id)
     : model_name_(std::move(model_name)),
       id_(WithValidUtf8(id)),
+      image_pool_(2 * PoolThreads(), kMaxQueuedImageTasks),
       pool_(PoolThreads(), kMaxQueuedTasks) {}
 
 Router::~Router() {
@@ -65,10 +68,15 @@ absl::Status Router::Admit(const std::shared_ptr<Generation>& generation,
                            v1::GenerateRequest request) {
   BATON_RETURN_IF_ERROR(CheckModelName(request.model(), model_name_));
   BATON_ASSIGN_OR_RETURN(Registry * workers, Serving());
-  return pool_.Post(
+  TaskPool& pool = PoolFor(request);
+  return pool.Post(
       [this, generation, workers, request = std::move(request)]() mutable {
         generation->Start(std::move(request), model_, *workers);
       });
+}
+
+TaskPool& Router::PoolFor(const v1::GenerateRequest& request) {
+  return ImagesOf(request).empty() ? pool_ : image_pool_;
 }
 
 void Router::Withdraw() {

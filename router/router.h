@@ -73,6 +73,9 @@ class Router {
 
   // For a front end's own slow work.
   TaskPool& pool() { return pool_; }
+  // For work on `request`. Images have threads of their own, so that fetching
+  // and decoding them delays no text.
+  TaskPool& PoolFor(const v1::GenerateRequest& request);
 
  private:
   absl::Status Admit(const std::shared_ptr<Generation>& generation,
@@ -96,7 +99,9 @@ class Router {
   RequestMetrics metrics_;
   TraceHistory history_;
   LiveSet<Generation> generations_;
-  TaskPool pool_;  // Last: its tasks use the rest.
+  // Last: their tasks use the rest, and those of the second post to the first.
+  TaskPool image_pool_;
+  TaskPool pool_;
 };
 
 }  // namespace baton::router

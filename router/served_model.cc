@@ -1,5 +1,6 @@
 #include "router/served_model.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "router/field_error.h"
 #include "router/request.h"
 #include "text/reply_grammar.h"
+#include "text/tokenizer/added_tokens.h"
 
 namespace baton::router {
 namespace {
@@ -20,6 +22,20 @@ constexpr size_t kMaxTemplateErrorBytes = 500;
 absl::Status CheckKeys(std::string_view field, std::string_view json) {
   if (!HasWideObject(json)) return absl::OkStatus();
   return BadField(field, "has an object of more than {} keys", kMaxJsonKeys);
+}
+
+// Parts of nothing but text are joined with newlines, as in every API.
+void AddParts(const v1::ChatMessage& source, text::ChatMessage& message) {
+  const bool has_image =
+      std::ranges::any_of(source.parts(), &v1::ContentPart::has_image);
+  for (int i = 0; i < source.parts_size(); ++i) {
+    const v1::ContentPart& part = source.parts(i);
+    if (has_image) {
+      message.parts.push_back({part.has_image(), part.text()});
+    } else {
+      message.content.append(i > 0 ? "\n" : "").append(part.text());
+    }
+  }
 }
 
 absl::StatusOr<text::Conversation> ToConversation(const v1::Chat& chat) {
@@ -43,6 +59,7 @@ absl::StatusOr<text::Conversation> ToConversation(const v1::Chat& chat) {
                                .name = message.name(),
                                .reasoning = message.reasoning(),
                                .tool_call_id = message.tool_call_id()});
+    AddParts(message, result.messages.back());
     for (const v1::ToolCall& call : message.tool_calls()) {
       BATON_RETURN_IF_ERROR(CheckKeys("messages", call.arguments_json()));
       result.messages.back().tool_calls.push_back(
@@ -115,14 +132,8 @@ bool TakesEffort(const text::ChatEncoder& encoder) {
   return encode("low") != high || encode("max") != high;
 }
 
-}  // namespace
-
-absl::StatusOr<ServedModel> ServedModel::Load(
-    const std::string& model_dir, const std::string& template_file) {
-  if (std::error_code error; !std::filesystem::is_directory(model_dir, error)) {
-    return NotFound("--model {}: no such folder", model_dir);
-  }
-  ServedModel model;
+absl::Status LoadText(const std::string& model_dir,
+                      const std::string& template_file, ServedModel& model) {
   BATON_ASSIGN_OR_RETURN(model.tokenizer_fingerprint,
                          TokenizerFingerprint(model_dir));
   if (model.tokenizer_fingerprint.empty()) {
@@ -133,21 +144,63 @@ absl::StatusOr<ServedModel> ServedModel::Load(
     }
     LogWarning("{} has no tokenizer.json: serving prompts of token ids only",
                model_dir);
-    return model;
+    return absl::OkStatus();
   }
   BATON_ASSIGN_OR_RETURN(model.tokenizer, text::Tokenizer::Load(model_dir));
   auto encoder =
       text::ChatEncoder::Load(model_dir, template_file, *model.tokenizer);
-  if (encoder.ok()) {
-    model.chat_encoder = *std::move(encoder);
-    model.takes_effort = TakesEffort(*model.chat_encoder);
-  } else if (absl::IsNotFound(encoder.status())) {
+  if (absl::IsNotFound(encoder.status())) {
     LogWarning("{} has no chat template: chat needs --chat-template",
                model_dir);
-  } else {
-    return encoder.status();
+    return absl::OkStatus();
   }
+  BATON_ASSIGN_OR_RETURN(model.chat_encoder, std::move(encoder));
+  model.takes_effort = TakesEffort(*model.chat_encoder);
+  return absl::OkStatus();
+}
+
+// MiniMax's processor knows them only by their spelling.
+void FindMiniMaxBrackets(const text::Tokenizer& tokenizer,
+                         ImageFormat& format) {
+  for (const auto& [id, token] : tokenizer.added_tokens()) {
+    if (token.content == "]<]start of image[>[") format.opener = id;
+    if (token.content == "]<]end of image[>[") format.closer = id;
+  }
+}
+
+absl::Status LoadImages(const std::string& model_dir, const ImageLimits& limits,
+                        ServedModel& model) {
+  BATON_ASSIGN_OR_RETURN(Fetcher fetcher, Fetcher::Create(limits.hosts));
+  BATON_ASSIGN_OR_RETURN(std::optional<ImageFormat> format,
+                         ReadImageFormat(model_dir));
+  if (!format) return absl::OkStatus();
+  if (format->family == ImageFormat::Family::kMiniMax && model.tokenizer) {
+    FindMiniMaxBrackets(*model.tokenizer, *format);
+  }
+  model.images = std::make_unique<ImageLoader>(*std::move(format), limits,
+                                               std::move(fetcher));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<ServedModel> ServedModel::Load(const std::string& model_dir,
+                                              const std::string& template_file,
+                                              const ImageLimits& image_limits) {
+  if (std::error_code error; !std::filesystem::is_directory(model_dir, error)) {
+    return NotFound("--model {}: no such folder", model_dir);
+  }
+  ServedModel model;
+  BATON_RETURN_IF_ERROR(LoadText(model_dir, template_file, model));
+  BATON_RETURN_IF_ERROR(LoadImages(model_dir, image_limits, model));
   return model;
+}
+
+absl::StatusOr<std::vector<ImageFile>> ServedModel::OpenImages(
+    const v1::GenerateRequest& request, std::vector<int32_t>& ids,
+    const ImageLoader::Abandoned& abandoned) const {
+  if (!images) return std::vector<ImageFile>();
+  return images->Open(ImagesOf(request), PromptField(request), ids, abandoned);
 }
 
 absl::StatusOr<text::ChatPrompt> ServedModel::EncodePrompt(
@@ -167,6 +220,10 @@ absl::StatusOr<text::ChatPrompt> ServedModel::EncodePrompt(
 
 absl::StatusOr<text::ChatPrompt> ServedModel::Tokenize(
     const v1::GenerateRequest& request, bool add_special_tokens) const {
+  if (const auto sources = ImagesOf(request); !images && !sources.empty()) {
+    return BadField(sources[0].field,
+                    "has an image, and this model takes only text");
+  }
   if (request.has_token_ids()) {
     const auto& ids = request.token_ids().ids();
     return text::ChatPrompt{.ids = {ids.begin(), ids.end()}};

@@ -15,8 +15,10 @@ absl::StatusOr<v1::TokenizeResponse> Tokenize(
   BATON_RETURN_IF_ERROR(ValidatePrompt(prompt));
   BATON_ASSIGN_OR_RETURN(const ServedModel* model, router.model());
   BATON_ASSIGN_OR_RETURN(
-      const text::ChatPrompt encoded,
+      text::ChatPrompt encoded,
       model->Tokenize(prompt, !request.omit_special_tokens()));
+  BATON_RETURN_IF_ERROR(
+      model->OpenImages(prompt, encoded.ids, nullptr).status());
   v1::TokenizeResponse response;
   response.mutable_token_ids()->Add(encoded.ids.begin(), encoded.ids.end());
   response.set_max_context(router.ListModels().models(0).max_context());

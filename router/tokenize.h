@@ -1,5 +1,5 @@
 // Tokenize and Detokenize, for every front end. They may take long, so call
-// them on the router's pool.
+// them on one of the router's pools.
 #ifndef BATON_ROUTER_TOKENIZE_H_
 #define BATON_ROUTER_TOKENIZE_H_
 
@@ -10,7 +10,8 @@ namespace baton::router {
 
 class Router;
 
-// The prompt that Generate would run. It need not fit the context.
+// The prompt that Generate would run. It need not fit the context, and of its
+// images only the headers are read.
 absl::StatusOr<v1::TokenizeResponse> Tokenize(
     const Router& router, const v1::TokenizeRequest& request);
 

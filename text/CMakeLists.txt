@@ -22,6 +22,8 @@ baton_library(baton_text
   DEPS baton_common)
 target_link_libraries(baton_text PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 
+add_subdirectory(image)
+
 # Only workers link XGrammar, which scripts/setup unpacks.
 set(xgrammar_root ${BATON_ROOT}/.deps/xgrammar)
 find_path(XGRAMMAR_INCLUDE_DIR xgrammar/xgrammar.h

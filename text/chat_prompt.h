@@ -19,6 +19,11 @@ struct ChatToolCall {
   std::string arguments_json;  // An object. Empty means {}.
 };
 
+struct ChatPart {
+  bool is_image = false;
+  std::string text;
+};
+
 struct ChatMessage {
   std::string role;  // system, developer (the same), user, assistant or tool.
   std::string content;
@@ -26,6 +31,9 @@ struct ChatMessage {
   std::string reasoning;
   std::vector<ChatToolCall> tool_calls;
   std::string tool_call_id;
+  // In place of `content`, in a user's or a tool's message that has images. The
+  // template writes a placeholder for each.
+  std::vector<ChatPart> parts;
 };
 
 // Parsing an object takes time quadratic in its number of keys, so the caller

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -142,17 +143,39 @@ absl::Status GatherWeights(Snapshot& snapshot) {
   return snapshot.Lacks(absl::StrJoin(tried, " or "));
 }
 
+absl::Status GatherConfigs(Snapshot& snapshot) {
+  BATON_RETURN_IF_ERROR(snapshot.Need(kConfig));
+  std::vector<const char*> names = {"generation_config.json",
+                                    "hf_quant_config.json"};
+  // A broken config is reported by the checks that follow.
+  if (const auto config = ReadJsonObject(snapshot.folder() + "/" + kConfig);
+      config.ok() && config->contains("vision_config")) {
+    names.insert(names.end(),
+                 {"processor_config.json", "preprocessor_config.json"});
+  }
+  for (const char* name : names) {
+    BATON_RETURN_IF_ERROR(snapshot.Want(name).status());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status GatherText(Snapshot& snapshot) {
+  BATON_ASSIGN_OR_RETURN(const bool found, snapshot.Want(kTextFiles[0]));
+  if (!found) BATON_RETURN_IF_ERROR(snapshot.Want("tiktoken.model").status());
+  for (const char* name : std::span(kTextFiles).subspan(1)) {
+    BATON_RETURN_IF_ERROR(snapshot.Want(name).status());
+  }
+  return absl::OkStatus();
+}
+
 // The weights come last. So if the cache has them, an optional file that it
 // lacks does not exist, rather than being left from an interrupted download.
 absl::StatusOr<std::string> Gather(Snapshot snapshot,
                                    const ModelRequest& request) {
-  BATON_RETURN_IF_ERROR(snapshot.Need(kConfig));
-  BATON_RETURN_IF_ERROR(snapshot.Want("generation_config.json").status());
+  BATON_RETURN_IF_ERROR(GatherConfigs(snapshot));
   BATON_RETURN_IF_ERROR(request.check_configs(snapshot.folder()));
   if (request.configs_only) return snapshot.folder();
-  for (const char* name : kTextFiles) {
-    if (request.text_files) BATON_RETURN_IF_ERROR(snapshot.Want(name).status());
-  }
+  if (request.text_files) BATON_RETURN_IF_ERROR(GatherText(snapshot));
   const auto known = [&](const char* name) { return snapshot.Knows(name); };
   if (request.weights ||
       (snapshot.offline() && !std::ranges::all_of(kTextFiles, known))) {

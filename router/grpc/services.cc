@@ -156,17 +156,19 @@ class InferenceService final : public v1::Inference::CallbackService {
   grpc::ServerUnaryReactor* Tokenize(grpc::CallbackServerContext* context,
                                      const v1::TokenizeRequest* request,
                                      v1::TokenizeResponse* response) override {
-    return OnPool(*context, [this, request, response] {
-      BATON_ASSIGN_OR_RETURN(*response, router::Tokenize(router_, *request));
-      return absl::OkStatus();
-    });
+    return OnPool(router_.PoolFor(request->request()), *context,
+                  [this, request, response] {
+                    BATON_ASSIGN_OR_RETURN(*response,
+                                           router::Tokenize(router_, *request));
+                    return absl::OkStatus();
+                  });
   }
 
   grpc::ServerUnaryReactor* Detokenize(
       grpc::CallbackServerContext* context,
       const v1::DetokenizeRequest* request,
       v1::DetokenizeResponse* response) override {
-    return OnPool(*context, [this, request, response] {
+    return OnPool(router_.pool(), *context, [this, request, response] {
       BATON_ASSIGN_OR_RETURN(*response, router::Detokenize(router_, *request));
       return absl::OkStatus();
     });
@@ -180,7 +182,8 @@ class InferenceService final : public v1::Inference::CallbackService {
   }
 
   // Answers with `work`, which counts against the caller's limits.
-  grpc::ServerUnaryReactor* OnPool(grpc::CallbackServerContext& context,
+  grpc::ServerUnaryReactor* OnPool(TaskPool& pool,
+                                   grpc::CallbackServerContext& context,
                                    std::function<absl::Status()> work) {
     grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
     const absl::StatusOr<Caller> caller = Admit(context);
@@ -191,9 +194,9 @@ class InferenceService final : public v1::Inference::CallbackService {
       reactor->Finish(Conclude(context, status));
     };
     const absl::Status queued =
-        caller.ok() ? router_.pool().Post(
-                          [finish, work = std::move(work)] { finish(work()); })
-                    : caller.status();
+        caller.ok()
+            ? pool.Post([finish, work = std::move(work)] { finish(work()); })
+            : caller.status();
     if (!queued.ok()) finish(queued);
     return reactor;
   }
@@ -235,6 +238,7 @@ absl::StatusOr<std::unique_ptr<GrpcFrontEnd>> GrpcFrontEnd::Start(
   EnableStandardServices();
   grpc::ServerBuilder builder;
   ConfigureServer(builder, {&parts->inference, parts->admin.get()});
+  builder.SetMaxReceiveMessageSize(kMaxRequestBytesWithImages);
   const int idle_ms = static_cast<int>(settings.idle_timeout.count());
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, idle_ms);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, idle_ms);

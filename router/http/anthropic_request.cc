@@ -1,5 +1,6 @@
 #include "router/http/anthropic_request.h"
 
+#include <algorithm>
 #include <string>
 
 #include "common/status.h"
@@ -44,10 +45,37 @@ void ReadAssistantBlock(const JsonField& block, v1::ChatMessage& turn) {
   }
 }
 
+void ReadImageSource(const JsonField& source, v1::Image& image) {
+  if (source["type"].Required().OneOf({"base64", "url"}) == "url") {
+    return image.set_url(RequiredString(source["url"]));
+  }
+  image.set_url(fmt::format("data:{};base64,{}",
+                            source["media_type"].String().value_or(""),
+                            RequiredString(source["data"])));
+}
+
+void ReadPart(const JsonField& block, v1::ContentPart& part) {
+  if (ReadPartType(block, {"text", "image"}) == "text") {
+    part.set_text(RequiredString(block["text"]));
+  } else {
+    ReadImageSource(block["source"].Required(), *part.mutable_image());
+  }
+}
+
+// A user's turn is kept in parts until it is known to have no image.
+void JoinUserTurns(v1::Chat& chat) {
+  for (v1::ChatMessage& turn : *chat.mutable_messages()) {
+    if (HasImage(turn)) continue;
+    for (const v1::ContentPart& part : turn.parts()) {
+      AppendLine(part.text(), *turn.mutable_content());
+    }
+    turn.clear_parts();
+  }
+}
+
 void ReadUserBlock(const JsonField& block, v1::Chat& chat) {
-  if (block["type"].Required().OneOf({"text", "tool_result"}) == "text") {
-    return AppendLine(RequiredString(block["text"]),
-                      *Turn("user", chat).mutable_content());
+  if (ReadPartType(block, {"text", "image", "tool_result"}) != "tool_result") {
+    return ReadPart(block, *Turn("user", chat).add_parts());
   }
   v1::ChatMessage& result = *chat.add_messages();
   result.set_role("tool");
@@ -55,9 +83,15 @@ void ReadUserBlock(const JsonField& block, v1::Chat& chat) {
   if (result.tool_call_id().empty()) {
     block["tool_use_id"].Reject("must not be empty");
   }
+  ReadContent(block["content"], ReadPart, result);
+  if (!block["is_error"].Bool().value_or(false)) return;
   // Chat templates have no other way to say that a tool failed.
-  const bool failed = block["is_error"].Bool().value_or(false);
-  result.set_content((failed ? "Error: " : "") + ReadText(block["content"]));
+  if (!HasImage(result))
+    return result.set_content("Error: " + result.content());
+  result.add_parts()->set_text("Error: ");
+  auto& parts = *result.mutable_parts();
+  std::rotate(parts.pointer_begin(), parts.pointer_end() - 1,
+              parts.pointer_end());
 }
 
 void ReadMessage(const JsonField& source, v1::Chat& chat) {
@@ -65,7 +99,9 @@ void ReadMessage(const JsonField& source, v1::Chat& chat) {
       source["role"].Required().OneOf({"user", "assistant", "system"});
   const JsonField content = source["content"].Required();
   if (role == "system" || !content.is_array() || content.Length() == 0) {
-    return AppendLine(ReadText(content), *Turn(role, chat).mutable_content());
+    v1::ChatMessage& turn = Turn(role, chat);
+    if (role == "user") return turn.add_parts()->set_text(ReadText(content));
+    return AppendLine(ReadText(content), *turn.mutable_content());
   }
   for (size_t i = 0; i < content.Length() && !content.failed(); ++i) {
     const JsonField block = content.At(i).Required();
@@ -87,6 +123,7 @@ void ReadMessages(const JsonField& body, v1::Chat& chat) {
     ReadMessage(messages.At(i).Required(), chat);
   }
   if (body.failed()) return;
+  JoinUserTurns(chat);
   const v1::ChatMessage& last = *chat.messages().rbegin();
   if (last.role() != "assistant") return;
   if (!last.tool_calls().empty()) {

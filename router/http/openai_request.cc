@@ -26,18 +26,33 @@ void RefuseUnsupported(const JsonField& body) {
 
 // What vLLM and SGLang add, and that would change the answer.
 void RefuseExtensions(const JsonField& body) {
-  for (const char* name :
-       {"allowed_token_ids", "ebnf", "guided_choice", "guided_grammar",
-        "guided_json", "guided_regex", "json_schema", "lora_path",
-        "prompt_embeds", "prompt_logprobs", "regex", "stop_regex",
-        "structural_tag", "structured_outputs", "thinking_token_budget",
-        "truncate_prompt_tokens"}) {
+  for (const char* name : {"allowed_token_ids",
+                           "ebnf",
+                           "guided_choice",
+                           "guided_grammar",
+                           "guided_json",
+                           "guided_regex",
+                           "json_schema",
+                           "lora_path",
+                           "prompt_embeds",
+                           "prompt_logprobs",
+                           "regex",
+                           "stop_regex",
+                           "structural_tag",
+                           "structured_outputs",
+                           "thinking_token_budget",
+                           "truncate_prompt_tokens",
+                           "audio_data",
+                           "image_data",
+                           "video_data",
+                           "multi_modal_data"}) {
     body[name].RequireNeutral();
   }
   for (const char* name : {"include_stop_str_in_output", "no_stop_trim",
                            "return_tokens_as_token_ids", "use_beam_search"}) {
     body[name].RequireNeutral({"false"});
   }
+  body["mm_processor_kwargs"].RequireNeutral({"{}"});
   body["bad_words"].RequireNeutral({"[]"});
   body["logits_processors"].RequireNeutral({"[]"});
   body["length_penalty"].RequireNeutral({"1"});
@@ -145,6 +160,20 @@ void ReadToolCall(const JsonField& source, v1::ToolCall& call) {
                                                 : arguments.Text());
 }
 
+// Clients send the URL bare, or in an object beside `detail`, which is a hint.
+void ReadImageUrl(const JsonField& source, v1::Image& image) {
+  const JsonField url = source.is_string() ? source : source["url"];
+  image.set_url(url.Required().String().value_or(""));
+}
+
+void ReadPart(const JsonField& source, v1::ContentPart& part) {
+  if (ReadPartType(source, {"text", "image_url"}) == "text") {
+    part.set_text(source["text"].Required().String().value_or(""));
+  } else {
+    ReadImageUrl(source["image_url"].Required(), *part.mutable_image());
+  }
+}
+
 void ReadMessage(const JsonField& source, v1::ChatMessage& message) {
   message.set_role(source["role"].Required().String().value_or(""));
   message.set_name(source["name"].String().value_or(""));
@@ -160,7 +189,7 @@ void ReadMessage(const JsonField& source, v1::ChatMessage& message) {
   source["function_call"].RequireNeutral();
   source["audio"].RequireNeutral();
   if (message.role() != "assistant") source["content"].Required();
-  message.set_content(ReadText(source["content"]));
+  ReadContent(source["content"], ReadPart, message);
 }
 
 void ReadTools(const JsonField& body, v1::Chat& chat) {
@@ -211,6 +240,12 @@ void ReadChatCompletion(const JsonField& body, bool takes_effort,
 
 }  // namespace
 
+void ReadPromptImages(const JsonField& images, v1::GenerateRequest& request) {
+  for (size_t i = 0; i < images.Length() && !images.failed(); ++i) {
+    ReadImageUrl(images.At(i).Required(), *request.add_images());
+  }
+}
+
 void ReadOpenAiChat(const JsonField& body, bool takes_effort, v1::Chat& chat) {
   const JsonField messages = body["messages"].Required();
   for (size_t i = 0; i < messages.Length() && !body.failed(); ++i) {
@@ -240,6 +275,7 @@ absl::StatusOr<OpenAiRequest> ParseOpenAiRequest(OpenAiRoute route,
     ReadSharedFields(fields, request);
     ReadLogitBias(fields["logit_bias"], request);
     ReadChoices(fields, request);
+    ReadPromptImages(fields["images"], request);
     ReadStopping(fields, request);
     ReadFormat(fields["response_format"], request);
     if (route == OpenAiRoute::kChat) {

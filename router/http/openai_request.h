@@ -36,6 +36,9 @@ absl::StatusOr<OpenAiRequest> ParseOpenAiRequest(OpenAiRoute route,
                                                  std::string_view body,
                                                  bool takes_effort);
 
+// The URLs that go with a plain prompt.
+void ReadPromptImages(const JsonField& images, v1::GenerateRequest& request);
+
 // The part of a chat request that makes the prompt.
 void ReadOpenAiChat(const JsonField& body, bool takes_effort, v1::Chat& chat);
 

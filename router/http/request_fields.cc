@@ -1,5 +1,7 @@
 #include "router/http/request_fields.h"
 
+#include <algorithm>
+
 #include "router/field_error.h"
 #include "router/http/json_writer.h"
 #include "router/request.h"
@@ -48,11 +50,39 @@ std::string ReadText(const JsonField& content) {
   std::string text;
   for (size_t i = 0; i < content.Length() && !content.failed(); ++i) {
     const JsonField part = content.At(i).Required();
-    part["type"].Required().OneOf({"text"});
+    ReadPartType(part, {"text"});
     if (i > 0) text += '\n';
     text += part["text"].Required().String().value_or("");
   }
   return text;
+}
+
+std::string ReadPartType(const JsonField& part,
+                         std::initializer_list<std::string_view> supported) {
+  const JsonField type = part["type"].Required();
+  const std::string name = type.String().value_or("");
+  for (const char* medium : {"audio", "video"}) {
+    if (name.find(medium) == name.npos) continue;
+    type.Reject(
+        fmt::format("is '{}', and {} is not supported", Excerpt(name), medium));
+  }
+  return type.OneOf(supported);
+}
+
+void ReadContent(const JsonField& content,
+                 void (*read_part)(const JsonField&, v1::ContentPart&),
+                 v1::ChatMessage& message) {
+  for (size_t i = 0;
+       content.is_array() && i < content.Length() && !content.failed(); ++i) {
+    read_part(content.At(i).Required(), *message.add_parts());
+  }
+  if (HasImage(message)) return;
+  message.clear_parts();
+  message.set_content(ReadText(content));
+}
+
+bool HasImage(const v1::ChatMessage& message) {
+  return std::ranges::any_of(message.parts(), &v1::ContentPart::has_image);
 }
 
 size_t CountTools(const JsonField& tools) {

@@ -17,6 +17,18 @@ void ReadSharedFields(const JsonField& body, v1::GenerateRequest& request);
 // A string, or an array of text parts, which are joined with newlines.
 std::string ReadText(const JsonField& content);
 
+// The type of a content part, which must be one of `supported`.
+std::string ReadPartType(const JsonField& part,
+                         std::initializer_list<std::string_view> supported);
+
+// The same as ReadText, unless `read_part` finds an image: then it sets the
+// message's parts.
+void ReadContent(const JsonField& content,
+                 void (*read_part)(const JsonField&, v1::ContentPart&),
+                 v1::ChatMessage& message);
+
+bool HasImage(const v1::ChatMessage& message);
+
 // The length of an array of tools, or 0 if it is too long.
 size_t CountTools(const JsonField& tools);
 

@@ -72,10 +72,27 @@ absl::Status CreateMessage(Router& router, const HttpRequest& http,
   return absl::OkStatus();
 }
 
-template <auto kMakeBody>
-absl::Status Answer(Router& router, const HttpRequest& http,
-                    const Exchange& exchange) {
-  BATON_ASSIGN_OR_RETURN(std::string body, kMakeBody(router, http.body));
+template <auto kParse, auto kMakeBody>
+absl::Status CountPrompt(Router& router, const HttpRequest& http,
+                         const Exchange& exchange) {
+  BATON_ASSIGN_OR_RETURN(v1::TokenizeRequest request,
+                         kParse(router, http.body));
+  TaskPool& pool = router.PoolFor(request.request());
+  auto answer = [&router, request = std::move(request), path = http.path,
+                 caller = http.caller, exchange] {
+    const auto response = Tokenize(router, request);
+    exchange->Respond(response.ok()
+                          ? HttpResponse{.body = kMakeBody(*response)}
+                          : ErrorResponseFor(path, response.status()));
+  };
+  if (&pool != &router.pool()) return pool.Post(std::move(answer));
+  answer();
+  return absl::OkStatus();
+}
+
+absl::Status SpellTokens(Router& router, const HttpRequest& http,
+                         const Exchange& exchange) {
+  BATON_ASSIGN_OR_RETURN(std::string body, DetokenizeBody(router, http.body));
   exchange->Respond({.body = std::move(body)});
   return absl::OkStatus();
 }
@@ -90,9 +107,10 @@ constexpr PostRoute kPostRoutes[] = {
     {"/v1/chat/completions", Complete<OpenAiRoute::kChat>},
     {"/v1/completions", Complete<OpenAiRoute::kCompletions>},
     {"/v1/messages", CreateMessage},
-    {"/v1/messages/count_tokens", Answer<CountTokensBody>},
-    {"/tokenize", Answer<TokenizeBody>},
-    {"/detokenize", Answer<DetokenizeBody>}};
+    {"/v1/messages/count_tokens",
+     CountPrompt<ParseCountTokens, CountTokensBody>},
+    {"/tokenize", CountPrompt<ParseTokenize, TokenizeBody>},
+    {"/detokenize", SpellTokens}};
 
 void ServePost(Router& router, const PostRoute& route, HttpRequest request,
                const Exchange& exchange) {

@@ -12,8 +12,8 @@
 
 namespace baton::router {
 
-absl::StatusOr<std::string> TokenizeBody(const Router& router,
-                                         std::string_view body) {
+absl::StatusOr<v1::TokenizeRequest> ParseTokenize(const Router& router,
+                                                  std::string_view body) {
   BATON_ASSIGN_OR_RETURN(const ServedModel* model, router.model());
   v1::TokenizeRequest request;
   v1::GenerateRequest& prompt = *request.mutable_request();
@@ -21,6 +21,7 @@ absl::StatusOr<std::string> TokenizeBody(const Router& router,
   BATON_RETURN_IF_ERROR(ReadBody(body, [&](const JsonField& fields) {
     prompt.set_model(fields["model"].String().value_or(""));
     fields["return_token_strs"].RequireNeutral({"false"});
+    ReadPromptImages(fields["images"], prompt);
     if (fields["messages"].present() && !fields["prompt"].present()) {
       return ReadOpenAiChat(fields, model->takes_effort,
                             *prompt.mutable_chat());
@@ -32,8 +33,10 @@ absl::StatusOr<std::string> TokenizeBody(const Router& router,
     add_special_tokens = fields["add_special_tokens"].Bool().value_or(true);
   }));
   request.set_omit_special_tokens(!add_special_tokens);
-  BATON_ASSIGN_OR_RETURN(const v1::TokenizeResponse response,
-                         Tokenize(router, request));
+  return request;
+}
+
+std::string TokenizeBody(const v1::TokenizeResponse& response) {
   std::string result;
   JsonWriter json(result);
   json.BeginObject().Key("count").Int(response.token_ids_size());
@@ -58,15 +61,17 @@ absl::StatusOr<std::string> DetokenizeBody(const Router& router,
   return result;
 }
 
-absl::StatusOr<std::string> CountTokensBody(const Router& router,
-                                            std::string_view body) {
+absl::StatusOr<v1::TokenizeRequest> ParseCountTokens(const Router& router,
+                                                     std::string_view body) {
   BATON_ASSIGN_OR_RETURN(const ServedModel* model, router.model());
   BATON_ASSIGN_OR_RETURN(AnthropicRequest parsed,
                          ParseAnthropicRequest(body, model->takes_effort));
   v1::TokenizeRequest request;
   *request.mutable_request() = std::move(parsed.generate);
-  BATON_ASSIGN_OR_RETURN(const v1::TokenizeResponse response,
-                         Tokenize(router, request));
+  return request;
+}
+
+std::string CountTokensBody(const v1::TokenizeResponse& response) {
   return fmt::format(R"({{"input_tokens":{}}})", response.token_ids_size());
 }
 

@@ -81,6 +81,18 @@ Dialect ProbeTemplate(const ChatTemplate& chat_template, ReplyFormat format,
       StrContains(shows_calls ? render(called)
                               : render({.messages = {user, answer, result}}),
                   "probe_result");
+
+  const auto with_parts = [&](std::vector<ChatPart> parts) {
+    Conversation shown = called;
+    shown.messages.back().parts = std::move(parts);
+    return render(shown);
+  };
+  const ChatPart words = {.text = "probe_result"};
+  const std::string pictured = with_parts({words, {.is_image = true}});
+  // Some print the list itself.
+  dialect.shows_result_images =
+      StrContains(pictured, words.text) && pictured != with_parts({words}) &&
+      !StrContains(pictured, "'image'") && !StrContains(pictured, "\"image\"");
   return dialect;
 }
 

@@ -27,9 +27,20 @@ class Builder {
 
   OrderedJson Messages() const {
     OrderedJson messages = OrderedJson::array();
-    for (size_t i = 0; i < conversation_.messages.size(); ++i) {
-      AddMessage(conversation_.messages[i], fmt::format("messages[{}]", i),
-                 messages);
+    const std::vector<ChatMessage>& all = conversation_.messages;
+    OrderedJson set_aside = OrderedJson::array();
+    for (size_t i = 0; i < all.size(); ++i) {
+      const std::string field = fmt::format("messages[{}]", i);
+      AddMessage(all[i], field, messages);
+      if (!all[i].parts.empty()) {
+        messages.back()["content"] = Parts(all[i], field, set_aside);
+      }
+      if (!set_aside.empty() &&
+          (i + 1 == all.size() || all[i + 1].role != "tool")) {
+        messages.push_back(
+            {{"role", "user"},
+             {"content", std::exchange(set_aside, OrderedJson::array())}});
+      }
     }
     if (messages.empty()) Fail("messages must not be empty");
     if (conversation_.continue_final_message) {
@@ -140,6 +151,30 @@ class Builder {
     return absl::StrReplaceAll(
         text, {{spelled(format.think_open), Trusted(format.think_open)},
                {spelled(format.think_close), Trusted(format.think_close)}});
+  }
+
+  // A list, as transformers' processors give it. If the template would drop a
+  // tool's images, they are set aside, for the user to show after the results.
+  OrderedJson Parts(const ChatMessage& message, const std::string& field,
+                    OrderedJson& set_aside) const {
+    if (message.role != "user" && message.role != "tool") {
+      Fail("{}.content may have images only for the roles user and tool",
+           field);
+    }
+    const bool apart = message.role == "tool" && !dialect_.shows_result_images;
+    OrderedJson list = OrderedJson::array();
+    std::string joined;
+    for (const ChatPart& part : message.parts) {
+      if (part.is_image) {
+        (apart ? set_aside : list).push_back({{"type", "image"}});
+      } else if (apart) {
+        joined.append(joined.empty() ? "" : "\n")
+            .append(Text(part.text, field));
+      } else {
+        list.push_back({{"type", "text"}, {"text", Text(part.text, field)}});
+      }
+    }
+    return apart ? OrderedJson(joined) : list;
   }
 
   void AddMessage(const ChatMessage& message, const std::string& field,

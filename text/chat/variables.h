@@ -18,6 +18,7 @@ struct Dialect {
   bool shows_tools = true;
   bool shows_calls = true;
   bool shows_results = true;
+  bool shows_result_images = true;
   bool arguments_as_text = false;  // Rather than as an object.
   bool null_content = false;       // In a message with calls.
   bool one_call = false;           // To a message.
