@@ -34,11 +34,23 @@ absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
   return text;
 }
 
+std::string TokenizerFile(const std::string& model_dir) {
+  const std::string json = model_dir + "/tokenizer.json";
+  const std::string ranks = model_dir + "/tiktoken.model";
+  return !FileExists(json) && FileExists(ranks) ? ranks : json;
+}
+
 absl::StatusOr<std::string> TokenizerFingerprint(const std::string& model_dir) {
-  const std::string path = model_dir + "/tokenizer.json";
+  const std::string path = TokenizerFile(model_dir);
   if (!FileExists(path)) return std::string();
   BATON_ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
-  // A raw carriage return in JSON is white space: CRLF changes nothing.
+  // That is where the added tokens of tiktoken.model are.
+  if (const std::string config = model_dir + "/tokenizer_config.json";
+      !path.ends_with(".json") && FileExists(config)) {
+    BATON_ASSIGN_OR_RETURN(const std::string added, ReadTextFile(config));
+    text += added;
+  }
+  // A raw carriage return in either is white space: CRLF changes nothing.
   std::erase(text, '\r');
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
 }

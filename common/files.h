@@ -14,8 +14,11 @@ bool FileExists(const std::string& path);
 // The file's contents, less a UTF-8 byte-order mark.
 absl::StatusOr<std::string> ReadTextFile(const std::string& path);
 
-// Identifies the tokenizer.json in `model_dir`, for routers to compare with
-// their workers'. Empty if there is none.
+// The path of tokenizer.json, or of tiktoken.model if there is only that.
+std::string TokenizerFile(const std::string& model_dir);
+
+// Identifies the tokenizer in `model_dir`, for routers to compare with their
+// workers'. Empty if there is none.
 absl::StatusOr<std::string> TokenizerFingerprint(const std::string& model_dir);
 
 }  // namespace baton

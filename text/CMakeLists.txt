@@ -5,20 +5,22 @@ baton_library(baton_text
   SOURCES chat_prompt.cc chat_template.cc detokenizer.cc error.cc
           reply_format.cc reply_grammar.cc reply_parser.cc settings.cc
           stop_strings.cc tokenizer.cc unicode.cc uri.cc
-          chat/control_tokens.cc chat/deepseek.cc chat/probe.cc
+          chat/control_tokens.cc chat/deepseek.cc chat/kimi.cc chat/probe.cc
           chat/variables.cc
-          grammar/calls.cc grammar/parts.cc grammar/pattern.cc
-          grammar/scalars.cc grammar/schema.cc grammar/schema_logic.cc
+          grammar/calls.cc grammar/gemma_arguments.cc grammar/parts.cc
+          grammar/pattern.cc grammar/scalars.cc grammar/schema.cc
+          grammar/schema_logic.cc
           jinja/access.cc jinja/budget.cc jinja/collection_filters.cc
           jinja/expression_parser.cc jinja/globals.cc jinja/interpreter.cc
           jinja/lexer.cc jinja/methods.cc jinja/objects.cc jinja/operators.cc
           jinja/parser.cc jinja/predicates.cc jinja/printing.cc
           jinja/strings.cc jinja/text_filters.cc jinja/value.cc
-          reply/arguments.cc reply/json_calls.cc reply/tagged_calls.cc
+          reply/arguments.cc reply/gemma_calls.cc reply/json_calls.cc
+          reply/tagged_calls.cc
           tokenizer/added_tokens.cc tokenizer/added_vocabulary.cc
           tokenizer/bpe.cc tokenizer/byte_level.cc tokenizer/decoder.cc
           tokenizer/definition.cc tokenizer/normalizer.cc tokenizer/pattern.cc
-          tokenizer/pre_tokenizer.cc
+          tokenizer/pre_tokenizer.cc tokenizer/tiktoken.cc
   DEPS baton_common)
 target_link_libraries(baton_text PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 

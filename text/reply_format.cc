@@ -12,13 +12,15 @@ using enum ToolFormat;
 
 namespace {
 
-constexpr std::array<std::string_view, 9> kFormatNames = {
-    "none",         "llama3", "hermes", "qwen_coder", "deepseek_v3",
-    "deepseek_v31", "dsml",   "glm",    "minimax_m3"};
+constexpr std::array<std::string_view, 11> kFormatNames = {
+    "none", "llama3", "hermes",     "qwen_coder", "deepseek_v3", "deepseek_v31",
+    "dsml", "glm",    "minimax_m3", "kimi",       "gemma4"};
 constexpr ReplyFormat kThinking = {.think_open = "<think>",
                                    .think_close = "</think>"};
 constexpr ReplyFormat kMiniMaxThinking = {.think_open = "<mm:think>",
                                           .think_close = "</mm:think>"};
+constexpr ReplyFormat kGemmaThinking = {.think_open = "<|channel>thought",
+                                        .think_close = "<channel|>"};
 
 }  // namespace
 
@@ -73,6 +75,17 @@ Markers MarkersOf(ToolFormat format) {
               .section_close = "]<]minimax[>[</tool_call>",
               .call_open = "]<]minimax[>[<invoke name=\"",
               .name_close = "\">"};
+    case kKimi:
+      return {.section_open = "<|tool_calls_section_begin|>",
+              .section_close = "<|tool_calls_section_end|>",
+              .call_open = "<|tool_call_begin|>",
+              .name_close = "<|tool_call_argument_begin|>",
+              .call_close = "<|tool_call_end|>"};
+    case kGemma4:
+      return {.section_open = "<|tool_call>",
+              .section_close = "<tool_call|>",
+              .call_open = "call:",
+              .value_close = kGemmaQuote};
   }
   return {};
 }
@@ -88,8 +101,9 @@ std::vector<std::string_view> ToolMarkers(ToolFormat format) {
 
 std::vector<std::string_view> AllMarkers() {
   std::vector<std::string_view> all = {
-      kThinking.think_open, kThinking.think_close, kMiniMaxThinking.think_open,
-      kMiniMaxThinking.think_close};
+      kThinking.think_open,        kThinking.think_close,
+      kMiniMaxThinking.think_open, kMiniMaxThinking.think_close,
+      kGemmaThinking.think_open,   kGemmaThinking.think_close};
   for (size_t format = 0; format < kFormatNames.size(); ++format) {
     const auto markers = ToolMarkers(static_cast<ToolFormat>(format));
     all.insert(all.end(), markers.begin(), markers.end());
@@ -118,11 +132,17 @@ ReplyFormat DetectReplyFormat(std::string_view template_source) {
   ReplyFormat format;
   if (has(kMiniMaxThinking.think_close)) {
     format = kMiniMaxThinking;
+  } else if (has(kGemmaThinking.think_close)) {
+    format = kGemmaThinking;
   } else if (has(kThinking.think_open) || has(kThinking.think_close)) {
     format = kThinking;
   }
   if (has(kMiniMaxPrefix)) {
     format.tools = kMiniMaxM3;
+  } else if (has(MarkersOf(kKimi).name_close)) {
+    format.tools = kKimi;
+  } else if (has(kGemmaQuote) && has(MarkersOf(kGemma4).section_open)) {
+    format.tools = kGemma4;
   } else if (has("｜DSML｜")) {
     if (has("function_calls")) format.tools = kDsml;
   } else if (has(kDeepSeekSeparator)) {

@@ -20,6 +20,8 @@ enum class ToolFormat {
   kDsml,  // DeepSeek-V3.2.
   kGlm,
   kMiniMaxM3,
+  kKimi,
+  kGemma4,
 };
 
 // "none", "llama3", "hermes" and so on.

@@ -20,6 +20,10 @@ std::unique_ptr<CallReader> MakeReader(ToolFormat format, const Json& tools) {
       return MakeDeepSeekReader();
     case ToolFormat::kMiniMaxM3:
       return MakeElementReader(tools);
+    case ToolFormat::kKimi:
+      return MakeKimiReader();
+    case ToolFormat::kGemma4:
+      return MakeGemmaReader();
     default:
       return MakeTagReader(format, tools);
   }

@@ -44,12 +44,12 @@ struct ModelFamily {
 // AutoTokenizer's choices by model_type. The first that fits applies.
 constexpr ModelFamily kFamilies[] = {
     {"deepseek_v", kAsWritten, true}, {"glm", kAsWritten, true},
-    {"kimi_", kAsWritten, true},      {"minimax_m2", kAsWritten, true},
-    {"ministral", kAsWritten, true},  {"mistral", kAsWritten, true},
-    {"mixtral", kAsWritten, true},    {"phi3", kAsWritten, true},
-    {"gemma", kGemma, false},         {"gpt2", kGpt2, false},
-    {"qwen2_", kQwen2, false},        {"qwen2", kQwen2, true},
-    {"qwen3_5", kQwen35, false},      {"qwen3", kQwen2, false},
+    {"minimax_m2", kAsWritten, true}, {"ministral", kAsWritten, true},
+    {"mistral", kAsWritten, true},    {"mixtral", kAsWritten, true},
+    {"phi3", kAsWritten, true},       {"gemma", kGemma, false},
+    {"gpt2", kGpt2, false},           {"qwen2_", kQwen2, false},
+    {"qwen2", kQwen2, true},          {"qwen3_5", kQwen35, false},
+    {"qwen3", kQwen2, false},
 };
 
 constexpr std::pair<std::string_view, TokenizerClass> kClassNames[] = {
@@ -61,6 +61,9 @@ constexpr std::pair<std::string_view, TokenizerClass> kClassNames[] = {
 
 void ChooseClass(std::string_view model_type, std::string_view class_name,
                  Settings& settings) {
+  settings.is_kimi =
+      model_type.starts_with("kimi_") || class_name == "TikTokenTokenizer";
+  if (settings.is_kimi) return;
   for (const ModelFamily& family : kFamilies) {
     if (!model_type.starts_with(family.type_prefix)) continue;
     settings.tokenizer_class = family.tokenizer_class;

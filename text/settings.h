@@ -28,6 +28,7 @@ enum class TokenizerClass {
 struct Settings {
   std::string model_type;  // Of config.json.
   TokenizerClass tokenizer_class = TokenizerClass::kAsWritten;
+  bool is_kimi = false;  // By its model type or its tokenizer's class.
   // Names a setting that would change tokenizing and is not implemented.
   std::optional<std::string> unsupported;
   std::optional<bool> add_prefix_space;

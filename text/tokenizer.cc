@@ -4,11 +4,13 @@
 #include <set>
 #include <utility>
 
+#include "common/files.h"
 #include "text/detokenizer.h"
 #include "text/error.h"
 #include "text/settings.h"
 #include "text/tokenizer/added_vocabulary.h"
 #include "text/tokenizer/definition.h"
+#include "text/tokenizer/tiktoken.h"
 #include "text/unicode.h"
 
 namespace baton::text {
@@ -83,8 +85,10 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(
       Unsupported("{}/tokenizer_config.json: {}", model_dir,
                   *settings.unsupported);
     }
-    return std::unique_ptr<Tokenizer>(new Tokenizer(std::make_unique<Pipeline>(
-        ReadDefinition(model_dir + "/tokenizer.json", settings), settings)));
+    const std::string path = TokenizerFile(model_dir);
+    const auto read = path.ends_with(".json") ? ReadDefinition : ReadTiktoken;
+    return std::unique_ptr<Tokenizer>(new Tokenizer(
+        std::make_unique<Pipeline>(read(path, settings), settings)));
   });
 }
 

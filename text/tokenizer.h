@@ -21,8 +21,9 @@ struct AddedToken;
 // Immutable; any thread may call it.
 class Tokenizer {
  public:
-  // Reads tokenizer.json and the settings beside it. NotFound if the file is
-  // missing, Unimplemented (naming it) for a part that is not supported.
+  // Reads tokenizer.json, or else tiktoken.model, and the settings beside it.
+  // NotFound if both are missing, Unimplemented (naming it) for a part that is
+  // not supported.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(
       const std::string& model_dir);
   ~Tokenizer();

@@ -17,7 +17,7 @@ from harness.fleet import Fleet
 
 FAMILIES = Path(__file__).parents[1] / "text" / "families"
 CALLERS = ["deepseek_v3", "deepseek_v31", "dsml", "glm", "hermes", "llama3", "minimax_m3"]
-CALLERS += ["qwen_coder"]
+CALLERS += ["qwen_coder", "kimi", "gemma4"]
 # So hot that the model is all but ignored: a walk through the grammar, nudged towards its ends.
 WANDER = {"temperature": 100, "top_k": 0, "top_p": 1, "seed": 1, "max_tokens": 700}
 WANDER |= {"logit_bias": {ord(c): 100 for c in '"]},</\\'} | {ord(c): -100 for c in " \n\t"}}

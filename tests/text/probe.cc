@@ -24,11 +24,19 @@ Conversation ToConversation(const OrderedJson& request) {
   for (const OrderedJson& entry : request.at("messages")) {
     ChatMessage& message = conversation.messages.emplace_back();
     message.role = entry.at("role");
-    message.content = entry.at("content");
+    if (entry.at("content").is_string()) {
+      message.content = entry["content"];
+    } else {
+      for (const OrderedJson& part : entry["content"]) {
+        message.parts.push_back(
+            {part.at("type") == "image", part.value("text", "")});
+      }
+    }
+    message.tool_call_id = entry.value("tool_call_id", "");
     message.reasoning = entry.value("reasoning", "");
     for (const OrderedJson& call : entry.value("tool_calls", OrderedJson())) {
-      message.tool_calls.push_back(
-          {"call00001", call.at("name"), call.at("arguments")});
+      message.tool_calls.push_back({call.value("id", "call00001"),
+                                    call.at("name"), call.at("arguments")});
     }
   }
   for (const OrderedJson& tool : request.value("tools", OrderedJson())) {

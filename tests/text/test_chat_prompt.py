@@ -1,6 +1,7 @@
 """Conversations become the ids that each family expects, and its replies parse back."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -14,12 +15,16 @@ FORMATS = [*sorted(path.stem for path in FAMILIES.iterdir() if path.stem != "non
 # here include markers, which must reach the parser all the same.
 SPECIAL = """<|im_start|> <|im_end|> <|start_header_id|> <|end_header_id|> <|eot_id|> <|python_tag|>
     <｜begin▁of▁sentence｜> <｜end▁of▁sentence｜> ｜DSML｜ <|system|> <|user|> <|assistant|>
-    <|observation|> ]~b] [e~[ ]<]minimax[>[ <mm:think> </mm:think> <pad>""".split()  # noqa: SIM905
+    <|observation|> ]~b] [e~[ ]<]minimax[>[ <mm:think> </mm:think> <pad> <|im_user|> <|im_system|>
+    <|im_assistant|> <|im_middle|> <|media_pad|> <|turn> <turn|> <|channel> <channel|> <|"|>
+    <|tool_call> <tool_call|> <|tool_response> <tool_response|> <|image|>""".split()  # noqa: SIM905
 UNFLAGGED = """<think> </think> <tool_call> </tool_call> <tool_response> </tool_response> <arg_key>
     </arg_key> <arg_value> </arg_value> <｜User｜> <｜Assistant｜> <｜tool▁calls▁begin｜>
-    <｜tool▁calls▁end｜> <｜tool▁call▁begin｜> <｜tool▁call▁end｜> <｜tool▁sep｜>""".split()  # noqa: SIM905
+    <｜tool▁calls▁end｜> <｜tool▁call▁begin｜> <｜tool▁call▁end｜> <｜tool▁sep｜>
+    <|tool_calls_section_begin|> <|tool_calls_section_end|> <|tool_call_begin|> <|tool_call_end|>
+    <|tool_call_argument_begin|>""".split()  # noqa: SIM905
 ORDINARY = ["<table>", "    "]
-STOPS = ["<|im_end|>", "<|eot_id|>", "<｜end▁of▁sentence｜>", "[e~["]
+STOPS = ["<|im_end|>", "<|eot_id|>", "<｜end▁of▁sentence｜>", "[e~[", "<turn|>"]
 
 STRING = {"type": "string"}
 PLACE = {"type": "object", "properties": {"zip": STRING, "lat": {"type": "number"}}}
@@ -144,14 +149,16 @@ def test_calls_parse_back(family, varied_strings, name):
         assert (parsed["reasoning"], parsed["content"]) == ("", "")
 
 
-@pytest.mark.parametrize("name", ["hermes", "deepseek_v31", "dsml", "glm", "minimax_m3"])
+@pytest.mark.parametrize(
+    "name", ["hermes", "deepseek_v31", "dsml", "glm", "minimax_m3", "kimi", "gemma4"]
+)
 def test_reasoning_parses_back(family, name):
     reply = {"role": "assistant", "content": "Oslo<pad>.", "reasoning": "North?\n\nYes."}
     parsed = reply_to(family(name), reply, kwargs={"enable_thinking": True})
     assert parsed == {"reasoning": "North?\n\nYes.", "content": "Oslo.", "calls": []}
 
 
-@pytest.mark.parametrize("name", ["deepseek_v31", "dsml", "glm", "minimax_m3"])
+@pytest.mark.parametrize("name", ["deepseek_v31", "dsml", "glm", "minimax_m3", "kimi"])
 @pytest.mark.parametrize("thinks", [True, False])
 def test_enable_thinking_opens_the_block(family, name, thinks):
     prompt = family(name).prompt([USER], kwargs={"enable_thinking": thinks})
@@ -190,6 +197,35 @@ def test_ordinary_conversations_get_the_ids_of_transformers(family, varied_strin
             continue_final_message=request["continues"],
             return_dict=False,
         ), request
+
+
+IMAGE = {"type": "image"}
+PICTURED = [{"type": "text", "text": "a "}, IMAGE, IMAGE, {"type": "text", "text": "b"}]
+
+
+@pytest.mark.parametrize("name", ["kimi", "gemma4"])
+def test_images_get_the_ids_of_transformers(family, name):
+    messages = [{"role": "user", "content": PICTURED}]
+    assert family(name).prompt(messages)["ids"] == family(name).reference.apply_chat_template(
+        messages, add_generation_prompt=True, return_dict=False
+    )
+
+
+def test_images_that_a_template_would_drop_from_results_follow_them(family):
+    results = [{"role": "tool", "content": content} for content in (PICTURED, "c")]
+    text = family("gemma4").text([USER, CALLED, *results])
+    assert text.endswith(
+        'a \nb<|"|>}<tool_response|><|tool_response>response:{value:<|"|>c<|"|>}<tool_response|>'
+        "<|turn>user\n<|image|><|image|><turn|>\n<|turn>model\n"
+    )
+
+
+def test_kimi_sees_calls_by_the_ids_that_it_would_write(family):
+    calls = [call({}) | {"id": name} for name in "xy"]
+    turn = [{"role": "assistant", "content": "", "tool_calls": calls}]
+    turn += [{"role": "tool", "content": "", "tool_call_id": name} for name in "yx"]
+    text = family("kimi").text([USER, *turn, *turn])
+    assert re.findall(r"functions\.plan:(\d)", text) == list("01102332")
 
 
 def everywhere(text):

@@ -1,10 +1,12 @@
 #include "text/chat/variables.h"
 
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_replace.h"
 #include "text/chat/deepseek.h"
+#include "text/chat/kimi.h"
 #include "text/error.h"
 #include "text/json_fields.h"
 #include "text/marks.h"
@@ -273,7 +275,11 @@ absl::StatusOr<Rendering> RenderConversation(const Conversation& conversation,
                                              const Dialect& dialect,
                                              const ControlTokens* controls) {
   return Catch([&] {
-    const Builder builder(conversation, dialect, controls);
+    std::optional<Conversation> renamed;
+    if (dialect.format.tools == ToolFormat::kKimi) {
+      renamed = WithKimiCallIds(conversation);
+    }
+    const Builder builder(renamed ? *renamed : conversation, dialect, controls);
     OrderedJson messages = builder.Messages();
     OrderedJson kwargs = builder.Kwargs(chat_template.source());
     Rendering rendering{.thinking_is_off =

@@ -5,6 +5,8 @@
 #include <string>
 
 #include "text/error.h"
+#include "text/grammar/branches.h"
+#include "text/grammar/gemma_arguments.h"
 #include "text/grammar/pattern.h"
 #include "text/reply/markers.h"
 
@@ -21,7 +23,6 @@ using Node = OrderedJson;
 
 // Deeper values of MiniMax-M3's are written as JSON, so that recursion ends.
 constexpr int kMaxElementDepth = 4;
-constexpr int kMostValues = 20'000;
 
 std::string Join(std::string_view a, std::string_view b,
                  std::string_view c = {}, std::string_view d = {}) {
@@ -35,36 +36,17 @@ class TaggedArguments {
       : format_(format),
         markers_(MarkersOf(format)),
         root_(root),
-        field_(field) {}
+        field_(field),
+        branches_(root, field) {}
 
   Part Build() {
     std::vector<Part> shapes;
-    for (const Node* object : Branches(root_))
+    for (const Node* object : branches_.Of(root_))
       shapes.push_back(Members(*object, /*depth=*/0));
     return OneOf(shapes);
   }
 
  private:
-  // Its alternatives, none of which is a reference or a union.
-  std::vector<const Node*> Branches(const Node& node) {
-    std::vector<const Node*> branches;
-    std::vector<const Node*> pending = {&node};
-    while (!pending.empty()) {
-      if (++values_ > kMostValues) Fail("{} is too complex to enforce", field_);
-      const Node& next = *pending.back();
-      pending.pop_back();
-      if (next.contains("$ref")) {
-        const auto& uri = next["$ref"].get_ref<const std::string&>();
-        pending.push_back(&root_["$defs"][uri.substr(uri.rfind('/') + 1)]);
-      } else if (next.contains("anyOf")) {
-        for (const Node& part : next["anyOf"]) pending.push_back(&part);
-      } else {
-        branches.push_back(&next);
-      }
-    }
-    return branches;
-  }
-
   Part Members(const Node& object, int depth) {
     if (object.value("type", "") != "object")
       Fail("{} must take an object of arguments", field_);
@@ -124,7 +106,7 @@ class TaggedArguments {
 
   Part Argument(const Part& key, const Node& value) {
     Spellings spellings;
-    for (const Node* branch : Branches(value))
+    for (const Node* branch : branches_.Of(value))
       Spell(*branch, markers_.value_close, spellings);
     const Part newline = Optional(Text("\n"));
     std::vector<Part> all = {Text(markers_.key_open), key,
@@ -147,7 +129,7 @@ class TaggedArguments {
   }
 
   Part Element(std::string_view tag, const Node& value, int depth) {
-    const std::vector<const Node*> branches = Branches(value);
+    const std::vector<const Node*> branches = branches_.Of(value);
     Spellings spellings;
     for (const Node* branch : branches) {
       const std::string type = branch->value("type", "");
@@ -178,7 +160,7 @@ class TaggedArguments {
   const Markers markers_;
   const Node& root_;
   const std::string_view field_;
-  int values_ = 0;
+  BranchFinder branches_;
 };
 
 }  // namespace
@@ -203,7 +185,14 @@ Part CallOf(ToolFormat format, std::string_view name, const Node& schema,
                             Join(name, "\n```json\n")),
                        Join("\n```", markers.call_close));
   }
+  if (format == kKimi) {
+    return Sequence({Text(Join(markers.call_open, kKimiNamespace, name, ":")),
+                     parts::Matching(R"(\d{1,4})"),
+                     around_json(markers.name_close, markers.call_close)});
+  }
   const std::string head = Join(markers.call_open, name, markers.name_close);
+  if (format == kGemma4)
+    return Sequence({Text(head), GemmaArguments(schema, field)});
   if (format == kDeepSeekV31) return around_json(head, markers.call_close);
   return Sequence({Text(head), Optional(Text("\n")),
                    TaggedArguments(format, schema, field).Build(),
@@ -226,6 +215,8 @@ Part CallsOf(ToolFormat format, const std::vector<Part>& calls, bool several) {
       return Sequence({Optional(open), OneOf(calls)});
     case kGlm:
       return some({open, OneOf(calls)});
+    case kGemma4:
+      return some({open, OneOf(calls), close});
     case kHermes:
     case kQwenCoder:
       return some({open, newline, OneOf(calls), newline, close});

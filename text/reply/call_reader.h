@@ -55,6 +55,10 @@ std::unique_ptr<CallReader> MakeEnvelopeReader(ToolFormat format,
                                                const Json& tools);
 // For DeepSeek V3 and V3.1: a name, and then a JSON object.
 std::unique_ptr<CallReader> MakeDeepSeekReader();
+// For Kimi: functions.NAME:NUMBER, and then a JSON object.
+std::unique_ptr<CallReader> MakeKimiReader();
+// For Gemma-4: a name, and then an object in a notation of its own.
+std::unique_ptr<CallReader> MakeGemmaReader();
 // For Qwen3-Coder, DSML and GLM: a name, and then tagged keys and values.
 std::unique_ptr<CallReader> MakeTagReader(ToolFormat format, const Json& tools);
 // For MiniMax-M3: a name, and then nested elements.

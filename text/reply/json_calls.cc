@@ -1,56 +1,15 @@
 // The formats in which a model writes its arguments as JSON.
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "text/reply/arguments.h"
 #include "text/reply/call_reader.h"
+#include "text/reply/json_copier.h"
 #include "text/reply/markers.h"
 
 namespace baton::text {
 namespace {
 
 using enum Progress;
-
-// Copies a string or an object. It only finds the end, giving up at a byte that
-// JSON cannot hold, and leaves out an object's last brace.
-class JsonCopier {
- public:
-  Progress Copy(Scanner& in, std::string& json) {
-    while (!in.rest().empty()) {
-      const char c = in.rest()[0];
-      if (!in_string_ && !IsStructural(c)) return kBroken;
-      const std::string_view byte = in.TakeBytes(1);
-      if (!in_string_) {
-        in_string_ = c == '"';
-        if (c == '{' || c == '[') ++depth_;
-        if ((c == '}' || c == ']') && --depth_ == 0) {
-          return c == '}' ? kWhole : kBroken;
-        }
-        json += c;
-      } else if (std::exchange(escaped_, false)) {
-        json += c;
-      } else if (static_cast<uint8_t>(c) < 0x20) {
-        AppendEscaped(byte, json);  // Models often leave newlines bare.
-      } else {
-        json += c;
-        escaped_ = c == '\\';
-        in_string_ = c != '"';
-        if (!in_string_ && depth_ == 0) return kWhole;
-      }
-    }
-    return kWait;
-  }
-
- private:
-  static bool IsStructural(char c) {
-    return absl::ascii_isalnum(c) ||
-           std::string_view("{}[]\":,+-. \t\r\n").find(c) != std::string::npos;
-  }
-
-  int depth_ = 0;
-  bool in_string_ = false;
-  bool escaped_ = false;
-};
 
 class EnvelopeReader : public CallReader {
  public:
@@ -193,7 +152,56 @@ class DeepSeekReader : public CallReader {
   JsonCopier copier_;
 };
 
+class KimiReader : public CallReader {
+ private:
+  enum class State { kId, kSeparator, kBrace, kObject, kClose, kEnd };
+
+  Progress Step(Scanner& in) override {
+    const Markers markers = MarkersOf(ToolFormat::kKimi);
+    switch (state_) {
+      case State::kId:
+        if (id_.empty()) in.TakeAnyOf(kBlanks);
+        id_ += in.TakeNoneOf(kAfterName);
+        if (in.rest().empty()) return kWait;
+        name_ = id_.substr(0, id_.rfind(':'));
+        if (name_.starts_with(kKimiNamespace)) {
+          name_.erase(0, kKimiNamespace.size());
+        }
+        state_ = State::kSeparator;
+        return kOnward;
+      case State::kSeparator:
+        in.TakeAnyOf(kBlanks);
+        return Expect(in, markers.name_close, state_, State::kBrace);
+      case State::kBrace:
+        in.TakeAnyOf(kBlanks);
+        if (in.rest().empty()) return kWait;
+        state_ = State::kObject;
+        return in.rest()[0] == '{' ? kOnward : kBroken;
+      case State::kObject: {
+        const Progress progress = copier_.Copy(in, arguments_);
+        if (progress != kWhole) return progress;
+        state_ = State::kClose;
+        return kOnward;
+      }
+      case State::kClose:
+        in.TakeAnyOf(kBlanks);
+        return Expect(in, markers.call_close, state_, State::kEnd);
+      case State::kEnd:
+        break;
+    }
+    return kWhole;
+  }
+
+  State state_ = State::kId;
+  std::string id_;
+  JsonCopier copier_;
+};
+
 }  // namespace
+
+std::unique_ptr<CallReader> MakeKimiReader() {
+  return std::make_unique<KimiReader>();
+}
 
 std::unique_ptr<CallReader> MakeEnvelopeReader(ToolFormat format,
                                                const Json& tools) {

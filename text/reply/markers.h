@@ -10,6 +10,10 @@ namespace baton::text {
 
 inline constexpr std::string_view kDeepSeekSeparator = "<｜tool▁sep｜>";
 inline constexpr std::string_view kMiniMaxPrefix = "]<]minimax[>[";
+inline constexpr std::string_view kKimiNamespace = "functions.";
+inline constexpr std::string_view kGemmaQuote = "<|\"|>";
+// A bare key of Gemma's ends at any of these.
+inline constexpr std::string_view kGemmaAfterKey = ":,{}[]<\"\n";
 // Outside JSON, a tool's name ends at any of these.
 inline constexpr std::string_view kAfterName = " \t\r\n<>\"{`";
 

@@ -42,6 +42,9 @@ class AddedVocabulary {
 
 std::map<int32_t, AddedToken> ResolveAddedTokens(const Definition& definition,
                                                  const Settings& settings) {
+  if (definition.keeps_added_ids) {
+    return {definition.added_tokens.begin(), definition.added_tokens.end()};
+  }
   using enum TokenizerClass;
   const TokenizerClass kind = definition.tokenizer_class;
   AddedVocabulary added(definition.model);

@@ -34,9 +34,21 @@ void Bpe::AddMerge(std::string_view left, std::string_view right) {
     return *found;
   };
   const uint64_t pair = Pack(id(left), id(right));
-  merges_[pair] = {static_cast<uint32_t>(pair_of_rank_.size()),
-                   id(std::string(left).append(right))};
-  pair_of_rank_.push_back(pair);
+  merges_[pair] = {next_rank_++, id(std::string(left).append(right))};
+}
+
+void Bpe::MergeByIds() {
+  for (const auto& [text, id] : vocabulary_) {
+    const std::string_view token = text;
+    for (size_t cut = 1; cut < token.size(); ++cut) {
+      if (IsContinuationByte(token[cut])) continue;
+      const std::optional<int32_t> left = Find(token.substr(0, cut));
+      const auto right = left ? Find(token.substr(cut)) : std::nullopt;
+      if (left && right) {
+        merges_[Pack(*left, *right)] = {static_cast<uint32_t>(id), id};
+      }
+    }
+  }
 }
 
 std::optional<int32_t> Bpe::Find(std::string_view token) const {
@@ -104,13 +116,15 @@ void Bpe::MergeAll(Scratch& scratch) const {
   for (int32_t position = 0; position < size; ++position) offer(position);
   while (!queue.empty()) {
     std::pop_heap(queue.begin(), queue.end(), std::greater<>());
-    const uint64_t pair = pair_of_rank_[queue.back() >> 32];
+    const uint64_t rank = queue.back() >> 32;
     const auto position = static_cast<int32_t>(queue.back());
     queue.pop_back();
-    if (pair_at(position) != pair) continue;  // Overtaken by another merge.
+    // Another merge may have overtaken it.
+    const auto merge = merges_.find(pair_at(position));
+    if (merge == merges_.end() || merge->second.rank != rank) continue;
     auto& left = symbols[position];
     auto& right = symbols[left.next];
-    left.id = merges_.find(pair)->second.result;
+    left.id = merge->second.result;
     left.next = right.next;
     right.id = kNoToken;
     if (left.next < size) symbols[left.next].previous = position;

@@ -50,6 +50,9 @@ class Bpe {
 
   // Earlier merges go first. Throws unless all three tokens exist.
   void AddMerge(std::string_view left, std::string_view right);
+  // Instead, as tiktoken does: any two tokens that spell a third merge, and the
+  // lowest id goes first.
+  void MergeByIds();
 
   std::optional<int32_t> Find(std::string_view token) const;
   const Vocabulary& vocabulary() const { return vocabulary_; }
@@ -75,7 +78,7 @@ class Bpe {
   std::array<int32_t, 512> low_char_ids_;  // Covers the byte-level alphabet.
   std::array<int32_t, 256> byte_ids_;      // The <0xNN> tokens.
   absl::flat_hash_map<uint64_t, Merge> merges_;
-  std::vector<uint64_t> pair_of_rank_;
+  uint32_t next_rank_ = 0;
 };
 
 }  // namespace baton::text

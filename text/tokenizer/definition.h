@@ -21,6 +21,8 @@ struct Definition {
   // The class whose steps these are.
   TokenizerClass tokenizer_class = TokenizerClass::kAsWritten;
   std::map<int64_t, AddedToken> added_tokens;  // By the id that the file gives.
+  // Otherwise they are numbered anew, as transformers does.
+  bool keeps_added_ids = false;
   std::vector<NormalizerStep> normalizer;
   std::vector<PreTokenizerStep> pre_tokenizer;
   // What the post-processor puts before and after a text.

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "text/error.h"
 #include "text/unicode.h"
 
@@ -16,6 +17,12 @@ namespace baton::text {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
+
+// Every character is in exactly one.
+constexpr std::string_view kCategories[] = {
+    "Lu", "Ll", "Lt", "Lm", "Lo", "Mn", "Mc", "Me", "Nd", "Nl",
+    "No", "Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "Sm", "Sc",
+    "Sk", "So", "Zs", "Zl", "Zp", "Cc", "Cf", "Cs", "Co", "Cn"};
 
 bool IsOneOf(char c, std::string_view set) { return set.find(c) != kNone; }
 
@@ -31,12 +38,17 @@ class Translator {
         continue;
       }
       if (in_class_) {
+        if (rest_.starts_with("&&[^")) {
+          Subtract();
+          continue;
+        }
         if (rest_[0] == '[') Refuse("a nested class");
         if (rest_.starts_with("&&")) Refuse("&&");
         in_class_ = rest_[0] != ']';
       } else {
         CheckOperator();
         in_class_ = rest_[0] == '[';
+        class_start_ = result_.size();
       }
       result_ += Take(1);
     }
@@ -64,6 +76,28 @@ class Translator {
       if (rest_.substr(2).starts_with(group)) return;
     }
     Refuse("a group option other than (?i:...)");
+  }
+
+  // PCRE2 lacks [A&&[^B]]. Where A is a set of general categories, it is the
+  // class of all but B and the other categories. A look-ahead would do for any
+  // A, but would exhaust the stack on a long word.
+  void Subtract() {
+    const std::string kept = result_.substr(class_start_ + 1);
+    result_.replace(class_start_, kNone, "[^");
+    std::string unexplained = kept;
+    for (const std::string_view category : kCategories) {
+      const std::string minor = fmt::format("\\p{{{}}}", category);
+      const std::string major = fmt::format("\\p{{{}}}", category[0]);
+      if (kept.find(minor) == kNone && kept.find(major) == kNone) {
+        result_ += minor;
+      }
+      absl::StrReplaceAll({{minor, ""}, {major, ""}}, &unexplained);
+    }
+    Take(4);
+    while (rest_.starts_with("\\p{")) Escape();
+    if (!unexplained.empty() || Take(2) != "]]") Refuse("&&");
+    result_ += ']';
+    in_class_ = false;
   }
 
   void Escape() {
@@ -96,6 +130,7 @@ class Translator {
   std::string_view rest_;
   std::string result_;
   bool in_class_ = false;
+  size_t class_start_ = 0;  // In the result.
 };
 
 std::string ErrorText(int code) {
