@@ -68,6 +68,15 @@ def ranges(hub):
     return [call.range for call in hub.downloads() if call.file == SHARD]
 
 
+def test_a_router_gets_the_processors_files_and_a_tiktoken_vocabulary(hub, env, cache):
+    config = json.loads(FILES["config.json"]) | {"vision_config": {}}
+    wanted = {"config.json": json.dumps(config).encode(), "tiktoken.model": b"YQ== 0"}
+    wanted |= {"processor_config.json": b"{}", "preprocessor_config.json": b"{ }"}
+    hub.publish(wanted | {"tokenization_kimi.py": b"unused"})
+    assert baton("download", "--model", MODEL, "--tokenizer-only", env=env).returncode == 0
+    assert snapshot(cache) == wanted
+
+
 def test_it_fetches_what_it_needs_once_and_huggingface_hub_can_use_it(hub, env, cache):
     start(env)
     assert snapshot(cache) == FILES

@@ -47,10 +47,12 @@ class Round {
 // the first checks, which shows that the fuzzer reaches what lies behind them.
 using Fuzzer = std::function<bool(Round&)>;
 
+Fuzzer ImageFuzzer();
 Fuzzer PromptFuzzer();
 Fuzzer ReplyFuzzer();
 Fuzzer SafetensorsFuzzer();
 Fuzzer TemplateFuzzer();
+Fuzzer TiktokenFuzzer();
 Fuzzer TokenizerFuzzer();
 
 // `bytes` without its broken characters.

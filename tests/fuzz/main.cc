@@ -27,10 +27,12 @@ struct Target {
   uint64_t rounds;
 };
 
-constexpr Target kTargets[] = {{"prompt", PromptFuzzer, 3000},
+constexpr Target kTargets[] = {{"image", ImageFuzzer, 3000},
+                               {"prompt", PromptFuzzer, 3000},
                                {"reply", ReplyFuzzer, 8000},
                                {"safetensors", SafetensorsFuzzer, 5000},
                                {"template", TemplateFuzzer, 5000},
+                               {"tiktoken", TiktokenFuzzer, 400},
                                {"tokenizer", TokenizerFuzzer, 4000}};
 
 // Written before each round, since a signal handler may not format.
@@ -86,7 +88,8 @@ int main(int argc, char** argv) {
   if (target == std::end(kTargets) || argc > 4 ||
       (argc > 2 && !absl::SimpleAtoi(argv[2], &seconds)) ||
       (argc > 3 && !absl::SimpleAtoi(argv[3], &first_seed))) {
-    std::cerr << "usage: fuzz prompt|reply|safetensors|template|tokenizer "
+    std::cerr << "usage: fuzz image|prompt|reply|safetensors|template|tiktoken|"
+                 "tokenizer "
                  "[SECONDS [FIRST_SEED]]\n";
     return 2;
   }

@@ -50,6 +50,13 @@ constexpr Sample kSamples[] = {
      "<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>@</arg_value><arg_key>o"
      "</arg_key><arg_value>[{}]</arg_value></tool_call><tool_call>g</"
      "tool_call>"},
+    {kKimi,
+     "So<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0"
+     "<|tool_call_argument_begin|>{\"s\": \"@\"}<|tool_call_end|>"
+     "<|tool_calls_section_end|>"},
+    {kGemma4,
+     R"(<|tool_call>call:f{n:None,o:[{n:-1.5},[],"\n"],s:<|"|>@}<|"|>,)"
+     R"(<|"|>k<|"|>: true}<tool_call|><|tool_call>call:g{}<tool_call|>)"},
     {kMiniMaxM3,
      "^<tool_call>\n^<invoke name=\"f\">^<s>@^</s>^<o>^<item>^<n>1^</n>^</item>"
      "^<item>^</item>^</o>^</invoke>\n^</tool_call>"}};

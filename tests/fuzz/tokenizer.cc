@@ -1,6 +1,7 @@
 // Whatever its files say, a tokenizer is refused or works within bounds.
 #include "text/tokenizer.h"
 
+#include "absl/strings/escaping.h"
 #include "common/status.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -52,6 +53,32 @@ constexpr std::string_view kText =
     "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa!";
 
 }  // namespace
+
+Fuzzer TiktokenFuzzer() {
+  std::string bytes;
+  for (int byte = 0; byte < 256; ++byte) {
+    const std::string token(1, static_cast<char>(byte));
+    bytes += fmt::format("{} {}\n", absl::Base64Escape(token), byte);
+  }
+  return [bytes](Round& round) {
+    const std::string donors[] = {
+        "YWE= 256\nYWFh 257\nICA= 258\n54w= 259\n",
+        R"({"tokenizer_class": "TikTokenTokenizer", "eos_token": "</s>",
+  "added_tokens_decoder": {"261": {"content": "</s>", "special": true}}})"};
+    const bool in_ranks = round.OneIn(2);
+    round.Write(
+        "tiktoken.model",
+        bytes + (in_ranks ? round.Mutate(donors[0], donors) : donors[0]));
+    round.Write("tokenizer_config.json",
+                in_ranks ? donors[1] : round.MutateJson(donors[1], donors));
+    const auto loaded = text::Tokenizer::Load(round.folder());
+    if (!Succeeded(loaded.status())) return false;
+    const auto ids = (*loaded)->Encode(kText, /*add_special_tokens=*/true);
+    BATON_CHECK((*loaded)->Decode(ids.value(), /*skip_special_tokens=*/false) ==
+                kText);
+    return true;
+  };
+}
 
 Fuzzer TokenizerFuzzer() {
   return [](Round& round) {
