@@ -74,9 +74,11 @@ absl::Status Plan::SetPoolSize(int64_t pages) {
   if (fits < least) {
     return InvalidArgument(
         "the pool is too small for one request: it has {} pages of {} tokens, "
-        "and {} tokens need {}; raise --kv-pages{}",
+        "and {} tokens need {}; raise --kv-pages{}{}",
         pool_pages, layout.page_size, least, PagesToHold(least),
-        max_context_is_explicit ? " or lower --max-context" : "");
+        max_context_is_explicit ? " or lower --max-context" : "",
+        layout.window > 0 && least > PromptRows() ? " or lower --chunk-tokens"
+                                                  : "");
   }
   max_context = static_cast<int32_t>(fits);
   max_context_set_by_pool = true;

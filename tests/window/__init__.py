@@ -1,0 +1,1 @@
+"""Sliding layers through real processes: what is pinned, cached and transferred."""
