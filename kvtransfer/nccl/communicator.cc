@@ -1,66 +1,21 @@
 #include "kvtransfer/nccl/communicator.h"
 
-#include <dlfcn.h>
-
 #include <chrono>
 #include <cstring>
 #include <thread>
 
 #include "common/status.h"
+#include "kernels/cuda/collectives/nccl_library.h"
 
 namespace baton::kvtransfer {
 namespace {
 
-struct Library {
-  decltype(&ncclGetVersion) get_version;
-  decltype(&ncclGetErrorString) error_string;
-  decltype(&ncclGetUniqueId) get_unique_id;
-  decltype(&ncclCommInitRankConfig) init;
-  decltype(&ncclCommGetAsyncError) async_error;
-  decltype(&ncclCommAbort) abort;
-  decltype(&ncclSend) send;
-  decltype(&ncclRecv) receive;
-};
-
-absl::StatusOr<Library> Load() {
-  void* handle = dlopen("libnccl.so.2", RTLD_NOW);
-  if (handle == nullptr) {
-    return FailedPrecondition(
-        "--transport nccl: {}; install NCCL, or add its "
-        "folder to LD_LIBRARY_PATH",
-        dlerror());
-  }
-  Library library;
-  absl::Status status;
-  const auto find = [&]<typename Function>(Function& function,
-                                           const char* name) {
-    function = reinterpret_cast<Function>(dlsym(handle, name));
-    if (function == nullptr) {
-      status = FailedPrecondition(
-          "--transport nccl: this NCCL is too old: it lacks {}", name);
-    }
-  };
-  find(library.get_version, "ncclGetVersion");
-  find(library.error_string, "ncclGetErrorString");
-  find(library.get_unique_id, "ncclGetUniqueId");
-  find(library.init, "ncclCommInitRankConfig");
-  find(library.async_error, "ncclCommGetAsyncError");
-  find(library.abort, "ncclCommAbort");
-  find(library.send, "ncclSend");
-  find(library.receive, "ncclRecv");
-  BATON_RETURN_IF_ERROR(status);
-  return library;
-}
-
-const absl::StatusOr<Library>& Nccl() {
-  static const auto* const library = new absl::StatusOr<Library>(Load());
-  return *library;
-}
+using kernels::cuda::Nccl;
 
 absl::Status FromNccl(ncclResult_t result) {
   if (result == ncclSuccess || result == ncclInProgress)
     return absl::OkStatus();
-  return Unavailable("NCCL: {}", Nccl()->error_string(result));
+  return Unavailable("NCCL: {}", Nccl().error_string(result));
 }
 
 absl::Status FromCuda(cudaError_t result) {
@@ -72,15 +27,17 @@ absl::Status FromCuda(cudaError_t result) {
 }  // namespace
 
 absl::StatusOr<std::string> NcclVersion() {
-  BATON_RETURN_IF_ERROR(Nccl().status());
+  if (!Nccl().error.empty()) {
+    return FailedPrecondition("--transport nccl: {}", Nccl().error);
+  }
   int code = 0;
-  BATON_RETURN_IF_ERROR(FromNccl(Nccl()->get_version(&code)));
+  BATON_RETURN_IF_ERROR(FromNccl(Nccl().get_version(&code)));
   return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
 absl::StatusOr<std::string> Communicator::NewId() {
   ncclUniqueId id;
-  BATON_RETURN_IF_ERROR(FromNccl(Nccl()->get_unique_id(&id)));
+  BATON_RETURN_IF_ERROR(FromNccl(Nccl().get_unique_id(&id)));
   return std::string(id.internal, sizeof(id.internal));
 }
 
@@ -101,15 +58,15 @@ absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Join(
       &self->stream_, cudaStreamNonBlocking, most_urgent)));
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  BATON_RETURN_IF_ERROR(FromNccl(Nccl()->init(
-      &self->handle_, 2, unique_id, static_cast<int>(side), &config)));
+  BATON_RETURN_IF_ERROR(FromNccl(Nccl().init(&self->handle_, 2, unique_id,
+                                             static_cast<int>(side), &config)));
   BATON_RETURN_IF_ERROR(self->Await(/*stream_too=*/false, patience));
   return self;
 }
 
 Communicator::~Communicator() {
   // Its kernels see the abort and return, so the wait is short.
-  if (handle_ != nullptr) Nccl()->abort(handle_);
+  if (handle_ != nullptr) Nccl().abort(handle_);
   if (stream_ == nullptr) return;
   cudaStreamSynchronize(stream_);
   cudaStreamDestroy(stream_);
@@ -119,8 +76,8 @@ absl::Status Communicator::Post(void* buffer, size_t bytes) {
   const int peer = 1 - static_cast<int>(side_);
   return FromNccl(
       side_ == Side::kSender
-          ? Nccl()->send(buffer, bytes, ncclUint8, peer, handle_, stream_)
-          : Nccl()->receive(buffer, bytes, ncclUint8, peer, handle_, stream_));
+          ? Nccl().send(buffer, bytes, ncclUint8, peer, handle_, stream_)
+          : Nccl().receive(buffer, bytes, ncclUint8, peer, handle_, stream_));
 }
 
 absl::Status Communicator::Finish(const Patience& patience) {
@@ -131,7 +88,7 @@ absl::Status Communicator::Finish(const Patience& patience) {
 absl::Status Communicator::Await(bool stream_too, const Patience& patience) {
   for (;;) {
     ncclResult_t state = ncclSuccess;
-    BATON_RETURN_IF_ERROR(FromNccl(Nccl()->async_error(handle_, &state)));
+    BATON_RETURN_IF_ERROR(FromNccl(Nccl().async_error(handle_, &state)));
     BATON_RETURN_IF_ERROR(FromNccl(state));
     if (state == ncclSuccess) {
       const cudaError_t stream =

@@ -1,0 +1,2 @@
+target_sources(baton_ops
+  PRIVATE collective_ops.cc communicator.cc communicator_join.cc)
