@@ -1,15 +1,17 @@
 pkg_check_modules(CLI_CURL REQUIRED IMPORTED_TARGET libcurl>=7.85)
 pkg_check_modules(CLI_UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
+baton_library(baton_process SOURCES process.cc DEPS baton_common)
+
 baton_library(baton_cli
   SOURCES chat.cc children.cc devices.cc doctor.cc findings.cc plan.cc ports.cc
-          process.cc router_client.cc server_options.cc startup.cc status.cc
+          router_client.cc server_options.cc startup.cc status.cc
           roster.cc supervisor.cc supervisor_server.cc terminal.cc up.cc
           hub/blob.cc hub/cache.cc hub/client.cc hub/model.cc hub/progress.cc
           hub/settings.cc
   DEPS baton_common baton_engine_plan baton_grpc baton_image_format
        baton_proto_admin baton_proto_inference baton_proto_worker
-       OpenSSL::Crypto PkgConfig::CLI_CURL PkgConfig::CLI_UTF8PROC)
+       OpenSSL::Crypto baton_process PkgConfig::CLI_CURL PkgConfig::CLI_UTF8PROC)
 # Nothing here is hot, and optimising it would double its build time.
 target_compile_options(baton_cli PRIVATE -O0)
 
