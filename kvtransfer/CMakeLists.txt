@@ -17,18 +17,12 @@ baton_library(baton_kvtransfer
        ${UCX_ucp} ${UCX_ucs})
 target_include_directories(baton_kvtransfer SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
 
-# Only NCCL's header is needed to build: the library is loaded on first use.
-if(BATON_CUDA AND CMAKE_CUDA_COMPILER)
-  find_package(CUDAToolkit REQUIRED)
-  find_path(NCCL_INCLUDE_DIR nccl.h
-            HINTS ${CUDAToolkit_INCLUDE_DIRS} ${BATON_ROOT}/.deps/nccl/include)
-endif()
-if(BATON_CUDA AND NCCL_INCLUDE_DIR)
+add_subdirectory(ranks)
+
+if(TARGET baton_nccl)
   target_sources(baton_kvtransfer
     PRIVATE nccl/communicator.cc nccl/transport.cc)
-  target_include_directories(baton_kvtransfer SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
-  target_link_libraries(baton_kvtransfer
-    PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+  target_link_libraries(baton_kvtransfer PRIVATE baton_nccl)
 else()
   message(STATUS "Building without NCCL")
   target_sources(baton_kvtransfer PRIVATE nccl/no_nccl.cc)
