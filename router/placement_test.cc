@@ -163,6 +163,31 @@ TEST(Place, GivesANewFeatureToNoOldWorkerOfEitherRole) {
   }
 }
 
+TEST(Place, GivesAnImageOnlyToWorkersOfEitherRoleThatTakeItsSize) {
+  std::vector workers = {Prefill(0), Prefill(5), Decode(0, {0, 1}),
+                         Decode(5, {0, 1})};
+  for (size_t i = 0; i < workers.size(); ++i) {
+    workers[i].protocol_version = 3;
+    workers[i].max_image_tokens = i % 2 == 0 ? 5 : 6;
+  }
+  const PromptImage images[] = {{.begin = 0, .end = 6}, {.begin = 7, .end = 9}};
+  const Demand demand{.feature = NewestFeature(false, false, images)};
+  EXPECT_EQ(Place(workers, demand).value().decode, 3);
+  EXPECT_EQ(Place(workers, demand).value().prefill, 1);
+}
+
+TEST(PagesOf, DiffersFromThePageInWhichTwoImagesDo) {
+  const std::vector<int32_t> prompt(48, 7);
+  const auto ids = [&](uint8_t picture) {
+    const PromptImage image{.begin = 20, .end = 24, .digest = {picture}};
+    return PagesOf("", prompt, 16, {&image, 1})->ids;
+  };
+  EXPECT_EQ(ids(1), ids(1));
+  EXPECT_EQ(ids(1)[0], ids(2)[0]);
+  EXPECT_NE(ids(1)[1], ids(2)[1]);
+  EXPECT_NE(ids(1)[2], ids(2)[2]);
+}
+
 TEST(Place, NeverReturnsToAWorkerThatWasTried) {
   const std::vector workers = {Decode(0), Decode(7)};
   EXPECT_EQ(Place(workers, {.tried = {0}}).value().decode, 1);

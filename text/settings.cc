@@ -46,10 +46,10 @@ constexpr ModelFamily kFamilies[] = {
     {"deepseek_v", kAsWritten, true}, {"glm", kAsWritten, true},
     {"minimax_m2", kAsWritten, true}, {"ministral", kAsWritten, true},
     {"mistral", kAsWritten, true},    {"mixtral", kAsWritten, true},
-    {"phi3", kAsWritten, true},       {"gemma", kGemma, false},
-    {"gpt2", kGpt2, false},           {"qwen2_", kQwen2, false},
-    {"qwen2", kQwen2, true},          {"qwen3_5", kQwen35, false},
-    {"qwen3", kQwen2, false},
+    {"phi3", kAsWritten, true},       {"gemma4", kAsWritten, false},
+    {"gemma", kGemma, false},         {"gpt2", kGpt2, false},
+    {"qwen2_", kQwen2, false},        {"qwen2", kQwen2, true},
+    {"qwen3_5", kQwen35, false},      {"qwen3", kQwen2, false},
 };
 
 constexpr std::pair<std::string_view, TokenizerClass> kClassNames[] = {

@@ -19,6 +19,9 @@ constexpr int64_t kMaxWorkingBytes = int64_t{1} << 30;
 constexpr absl::Duration kLongestWaitForMemory = absl::Seconds(30);
 // Of a request's files together, which only fetched ones can reach.
 constexpr size_t kMaxFileBytes = 128 << 20;
+// A request may have the pixels of so many of the largest images. Small files
+// can hold many, and each costs time.
+constexpr int64_t kLargestImages = 8;
 // The rest of a worker's message is for the tokens and the grammar.
 constexpr int64_t kMaxPixelBytes = kMaxWorkerMessageBytes - (32 << 20);
 constexpr int64_t kMaxPixelBytesOfAllChoices = int64_t{1} << 30;
@@ -98,6 +101,7 @@ absl::StatusOr<std::vector<ImageFile>> ImageLoader::Open(
   std::vector<ImageFile> files;
   std::vector<int32_t> tokens;
   size_t bytes = 0;
+  int64_t pixels = 0;
   for (const ImageSource& source : sources) {
     absl::StatusOr<ImageFile> file = OpenOne(source, bounds);
     if (!file.ok()) {
@@ -107,6 +111,13 @@ absl::StatusOr<std::vector<ImageFile>> ImageLoader::Open(
     if (bytes > kMaxFileBytes) {
       return BadField(source.field, "has images of more than {} bytes in all",
                       kMaxFileBytes);
+    }
+    pixels += file->header.stored.pixels();
+    if (pixels > kLargestImages * limits_.pixels) {
+      return BadField(source.field,
+                      "has images of more than {} pixels in all, which is {} "
+                      "times --max-image-pixels",
+                      kLargestImages * limits_.pixels, kLargestImages);
     }
     tokens.push_back(file->tokens);
     files.push_back(*std::move(file));

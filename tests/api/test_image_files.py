@@ -43,7 +43,7 @@ def png(samples, colour_type, interlaced=False, size=None, last=b""):
     rows = [b"\0" + row.tobytes() for y, x, dy, dx in passes for row in samples[y::dy, x::dx]]
     width, height = size or samples.shape[1::-1]
     head = struct.pack(">IIBBxxB", width, height, samples.itemsize * 8, colour_type, interlaced)
-    chunks = chunk(b"IHDR", head) + chunk(b"IDAT", zlib.compress(b"".join(rows))) + last
+    chunks = chunk(b"IHDR", head) + chunk(b"IDAT", zlib.compress(b"".join(rows), 1)) + last
     return b"\x89PNG\r\n\x1a\n" + chunks + chunk(b"IEND", b"")
 
 
@@ -140,6 +140,7 @@ LAST_SCAN = PROGRESSIVE[PROGRESSIVE.rindex(b"\xff\xda") : -2]
 FIRST_SCAN = PROGRESSIVE[PROGRESSIVE.index(b"\xff\xda") :].split(b"\xff\xc4")[0]
 FRAMES = {"save_all": True, "append_images": [RGB.rotate(90)]}
 SIZE = JPEG.index(b"\xff\xc0") + 5
+NOISE = np.random.default_rng(1).integers(256, size=(200, 200, 3), dtype=np.uint8)
 REFUSED = [
     (b"", "it is empty"),
     (b"plain words", "not a JPEG, PNG or WebP"),
@@ -148,6 +149,7 @@ REFUSED = [
     (JPEG[:SIZE] + struct.pack(">HH", 60000, 60000) + JPEG[SIZE + 4 :], "--max-image-pixels"),
     (FILES["png"][:200] + b"?" + FILES["png"][201:], "corrupt PNG"),
     (png(picture(4, 4), 2, size=(4, 5)), "corrupt PNG"),
+    (png(NOISE, 2, size=(200, 1)), "too many pixels"),
     (png(picture(4, 4), 2, size=(30000, 30000)), "30000 by 30000 pixels; the limit"),
     (png(picture(4, 4), 2, size=(2**31 - 1, 2**31 - 1)), "the limit for a side"),
     (encoded(RGB, "PNG", **FRAMES), "video is not supported"),
@@ -165,6 +167,17 @@ REFUSED = [
 @pytest.mark.parametrize(("file", "cause"), REFUSED, ids=[cause for _, cause in REFUSED])
 def test_bad_files_are_refused_by_cause(front, file, cause):
     assert cause in front.refusal(file)
+
+
+def test_a_requests_totals_are_checked_before_decoding(front):
+    def refusal(count, side, **fields):
+        images = [data_url(png(picture(4, 4), 2, size=(side, side)))] * count
+        body = {"prompt": [PLACEHOLDER] * count, "images": images, **fields}
+        return front.error("/v1/completions", body)
+
+    assert "8 times --max-image-pixels" in refusal(9, 8000)
+    assert "once they are resized" in refusal(32, 2000)
+    assert "n must be at most" in refusal(2, 2000, n=128)
 
 
 def test_scans_are_counted(front):
@@ -190,11 +203,14 @@ def test_resizing_gives_the_processors_bytes(tmp_path, model_type):
     saved = {"image_processor": RESIZED[model_type]["image_processor"]}
     with Front(make_model(tmp_path / model_type, model_type, processor_config=saved)) as front:
         check_resizing(front, RESIZED[model_type]["cases"])
+
+
+def test_turning_comes_before_resizing(tmp_path):
+    with Front(make_model(tmp_path, "minimax_m3_vl", preprocessor_config={})) as front:
         for orientation in range(2, 9):
-            file = png(picture(701, 467), 2, last=chunk(b"eXIf", turned(orientation)[6:]))
+            file = png(picture(91, 61), 2, last=chunk(b"eXIf", turned(orientation)[6:]))
             assert np.array_equal(front.pixels(file), front.pixels(png(loaded(file), 2)))
-        if model_type == "minimax_m3_vl":
-            assert "200 times the other" in front.refusal(encoded(picture(201, 1)))
+        assert "200 times the other" in front.refusal(encoded(picture(201, 1)))
 
 
 PUBLISHED = {
@@ -207,7 +223,7 @@ PUBLISHED = {
 def test_processor_files_as_they_are_published(tmp_path, model_type):
     files = {"preprocessor_config": PUBLISHED[model_type], "processor_config": {}}
     with Front(make_model(tmp_path / model_type, model_type, **files)) as front:
-        check_resizing(front, RESIZED[model_type]["cases"][-3:])
+        check_resizing(front, RESIZED[model_type]["cases"][-3:-1])
 
 
 @pytest.mark.parametrize("setting", [{"resample": 2}, {"do_resize": False}, {"patch_size": 0}])

@@ -113,7 +113,8 @@ def test_a_cached_model_outlives_the_hub(hub, env):
 def test_an_incomplete_cache_is_not_served_offline(hub, env):
     assert "HF_HUB_OFFLINE" in failure(*PLAN, env=env | {"HF_HUB_OFFLINE": 1})
     assert baton(*PLAN, env=env).returncode == 0
-    assert {call.file for call in hub.calls} == {"config.json", "generation_config.json"}
+    configs = {"config.json", "generation_config.json", "hf_quant_config.json"}
+    assert {call.file for call in hub.calls} == configs
     assert "model.safetensors" in failure(*UP, "--model", MODEL, env=env | {"HF_HUB_OFFLINE": 1})
 
 

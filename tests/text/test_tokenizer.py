@@ -132,6 +132,16 @@ STYLES = {
         config=named("LlamaTokenizer", legacy=True),
     ),
     "gemma": sentencepiece(model_type="gemma2", config=named("GemmaTokenizer")),
+    "gemma4": sentencepiece(
+        model_type="gemma4",
+        config=named(
+            "GemmaTokenizer",
+            image_token="<|image|>",
+            extra_special_tokens=["<|video|>"],
+            model_specific_special_tokens={"image_token": "<|image|>"},
+        ),
+    ),
+    "gemma4 without a class": sentencepiece(model_type="gemma4"),
     "always": metaspace("always", True, post_processor=BOS_EOS, normalizer=norm.NFKC()),
     "first": metaspace("first", True, normalizer=norm.Sequence([norm.Strip(), norm.NFD()])),
     "never": metaspace(

@@ -11,6 +11,10 @@
 namespace baton::text {
 namespace {
 
+// With the last row, the library inflates all data that is left, which can grow
+// a thousandfold.
+constexpr size_t kMaxSurplusBytes = 32 << 10;
+
 class PngReader {
  public:
   explicit PngReader(std::string_view file)
@@ -56,9 +60,13 @@ class PngReader {
     BATON_RETURN_IF_ERROR(Run([&] {
       for (int pass = 0; pass < passes; ++pass) {
         for (int32_t y = 0; y < size.height; ++y) {
+          if (pass + 1 == passes && y + 1 == size.height) {
+            allowance_ = 4 * bitmap.row_bytes() + kMaxSurplusBytes;
+          }
           png_read_row(png_, bitmap.Row(y), nullptr);
         }
       }
+      allowance_ = SIZE_MAX;
       png_read_end(png_, nullptr);
     }));
     return bitmap;
@@ -81,14 +89,16 @@ class PngReader {
   }
 
   static void OnRead(png_structp png, png_bytep target, size_t count) {
-    std::string_view& unread =
-        static_cast<PngReader*>(png_get_io_ptr(png))->unread_;
-    if (count > unread.size()) png_error(png, "it ends early");
-    std::memcpy(target, unread.data(), count);
-    unread.remove_prefix(count);
+    PngReader& reader = *static_cast<PngReader*>(png_get_io_ptr(png));
+    if (count > reader.unread_.size()) png_error(png, "it ends early");
+    if (count > reader.allowance_) png_error(png, "it has too many pixels");
+    std::memcpy(target, reader.unread_.data(), count);
+    reader.unread_.remove_prefix(count);
+    reader.allowance_ -= count;
   }
 
   std::string_view unread_;
+  size_t allowance_ = SIZE_MAX;
   std::string error_;
   png_structp png_;
   png_infop info_;
