@@ -43,16 +43,33 @@ Step BeginChunks(Rig& rig, const Heads& heads, const std::vector<Chunk>& chunks,
   for (const Chunk& chunk : chunks) {
     specs.push_back({chunk.first, chunk.rows});
     contents.push_back(chunk.text->kv.RowRange(0, chunk.first + chunk.rows));
+    if (options.window > 0 && chunk.first >= options.window) {
+      std::fill(contents.back()[0],
+                contents.back()[chunk.first + 1 - options.window],
+                std::nanf(""));
+    }
     q.Append(chunk.text->q.RowRange(chunk.first, chunk.rows));
   }
   q.Append(Tensor(options.padding.rows, q.cols, std::nanf("")));
   Sequences sequences(rig, specs, options.page_size);
   Batch batch = sequences.MakeBatch(options.padding, options.look_ahead);
   batch.first_key = options.first_key;
+  std::vector<ImageSpan> images;
+  for (int seq = 0; seq < std::ssize(chunks); ++seq) {
+    const Chunk& chunk = chunks[seq];
+    for (const auto [begin, end] : chunk.text->images) {
+      if (begin < chunk.first || end > chunk.first + chunk.rows) continue;
+      images.push_back({sequences.seat(seq), begin, end});
+    }
+  }
+  batch.num_images = static_cast<int32_t>(images.size());
+  if (!images.empty()) batch.images = rig.Put(images);
   rig.device().BeginStep(batch);
-  return {batch,
-          sequences.MakeCache(heads, contents, options.quantization, keys_only),
-          rig.Put(q)};
+  KvCache cache =
+      sequences.MakeCache(heads, contents, options.quantization, keys_only);
+  cache.bidirectional_images = !images.empty();
+  cache.window = options.window;
+  return {batch, cache, rig.Put(q)};
 }
 
 float ScaleFor(const Heads& heads) { return 0.9f / std::sqrt(heads.dim); }
@@ -83,6 +100,12 @@ std::string AttentionError(Rig& rig, const Heads& heads,
   for (const Chunk& chunk : chunks) {
     const auto sees = [&](int position, int kv_head, int key) {
       if (key < options.first_key) return false;
+      if (options.window > 0 && key <= position - options.window) return false;
+      if (key > position) {
+        return std::ranges::any_of(chunk.text->images, [&](KeyRange image) {
+          return image.begin <= position && key < image.end;
+        });
+      }
       if (options.block_size == 0) return true;
       return std::ranges::count(
                  BlocksAt(*chunk.text, position * heads.kv + kv_head,
@@ -93,7 +116,7 @@ std::string AttentionError(Rig& rig, const Heads& heads,
         heads, chunk.text->q.RowRange(chunk.first, chunk.rows),
         AsStored(chunk.text->kv.RowRange(0, chunk.first + chunk.rows),
                  heads.dim, options.quantization),
-        ScaleFor(heads), sees);
+        ScaleFor(heads), sees, /*causal=*/chunk.text->images.empty());
     const std::string difference = Difference(
         actual.RowRange(row, chunk.rows), expected.out,
         {RoundingError(rig.dtype()), weight_error, &expected.magnitudes});

@@ -21,6 +21,8 @@ struct Text {
   Tensor kv;
   // For block-sparse attention: [position][kv head][top_k].
   std::vector<int32_t> blocks;
+  // Bidirectional. No chunk ends inside one.
+  std::vector<KeyRange> images;
 };
 
 // The rows that a text brings to a step.
@@ -38,6 +40,7 @@ struct StepOptions {
   int32_t look_ahead = -1;
   int32_t block_size = 0;  // Zero for dense attention.
   int32_t top_k = 0;
+  int32_t window = 0;  // The slots before it hold NaN.
 };
 
 // A step on which BeginStep has been called. The cache holds each text up to

@@ -167,7 +167,7 @@ Tensor Rotate(const Tensor& x, const Tensor& rotations, int position) {
 }
 
 Attended Attention(const Heads& heads, const Tensor& q, const Tensor& kv,
-                   float scale, const Sees& sees) {
+                   float scale, const Sees& sees, bool causal) {
   Attended result = {Tensor(q.rows, q.cols), Tensor(q.rows, q.cols)};
   for (int row = 0; row < q.rows; ++row) {
     const int length = kv.rows - q.rows + row + 1;
@@ -177,7 +177,7 @@ Attended Attention(const Heads& heads, const Tensor& q, const Tensor& kv,
       const int key_col = kv_head * heads.dim;
       std::vector<const float*> keys;
       std::vector<double> weights;
-      for (int key = 0; key < length; ++key) {
+      for (int key = 0; key < (causal ? length : kv.rows); ++key) {
         if (sees != nullptr && !sees(length - 1, kv_head, key)) continue;
         keys.push_back(kv[key] + key_col);
         weights.push_back(scale * Dot(q[row] + q_col, keys.back(), heads.dim));

@@ -34,11 +34,11 @@ struct Attended {
 };
 
 // `q` holds the queries of the last rows of `kv`, which is [keys | values].
-// Each sees the keys up to its own position, and of those only the ones that
+// Each sees the keys up to its own position if `causal`, and only the ones that
 // `sees` allows, if it is given. With no keys the output is zero.
 using Sees = std::function<bool(int position, int kv_head, int key)>;
 Attended Attention(const Heads& heads, const Tensor& q, const Tensor& kv,
-                   float scale, const Sees& sees = nullptr);
+                   float scale, const Sees& sees = nullptr, bool causal = true);
 
 struct SampleCase {
   Tensor logits;        // One row.

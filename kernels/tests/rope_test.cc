@@ -121,6 +121,69 @@ TEST_P(RopeTest, PartialRotationMatchesReference) {
   });
 }
 
+// Gemma's ways: a quarter of the pairs turn, values are normed, and they may be
+// the keys, or with them another layer's.
+TEST_P(RopeTest, ProportionalRotationAndNormedValuesMatchReference) {
+  constexpr Heads kShapes[] = {{4, 2, 64}, {2, 1, 512}, {3, 3, 40}};
+  constexpr int kFirst = 250;
+  constexpr int kRows = 9;
+  ForEach(kShapes, [&](Rig& rig, const Heads& heads) {
+    const Rope rope = MakeRope(heads, heads.dim / 4);
+    const int pairs = heads.dim / 8;
+    Tensor whole_head(kFirst + kRows, heads.dim);
+    for (int position = 0; position < whole_head.rows; ++position) {
+      const float* angles = rope.rotations[position];
+      std::fill_n(whole_head[position], heads.dim / 2, 1);
+      std::copy_n(angles, pairs, whole_head[position]);
+      std::copy_n(angles + pairs, pairs, whole_head[position] + heads.dim / 2);
+    }
+    const auto turned = [&](const Tensor& x, const Tensor& norm) {
+      return reference::Rotate(reference::RmsNorm(x, norm, kEps), whole_head,
+                               kFirst);
+    };
+    const int q = heads.q_cols();
+    const int keys = heads.kv * heads.dim;
+    for (const auto& [projected, parts] :
+         {std::pair(Projected::kKeysAndValues, 2),
+          {Projected::kKeys, 1},
+          {Projected::kNothing, 0}}) {
+      const Tensor in = Normal(kRows, q + parts * keys, 0.3f);
+      Sequences sequences(rig, {{kFirst, kRows}});
+      const Batch batch = sequences.MakeBatch();
+      const Tensor earlier(kFirst + kRows, 2 * keys, kEarlier);
+      const KvCache cache = sequences.MakeCache(heads, {earlier});
+      const RopeArgs args = {rig.Put(in),
+                             heads.q,
+                             PutVector(rig, rope.q_norm),
+                             PutVector(rig, rope.k_norm),
+                             kEps,
+                             rig.Put(rope.rotations.values),
+                             2 * pairs,
+                             /*pairs_span_head=*/true,
+                             /*norm_values=*/true,
+                             projected};
+      rig.device().BeginStep(batch);
+      rig.device().RopeAndStore(batch, args, cache);
+      EXPECT_TRUE(Near(rig.Get(args.qkv).ColumnRange(0, q),
+                       turned(in.ColumnRange(0, q), rope.q_norm),
+                       RoundedOnce()));
+      const Tensor cached = sequences.ReadCache(cache)[0];
+      if (parts == 0) {
+        EXPECT_TRUE(SameBits(cached, earlier));
+        continue;
+      }
+      const Tensor stored = cached.RowRange(kFirst, kRows);
+      EXPECT_TRUE(Near(stored.ColumnRange(0, keys),
+                       turned(in.ColumnRange(q, keys), rope.k_norm),
+                       RoundedOnce()));
+      EXPECT_TRUE(Near(stored.ColumnRange(keys, keys),
+                       reference::RmsNorm(in.ColumnRange(in.cols - keys, keys),
+                                          Tensor(1, heads.dim, 1), kEps),
+                       RoundedOnce()));
+    }
+  });
+}
+
 TEST_P(RopeTest, RefusesAnImpossibleRotation) {
   Rig rig(GetParam());
   for (const int rotary_dim : {7, 80}) {

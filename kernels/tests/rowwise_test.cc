@@ -1,6 +1,9 @@
-// The table's ops, lookups and the norm.
+// The table's ops, lookups, the norm, and the ops of rowwise_ops.h.
+#include <cmath>
+#include <numbers>
 #include <vector>
 
+#include "kernels/rowwise_ops.h"
 #include "kernels/tests/conformance.h"
 
 namespace baton::kernels::test {
@@ -173,6 +176,82 @@ TEST_P(RowwiseTest, AddRmsNormIsRowInvariant) {
       EXPECT_TRUE(SameBits(norm(5, rows), whole.RowRange(5, rows)));
     }
   }
+}
+
+template <typename Function>
+Tensor Mapped(Tensor tensor, const Function& function) {
+  for (float& value : tensor.values) value = function(double{value});
+  return tensor;
+}
+
+TEST_P(RowwiseTest, ScaleAddNormedAndGeluGateMatchReference) {
+  Rig rig(GetParam());
+  rig.Prepare();
+  RowwiseOps& ops = rig.device().rowwise();
+  for (const int cols : {1, 8, 37, 264, 8200}) {
+    if (!rig.SupportsSize(cols)) continue;
+    SCOPED_TRACE(cols);
+    const Tensor a = Normal(35, cols, 2);
+    const Tensor b = Normal(35, cols);
+    const Tensor weight = Floats(cols);
+    const auto times = [](double value) { return value * 0.75; };
+
+    const Rows scaled = rig.Put(a);
+    ops.Scale(scaled, 0.75f);
+    EXPECT_TRUE(SameBits(rig.Get(scaled), Mapped(a, times).RoundedTo(dtype())));
+
+    const auto add_normed = [&](int first, int rows) {
+      const Rows sum = rig.Put(b.RowRange(first, rows));
+      ops.AddNormed(rig.Put(a.RowRange(first, rows)), PutVector(rig, weight),
+                    kEps, 0.75f, sum);
+      return rig.Get(sum);
+    };
+    const Tensor sum = add_normed(0, a.rows);
+    EXPECT_TRUE(Near(
+        sum,
+        Mapped(reference::Add(b, reference::RmsNorm(a, weight, kEps)), times),
+        RoundedOnce()));
+    EXPECT_TRUE(SameBits(add_normed(33, 1), sum.RowRange(33, 1)));
+
+    Tensor gated = Mapped(a, [](double x) {
+      return x / 2 *
+             (1 + std::tanh(std::sqrt(2 / std::numbers::pi) *
+                            (x + 0.044715 * x * x * x)));
+    });
+    for (size_t i = 0; i < b.values.size(); ++i) gated.values[i] *= b.values[i];
+    const Rows gate = rig.Put(a);
+    ops.GeluGate(gate, rig.Put(b));
+    EXPECT_TRUE(Near(rig.Get(gate), gated, RoundedOnce()));
+  }
+}
+
+TEST_P(RowwiseTest, SoftCapMatchesReferenceAndKeepsNan) {
+  Rig rig(GetParam());
+  rig.Prepare();
+  for (const int cols : {1, 267, 4098}) {
+    Tensor logits = random_.Normal(4, cols, DType::kFloat32, 40);
+    logits[3][0] = std::nanf("");
+    const Rows rows = rig.Put(logits, DType::kFloat32);
+    rig.device().rowwise().SoftCap(rows, 30);
+    const Tensor actual = rig.Get(rows);
+    EXPECT_TRUE(Near(actual.RowRange(0, 3),
+                     Mapped(logits.RowRange(0, 3),
+                            [](double x) { return 30 * std::tanh(x / 30); }),
+                     {1e-6, 1e-6}));
+    EXPECT_TRUE(std::isnan(actual[3][0]));
+  }
+}
+
+TEST_P(RowwiseTest, ABatchThatLooksBackLiesAtTheLastCachedPosition) {
+  Rig rig(GetParam());
+  rig.Prepare();
+  Sequences sequences(rig, {{1, 1}, {40, 1}});
+  Batch batch = sequences.MakeBatch({1, 1}, /*look_ahead=*/0);
+  batch.look_ahead = 2;
+  batch.looks_back = true;
+  rig.device().BeginStep(batch);
+  EXPECT_EQ(rig.Get(batch.row_positions, 2), (std::vector{0, 39}));
+  EXPECT_EQ(rig.Get(batch.table.lengths + sequences.seat(1), 1)[0], 40);
 }
 
 }  // namespace

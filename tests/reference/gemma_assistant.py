@@ -57,7 +57,7 @@ def loss_along(assistant: Any, target: Any, text: Trace, count: int) -> Tensor:
     return loss
 
 
-def train(assistant: Any, target: Any, texts: list[Trace], count: int, steps: int = 27) -> None:
+def train(assistant: Any, target: Any, texts: list[Trace], count: int, steps: int = 36) -> None:
     """It learns these texts in part. Its attention stays random, so that every key matters."""
     named = assistant.named_parameters()
     weights = [weight for name, weight in named if "attention" not in name and "attn" not in name]

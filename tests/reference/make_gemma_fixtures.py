@@ -122,6 +122,17 @@ def make_model(text: Json, wrapped: bool) -> Any:
     return randomise(continuations.model_class(config).from_config(config)).eval()
 
 
+def make_assistant(text: Json, target_width: int, head: Json) -> Any:
+    config = AutoConfig.for_model(
+        "gemma4_assistant", text_config=COMMON | text, backbone_hidden_size=target_width, **head
+    )
+    assistant = randomise(Gemma4AssistantForCausalLM(config)).eval()
+    for layer in assistant.model.layers:
+        layer.self_attn.q_norm.weight.data *= 4  # So that single keys change its drafts.
+        layer.post_attention_layernorm.weight.data *= 2
+    return assistant
+
+
 def use_published_keys(folder: Path) -> None:
     config = json.loads((folder / "config.json").read_text())
     text = config["text_config"]
@@ -130,10 +141,8 @@ def use_published_keys(folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
 
 
-def make_assistant(folder: Path, settings: Json, prompts: list[list[int]]) -> Path:
+def save_assistant(folder: Path, assistant: Any, prompts: list[list[int]]) -> Path:
     target = continuations.load(folder, torch.float32)
-    config = AutoConfig.for_model("gemma4_assistant", backbone_hidden_size=40, **settings)
-    assistant = randomise(Gemma4AssistantForCausalLM(config)).eval()
     outputs = [
         [ids[0] for ids in case["top_ids"]]
         for case in continuations.record(folder, prompts, DRAFT_STEPS)
@@ -177,8 +186,10 @@ def make(name: str, text: Json, heads: Json, published: bool) -> None:
     (folder / "errors.json").write_text(json.dumps(errors) + "\n")
     print(name, errors)
 
-    settings = {"text_config": COMMON | heads | ASSISTANT} | (CLUSTERS if published else {})
-    own = make_assistant(folder, settings, prompts(DRAFT_PROMPT_LENGTHS))
+    assistant = make_assistant(
+        heads | ASSISTANT, text["hidden_size"], CLUSTERS if published else {}
+    )
+    own = save_assistant(folder, assistant, prompts(DRAFT_PROMPT_LENGTHS))
     if published:
         use_published_keys(own)
 

@@ -1,6 +1,6 @@
 // Times one layer's attention on GPU 0 for each cache format: block-sparse at
-// MiniMax-M3's dimensions, and dense. Each figure's last row is checked against
-// the reference first. It needs about 12 GB there.
+// MiniMax-M3's dimensions, dense, and Gemma-4's. Each figure's last row is
+// checked against the reference first. It needs about 12 GB there.
 #include <algorithm>
 #include <cstdio>
 #include <exception>
@@ -24,10 +24,13 @@ namespace {
 constexpr DType kType = DType::kBFloat16;
 constexpr Heads kMiniMax = {64, 4, 128};
 constexpr Heads kQwen = {32, 8, 128};
+constexpr Heads kGemmaSliding = {16, 8, 256};  // Of 26B-A4B.
+constexpr Heads kGemmaFull = {16, 2, 512};
+constexpr int kGemmaWindow = 1024;
 constexpr BlockSparseShape kShape = {4, 128, 4, 128, 128, 16, 1};
 constexpr int kPageSize = 16;
 constexpr int kMaxRows = 4096;
-constexpr int kPoolKeys = 1 << 24;  // Tokens times KV heads.
+constexpr int64_t kPoolElements = int64_t{1} << 31;  // Of keys.
 constexpr const char* kFormatNames[] = {"bf16", "fp8", "nvfp4"};
 
 // Sequences that each bring their last `rows` positions.
@@ -47,7 +50,7 @@ class Bench {
         noise_(noise),
         heads_(heads),
         format_(kFormatNames[static_cast<int>(format)]),
-        pages_(Random(1).Permutation(kPoolKeys / heads.kv / kPageSize)),
+        pages_(Random(1).Permutation(PoolTokens() / kPageSize)),
         table_(rig.Put(pages_)),
         out_(rig.PoisonedRows(kMaxRows, heads.q_cols())),
         selection_{rig.Poisoned<int32_t>(size_t{kMaxRows} * 4 * kShape.top_k),
@@ -66,6 +69,22 @@ class Bench {
     CheckOutput(load, Stored(kv_, load, {}));
     Report("dense", load, seconds, 1.0 * load.seqs * load.length * BytesOf(kv_),
            4 * KeysSeen(load) * heads_.q_cols());
+  }
+
+  void Sliding(const Load& load, int window) {
+    KvCache cache = kv_;
+    cache.window = window;
+    const double seconds = Time(load, [&](const Batch& batch) {
+      device_.Attention(batch, Queries(batch), cache, ScaleFor(heads_),
+                        out_.First(batch.num_rows));
+    });
+    std::vector<int32_t> blocks(window / kShape.block_size);
+    std::iota(blocks.begin(), blocks.end(),
+              (load.length - window) / kShape.block_size);
+    CheckOutput(load, Stored(kv_, load, blocks));
+    Report("window", load, seconds,
+           1.0 * load.seqs * (window + load.rows - 1) * BytesOf(kv_),
+           4.0 * load.seqs * load.rows * window * heads_.q_cols());
   }
 
   void Sparse(const Load& load) {
@@ -92,6 +111,10 @@ class Bench {
   }
 
  private:
+  int PoolTokens() const {
+    return static_cast<int>(kPoolElements / heads_.kv / heads_.dim);
+  }
+
   static int BytesOf(const KvCache& cache) {
     return cache.vectors() * cache.vector_bytes().total();
   }
@@ -143,7 +166,7 @@ class Bench {
     const float* rotations = rig_.Put(
         Random(2).Normal(2 * kMaxRows, heads_.dim, kType, 0.7f).values);
     Batch batch = Begin({1, kMaxRows, kMaxRows}, 0);
-    for (int64_t turn = 0; turn < kPoolKeys / heads_.kv / kMaxRows; ++turn) {
+    for (int64_t turn = 0; turn < PoolTokens() / kMaxRows; ++turn) {
       batch.table.pages = table_ + turn * kMaxRows / kPageSize;
       device_.RopeAndStore(
           batch,
@@ -268,6 +291,9 @@ class Bench {
 };
 
 void Run(std::string_view only) {
+  const auto wants = [&](std::string_view part) {
+    return only.empty() || only == part;
+  };
   Rig rig({DeviceKind::kCuda, kType});
   std::printf("%s\n", rig.device().info().name.c_str());
   rig.device().Prepare({.dtype = kType,
@@ -277,7 +303,7 @@ void Run(std::string_view only) {
   const Rows noise =
       rig.Put(Random(3).Normal(kMaxRows, kMiniMax.q_cols(), kType, 1.5f));
   for (const Quantization format : kFormats) {
-    if (only == "dense") break;
+    if (!wants("sparse")) break;
     Bench bench(rig, noise, kMiniMax, format);
     for (const int length : {8192, 32768, 131072}) {
       bench.Sparse({1, 1, length});
@@ -286,7 +312,7 @@ void Run(std::string_view only) {
     }
   }
   for (const Quantization format : kFormats) {
-    if (only == "sparse") break;
+    if (!wants("dense")) break;
     Bench bench(rig, noise, kQwen, format);
     for (const Load& load :
          {Load{1, 1, 1024}, Load{1, 1, 32768}, Load{8, 1, 2048},
@@ -295,12 +321,26 @@ void Run(std::string_view only) {
       bench.Dense(load);
     }
   }
+  constexpr Load kGemmaLoads[] = {{1, 1, 2048},
+                                  {1, 1, 32768},
+                                  {32, 1, 2048},
+                                  {32, 1, 16384},
+                                  {1, kMaxRows, 8192}};
+  for (const Quantization format : {Quantization::kNone, Quantization::kFp8}) {
+    if (!wants("gemma")) break;
+    {
+      Bench bench(rig, noise, kGemmaSliding, format);
+      for (const Load& load : kGemmaLoads) bench.Sliding(load, kGemmaWindow);
+    }
+    Bench bench(rig, noise, kGemmaFull, format);
+    for (const Load& load : kGemmaLoads) bench.Dense(load);
+  }
 }
 
 }  // namespace
 }  // namespace baton::kernels::test
 
-// With "sparse" or "dense", runs that half alone.
+// With "sparse", "dense" or "gemma", runs that part alone.
 int main(int argc, char** argv) {
   try {
     baton::kernels::test::Run(argc > 1 ? argv[1] : "");

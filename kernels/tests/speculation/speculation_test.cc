@@ -303,5 +303,33 @@ TEST_P(SpeculationTest, AShortlistSamplesAsTheWholeVocabularyDoes) {
   EXPECT_LT(favoured, kRows / 2);
 }
 
+TEST_P(SpeculationTest, ScoresOnlyTheBestClusters) {
+  for (const auto& [clusters, size, chosen, width] :
+       {std::tuple(17, 3, 4, 24), {70, 45, 33, 256}, {1, 9, 1, 8}}) {
+    Rig rig(GetParam());
+    const Tensor weights = Normal(clusters * size, width, 0.1f);
+    const Matrix& matrix = rig.Load(weights);
+    rig.Prepare();
+    const Tensor x = Normal(5, width);
+    // Many of them tie.
+    const Tensor scores = Normal(x.rows, clusters).Quantized(0.5f);
+    const std::vector<int32_t> tokens = random_.Permutation(weights.rows);
+    Tensor expected = reference::MatMul(x, weights, {});
+    for (int row = 0; row < x.rows; ++row) {
+      const std::vector<int32_t> order =
+          reference::Ranking(scores.RowRange(row, 1));
+      for (int i = chosen * size; i < weights.rows; ++i) {
+        expected[row][tokens[order[i / size] * size + i % size]] =
+            kUnscoredLogit;
+      }
+    }
+    const Rows logits = rig.PoisonedRows(x.rows, weights.rows, DType::kFloat32);
+    rig.device().speculation().ScoreClusters(
+        rig.Put(x), rig.Put(scores, DType::kFloat32),
+        {&matrix, rig.Put(tokens), chosen}, logits);
+    EXPECT_TRUE(Near(rig.Get(logits), expected, {0, 1e-5}));
+  }
+}
+
 }  // namespace
 }  // namespace baton::kernels::test
