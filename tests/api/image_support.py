@@ -19,8 +19,7 @@ from google.protobuf import descriptor_pb2, message_factory
 from numpy.typing import NDArray
 from PIL import Image
 
-from harness import FIXTURES, ROOT, Cluster
-from harness.environment import free_port
+from harness import FIXTURES, ROOT, Cluster, free_port, wait_until
 
 Json = dict[str, Any]
 Pixels = NDArray[np.uint8]
@@ -52,7 +51,8 @@ def messages() -> dict[str, Any]:
 
 
 class RecordingWorker:
-    """Answers with the token 97. It gives up after its first token if `failures` is left."""
+    """Answers with the token 97. While `failures` is left, it gives up after that token, once a
+    second choice shows that the router has it."""
 
     def __init__(self, version: int = 3, max_image_tokens: int = 5000) -> None:
         self.requests: list[Any] = []
@@ -71,10 +71,10 @@ class RecordingWorker:
         self._server = grpc.server(
             ThreadPoolExecutor(8), options=[("grpc.max_receive_message_length", -1)]
         )
-        methods = {"Worker": {"WatchStatus": self._watch}, "Decode": {"Generate": self._generate}}
-        for service, functions in methods.items():
-            handlers = {n: grpc.unary_stream_rpc_method_handler(f) for n, f in functions.items()}
-            generic = grpc.method_handlers_generic_handler(f"baton.v1.{service}", handlers)
+        methods = [("Worker", "WatchStatus", self._watch), ("Decode", "Generate", self._generate)]
+        for service, name, function in methods:
+            handler: Any = grpc.unary_stream_rpc_method_handler(function)
+            generic = grpc.method_handlers_generic_handler(f"baton.v1.{service}", {name: handler})
             self._server.add_generic_rpc_handlers([generic])
         self.address = f"127.0.0.1:{self._server.add_insecure_port(f'127.0.0.1:{free_port()}')}"
 
@@ -86,7 +86,7 @@ class RecordingWorker:
         self._stopped.set()
         self._server.stop(0).wait()
 
-    def _watch(self, _: bytes, __: object) -> Iterator[bytes]:
+    def _watch(self, call: bytes, context: Any) -> Iterator[bytes]:
         yield self._status.SerializeToString()
         while not self._stopped.wait(0.2):
             yield self._status.SerializeToString()
@@ -97,6 +97,7 @@ class RecordingWorker:
         if self.failures:
             self.failures -= 1
             yield event.SerializeToString()
+            wait_until(lambda: len(self.requests) > 1, "the other choices", 60)
             context.abort(grpc.StatusCode.UNAVAILABLE, "going away")
         event.finish_reason = "FINISH_REASON_LENGTH"
         yield event.SerializeToString()
@@ -127,7 +128,8 @@ def fingerprint() -> str:
     """That of the test tokenizer, as a real worker reports it."""
     with Cluster("--prefill", 0, quiet=True) as real:
         with grpc.insecure_channel(real.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
-            reply = channel.unary_unary("/baton.v1.Admin/GetStatus")(b"", timeout=60)
+            get_status: Any = channel.unary_unary("/baton.v1.Admin/GetStatus")
+            reply = get_status(b"", timeout=60)
         (worker,) = messages()["GetStatusResponse"].FromString(reply).workers
         return str(worker.status.model.tokenizer_fingerprint)
 

@@ -6,12 +6,20 @@ from pathlib import Path
 import pydantic
 import pytest
 import requests
-from api_support import CHAT, COMPLETIONS, anthropic_client, body_for, copy_model, openai_client
+from api_support import (
+    CHAT,
+    COMPLETIONS,
+    IM_START,
+    anthropic_client,
+    body_for,
+    copy_model,
+    openai_client,
+)
 from jsonschema import Draft202012Validator
 from schemas import OK, REFUSED, SCHEMAS, TEXT, of_type, record
 from scripted_model import CALLS, PREAMBLE, REASONING
 
-from harness import wait_until
+from harness import Cluster, wait_until
 from harness.environment import free_port
 from harness.fleet import Fleet
 
@@ -164,6 +172,18 @@ def test_bare_values_get_their_types_from_every_part_of_a_union(families, family
     choices = families.choices(family, tools=[tool("f", schema, strict=True)], **fields)
     made = {choice["message"]["tool_calls"][0]["function"]["arguments"] for choice in choices}
     assert made == {'{"kind": "s", "value": "x"}', '{"kind": "n", "value": 5}', '{"code": "12"}'}
+
+
+def test_gemmas_special_quote_ends_a_free_string(tmp_path):
+    model = copy_model(tmp_path)
+    path = model / "tokenizer.json"
+    path.write_text(path.read_text().replace("<|im_start|>", '<|\\"|>'))
+    schema = record(b=TEXT, A=of_type("array", items=TEXT, minItems=2, maxItems=2))
+    fields = {"tools": [tool("f", schema)], "tool_choice": "required", "parallel_tool_calls": False}
+    with Cluster("--prefill", 0, "--chat-template", FAMILIES / "gemma4.jinja", model=model) as one:
+        reply = one.chat("a", temperature=0, logit_bias={IM_START: 100}, **fields)
+    (call,) = reply["choices"][0]["message"]["tool_calls"]
+    assert call["function"]["arguments"] == '{"A": ["", ""], "b": ""}'
 
 
 def test_a_marker_within_a_json_answer_is_no_call(families):
