@@ -1,1 +1,1 @@
-target_sources(baton_kernels_cpu PRIVATE ops.cc)
+target_sources(baton_kernels_cpu PRIVATE attention.cc ops.cc rows.cc)
