@@ -7,10 +7,10 @@
 #include <chrono>
 #include <cstdio>
 #include <fstream>
+#include <iterator>
 #include <string>
 #include <vector>
 
-#include "common/files.h"
 #include "common/flags.h"
 #include "common/status.h"
 #include "engine/options.h"
@@ -26,11 +26,12 @@ using kernels::DType;
 absl::StatusOr<PromptImage> ReadImage(const std::string& path,
                                       const VisionConfig& config) {
   PromptImage image;
-  BATON_ASSIGN_OR_RETURN(std::string pixels, ReadFile(path));
+  std::ifstream file(path, std::ios::binary);
+  std::string pixels(std::istreambuf_iterator<char>(file), {});
   if (std::sscanf(path.c_str() + path.rfind('.') + 1, "%dx%d", &image.width,
                   &image.height) != 2 ||
       std::ssize(pixels) != int64_t{3} * image.width * image.height) {
-    return InvalidArgument("{} does not end with its size", path);
+    return InvalidArgument("{} lacks the pixels that its name says", path);
   }
   BATON_RETURN_IF_ERROR(
       TokensOfImage(config, {image.width, image.height}).status());

@@ -3,6 +3,7 @@
 #include "engine/model/decoder.h"
 #include "engine/speculation/drafter.h"
 #include "engine/step_limits.h"
+#include "engine/vision/load.h"
 
 namespace baton {
 
@@ -10,6 +11,7 @@ Footprint MeasureFootprint(const Plan& plan, const StepLimits& limits) {
   const Checkpoint empty;
   ModelLoader loader(empty, plan.dtype, limits, nullptr);
   const Decoder decoder(plan.config, loader);
+  LoadImageFeeder(plan.config, plan.image_cache_bytes, loader);
   LoadDrafter(plan.draft, plan.config, decoder, &empty, loader);
   const int64_t logits =
       int64_t{sizeof(float)} * limits.logit_rows * plan.config.vocab_size;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "common/status.h"
+#include "engine/vision/load.h"
 
 namespace baton {
 
@@ -27,12 +28,14 @@ absl::StatusOr<ModelParts> ModelParts::Load(const Plan& plan,
                                             DeviceArena* arena) {
   ModelLoader loader(checkpoints.target, plan.dtype, limits, arena);
   auto decoder = std::make_unique<Decoder>(plan.config, loader);
+  std::unique_ptr<ImageFeeder> images =
+      LoadImageFeeder(plan.config, plan.image_cache_bytes, loader);
   BATON_RETURN_IF_ERROR(loader.Finish({}));
   std::unique_ptr<Drafter> drafter =
       LoadDrafter(plan.draft, plan.config, *decoder,
                   checkpoints.draft ? &*checkpoints.draft : nullptr, loader);
   BATON_RETURN_IF_ERROR(Annotate(loader.Finish({}), "--draft"));
-  return ModelParts{std::move(decoder), std::move(drafter)};
+  return ModelParts{std::move(decoder), std::move(drafter), std::move(images)};
 }
 
 absl::Status CheckWeights(const std::string& model_dir, const Plan& plan) {

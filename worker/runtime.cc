@@ -7,7 +7,9 @@
 
 #include "common/files.h"
 #include "common/log.h"
+#include "common/prefix_key.h"
 #include "common/status.h"
+#include "engine/vision/tower_config.h"
 #include "engine/build_id.h"
 #include "kvtransfer/nccl/transport.h"
 #include "kvtransfer/ucx/transport.h"
@@ -70,6 +72,7 @@ v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
   info.set_architecture(plan.config.model_type);
   info.set_vocab_size(plan.config.vocab_size);
   info.set_max_context(plan.max_context);
+  if (model.images()) info.set_max_image_tokens(plan.MaxImageTokens());
   info.set_max_context_set_by_pool(plan.max_context_set_by_pool);
   info.mutable_eos_token_ids()->Add(generation.eos_tokens.begin(),
                                     generation.eos_tokens.end());
@@ -106,6 +109,34 @@ absl::StatusOr<std::unique_ptr<kvtransfer::TransferService>> StartTransfers(
       {.incarnation = incarnation,
        .timeout = absl::FromChrono(options.transfer_timeout()),
        .required_link = options.required_link});
+}
+
+// A router has checked all this, but the tower's memory depends on it.
+absl::StatusOr<PromptImage> ImageOf(const v1::PromptImage& message,
+                                    const VisionConfig& config,
+                                    const v1::TokenRequest& request) {
+  const ImageSize size = {message.width(), message.height()};
+  BATON_ASSIGN_OR_RETURN(const int32_t tokens, TokensOfImage(config, size));
+  if (std::ssize(message.pixels()) != 3 * size.pixels()) {
+    return InvalidArgument("{} bytes are not {} by {} pixels",
+                           message.pixels().size(), size.width, size.height);
+  }
+  if (message.tokens() != tokens) {
+    return InvalidArgument("it fills {} tokens, not {}", tokens,
+                           message.tokens());
+  }
+  if (message.first_token() < 0 ||
+      message.first_token() > request.prompt_size() - tokens) {
+    return InvalidArgument("it lies outside the prompt");
+  }
+  return PromptImage{
+      .begin = message.first_token(),
+      .end = message.first_token() + tokens,
+      .digest = DigestOfImage(request.cache_salt(), size.width, size.height,
+                              message.pixels()),
+      .width = size.width,
+      .height = size.height,
+      .pixels = std::make_shared<std::string>(message.pixels())};
 }
 
 }  // namespace
@@ -172,6 +203,9 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
           eagle3.window);
     }
   }
+  if (plan.config.vision && model.images() == nullptr) {
+    LogWarning("the checkpoint has no vision tower, so it takes no images");
+  }
   if (plan.max_context_set_by_pool) {
     LogWarning("the pool limits a request to {} of the model's {} tokens",
                plan.max_context, plan.config.max_positions);
@@ -182,6 +216,16 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
 absl::StatusOr<Request> Runtime::RequestOf(
     const v1::TokenRequest& message) const {
   Request request = FromProto(message);
+  const std::optional<VisionConfig>& vision = model->plan().config.vision;
+  for (const v1::PromptImage& given : message.images()) {
+    if (!vision || model->images() == nullptr) {
+      return InvalidArgument("images: this model takes none");
+    }
+    absl::StatusOr<PromptImage> image = ImageOf(given, *vision, message);
+    BATON_RETURN_IF_ERROR(Annotate(
+        image.status(), fmt::format("image {}", request.images.size() + 1)));
+    request.images.push_back(*std::move(image));
+  }
   if (message.grammar().empty()) return request;
   BATON_ASSIGN_OR_RETURN(
       request.constraint,

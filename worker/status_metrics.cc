@@ -83,6 +83,11 @@ void AddCounters(const v1::WorkerStatus& status, const WorkerSamples& samples) {
   samples.Add("baton_worker_non_finite_logits_total",
               "Requests ended because the model's logits were not finite.",
               status.non_finite_logits());
+  samples.Add("baton_worker_encoded_images_total", "Runs of the vision tower.",
+              status.images_encoded());
+  samples.Add("baton_worker_reused_images_total",
+              "Images found in the cache of encoded images instead.",
+              status.images_reused());
 }
 
 void AddSpeculation(const v1::Speculation& speculation,

@@ -226,6 +226,10 @@ v1::WorkerStatus Worker::status() const {
   status.set_generating_seconds(stats.generating_seconds);
   status.set_preemptions(stats.preemptions);
   status.set_non_finite_logits(stats.non_finite_logits);
+  if (const ImageFeeder* images = runtime_->model->images()) {
+    status.set_images_encoded(images->encoded());
+    status.set_images_reused(images->reused());
+  }
   const DraftConfig& draft = runtime_->model->plan().draft;
   if (role_ == v1::WORKER_ROLE_DECODE && draft.tokens > 0)
     ReportSpeculation(draft, stats.speculation, status);

@@ -14,7 +14,7 @@ namespace baton {
 struct Architecture {
   std::string_view model_type;
   std::string_view class_name;
-  std::string_view saved_class_name;  // By transformers, if that differs.
+  std::string_view saved_class_name;  // Another spelling, if it has one.
   // What transformers assumes when config.json is silent.
   int32_t default_max_positions;
   double default_norm_eps = 1e-6;
@@ -32,6 +32,7 @@ extern const Architecture kQwen3Moe;
 extern const Architecture kDeepseekV3;
 extern const Architecture kDeepseekV32;
 extern const Architecture kGlmMoeDsa;
+extern const Architecture kLatentEagle3;  // Only a drafter.
 extern const Architecture kKimiK2;
 extern const Architecture kKimiK25;
 extern const Architecture kMinimaxM3;

@@ -9,19 +9,21 @@
 namespace baton {
 namespace {
 
+bool Lists(const ConfigReader& reader, const Architecture& architecture) {
+  return std::ranges::any_of(
+      reader.Strings("architectures"), [&](const std::string& name) {
+        return name == architecture.class_name ||
+               (!name.empty() && name == architecture.saved_class_name);
+      });
+}
+
 const Architecture* FindArchitecture(const ConfigReader& reader) {
   const std::string type = reader.String("model_type", "");
   const std::vector<std::string> classes = reader.Strings("architectures");
-  const auto lists = [&](const Architecture& architecture) {
-    return std::ranges::any_of(classes, [&](const std::string& name) {
-      return name == architecture.class_name ||
-             (!name.empty() && name == architecture.saved_class_name);
-    });
-  };
   std::string known;
   for (const Architecture* candidate : kArchitectures) {
-    if (type.empty() ? lists(*candidate) : type == candidate->model_type) {
-      if (classes.empty() || lists(*candidate)) return candidate;
+    if (type.empty() ? Lists(reader, *candidate) : type == candidate->model_type) {
+      if (classes.empty() || Lists(reader, *candidate)) return candidate;
       reader.Reject("architectures",
                     fmt::format("of model_type {}, only {} is supported", type,
                                 candidate->class_name));
@@ -267,6 +269,9 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::string& model_dir) {
 
 ModelConfig ReadDraftLayerConfig(const ConfigReader& reader) {
   RejectQuantizedWeights(reader);
+  if (Lists(reader, kLatentEagle3)) {
+    return Configure(reader, reader, kLatentEagle3);
+  }
   const std::string type = reader.String("model_type", kLlama.model_type);
   for (const Architecture* architecture : kArchitectures) {
     if (type != architecture->model_type) continue;

@@ -164,6 +164,14 @@ void ConfigureDense(const ConfigReader& reader, ModelConfig& config) {
   ReadExperts(reader, kDeepseekDefaults, config);
 }
 
+// Whatever its config says of experts, such a head's MLP is dense.
+void ConfigureDraft(const ConfigReader& reader, ModelConfig& config) {
+  ExpectSiluAndLayerType(reader, "full_attention");
+  ReadLatentAttention(reader, kDeepseekDefaults,
+                      !reader.IsNull("rope_interleave"), config);
+  reader.ExpectBool("mlp_bias", false);
+}
+
 template <const Defaults& kDefaults>
 void ConfigureSparse(const ConfigReader& reader, ModelConfig& config) {
   ExpectSiluAndLayerType(reader, "deepseek_sparse_attention");
@@ -178,6 +186,13 @@ const Architecture kDeepseekV3{.model_type = "deepseek_v3",
                                .class_name = "DeepseekV3ForCausalLM",
                                .default_max_positions = 4096,
                                .configure = ConfigureDense};
+
+const Architecture kLatentEagle3{
+    .model_type = "deepseek_v3",
+    .class_name = "Eagle3DeepseekV2ForCausalLM",
+    .saved_class_name = "Eagle3DeepseekV3ForCausalLM",
+    .default_max_positions = 4096,
+    .configure = ConfigureDraft};
 
 const Architecture kDeepseekV32{
     .model_type = "deepseek_v32",

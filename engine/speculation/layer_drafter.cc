@@ -1,6 +1,7 @@
 #include "engine/speculation/layer_drafter.h"
 
 #include "kernels/speculation_ops.h"
+#include "kernels/vision_ops.h"
 
 namespace baton {
 
@@ -51,6 +52,10 @@ void LayerDrafter::CatchUp(kernels::Ops& ops, const kernels::Batch& batch,
   ops.speculation().ShiftRows(batch, states, states_, work.state);
   ops.speculation().CarryRows(batch, states, states_);
   ops.Embed(batch, *embeddings_, work.spare);
+  // A head of another width keeps the id that stands in for an image's.
+  if (batch.num_images > 0 && batch.image_rows.cols == work.spare.cols) {
+    ops.vision().PlaceImages(batch, work.spare);
+  }
   layer_.Store(ops, batch, Join(ops, work));
 }
 

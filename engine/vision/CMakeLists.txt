@@ -1,6 +1,6 @@
 target_sources(baton_engine_plan PRIVATE
-  gemma_tower.cc image_cache.cc image_feeder.cc kimi_tower.cc minimax_tower.cc
-  tower.cc vision_config.cc)
+  gemma_tower.cc image_cache.cc image_feeder.cc kimi_tower.cc load.cc
+  minimax_tower.cc tower.cc vision_config.cc)
 target_link_libraries(baton_engine_plan PUBLIC baton_image_format)
 
 if(BATON_TESTS)

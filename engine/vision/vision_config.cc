@@ -32,6 +32,8 @@ const TowerFamily& FamilyOf(const ImageFormat& format) {
 // What the weights' shapes do not already settle.
 NamedValues ArithmeticOf(const ImageFormat& format, const TowerConfig& tower) {
   NamedValues values;
+  // Its workers must still pair with those of releases that served only text.
+  if (format.family == ImageFormat::Family::kMiniMax) return values;
   const auto add = [&](const char* name, const auto& value) {
     values.emplace_back(std::string("vision.") + name, fmt::format("{}", value));
   };
@@ -41,7 +43,6 @@ NamedValues ArithmeticOf(const ImageFormat& format, const TowerConfig& tower) {
   add("norm_eps", tower.norm_eps);
   add("projector_eps", tower.projector_eps);
   add("rope_theta", tower.theta);
-  add("rope_mode", tower.three_axes ? "3d" : "axial");
   add("rescale_factor", format.rescale);
   add("image_mean", fmt::format("{}", fmt::join(format.mean, ",")));
   add("image_std", fmt::format("{}", fmt::join(format.deviation, ",")));

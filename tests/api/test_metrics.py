@@ -23,6 +23,8 @@ STATUS_FIELDS = {
     "local_fallbacks_total": "local_fallbacks",
     "checksum_mismatches_total": "checksum_mismatches",
     "non_finite_logits_total": "non_finite_logits",
+    "encoded_images_total": "images_encoded",
+    "reused_images_total": "images_reused",
     "kv_pages": "pages_total",
     "kv_page_size_tokens": "page_size",
     "kv_page_size_bytes": "page_bytes",
