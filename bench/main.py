@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import torch
 
-from bench import ceilings, checkpoint, long_context, serving
+from bench import ceilings, checkpoint, long_context, serving, towers
 from harness import BIN, Cluster
 from harness.answers import Answer, ask, ask_at_once, measure, pages, random_prompt
 from harness.cluster import Json
@@ -193,9 +193,15 @@ def main() -> None:
     parser.add_argument(
         "--sparse", action="store_true", help="measure the sparse models' kernels and long contexts"
     )
+    parser.add_argument(
+        "--images", action="store_true", help="measure the vision towers beside transformers"
+    )
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("bench/run needs an NVIDIA GPU with about 60 GB of memory, and found none")
+    if arguments.images:
+        towers.run()
+        return
     if arguments.sparse:
         run_sparse()
         return

@@ -93,7 +93,8 @@ BATON_PORTABLE int32_t KeyHeadOf(const PatchHeads& heads, int32_t q_head) {
 }
 
 BATON_PORTABLE float Clipped(float value, const Clip& clip) {
-  return value < clip.low ? clip.low : (value > clip.high ? clip.high : value);
+  value = value < clip.low ? clip.low : value;
+  return value > clip.high ? clip.high : value;
 }
 
 }  // namespace baton::kernels

@@ -120,7 +120,8 @@ struct PatchHeads {
 struct StoreHeadsArgs {
   Rows qkv;                     // Sums: [queries | keys | values].
   const float* bias = nullptr;  // For all three.
-  // For queries, keys and values in turn. Norms are of one head, and not kLayer.
+  // For queries, keys and values in turn. Norms are of one head, and not
+  // kLayer.
   Clip clips[3];
   Norm norms[3];
   const Turn* turns = nullptr;  // [head_dim], for queries and keys.

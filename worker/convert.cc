@@ -1,9 +1,31 @@
 #include "worker/convert.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
+#include "common/prefix_key.h"
+
 namespace baton {
+namespace {
+
+std::vector<PromptImage> ImagesOf(const v1::TokenRequest& message) {
+  std::vector<PromptImage> images;
+  for (const v1::PromptImage& image : message.images()) {
+    const int64_t end = int64_t{image.first_token()} + image.tokens();
+    images.push_back(
+        {.begin = image.first_token(),
+         .end = static_cast<int32_t>(std::clamp<int64_t>(end, 0, INT32_MAX)),
+         .digest = DigestOfImage(message.cache_salt(), image.width(),
+                                 image.height(), image.pixels()),
+         .width = image.width(),
+         .height = image.height(),
+         .pixels = std::make_shared<std::string>(image.pixels())});
+  }
+  return images;
+}
+
+}  // namespace
 
 Request FromProto(const v1::TokenRequest& message) {
   const v1::Sampling& sampling = message.sampling();
@@ -29,7 +51,8 @@ Request FromProto(const v1::TokenRequest& message) {
           .biases = std::move(biases),
           .priority = message.priority(),
           .id = message.id(),
-          .scores_prompt = message.prompt_logprobs()};
+          .scores_prompt = message.prompt_logprobs(),
+          .images = ImagesOf(message)};
 }
 
 Token FromProto(const v1::SampledToken& message) {

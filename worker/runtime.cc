@@ -7,10 +7,9 @@
 
 #include "common/files.h"
 #include "common/log.h"
-#include "common/prefix_key.h"
 #include "common/status.h"
-#include "engine/vision/tower_config.h"
 #include "engine/build_id.h"
+#include "engine/vision/tower_config.h"
 #include "kvtransfer/nccl/transport.h"
 #include "kvtransfer/ucx/transport.h"
 #include "worker/convert.h"
@@ -112,9 +111,8 @@ absl::StatusOr<std::unique_ptr<kvtransfer::TransferService>> StartTransfers(
 }
 
 // A router has checked all this, but the tower's memory depends on it.
-absl::StatusOr<PromptImage> ImageOf(const v1::PromptImage& message,
-                                    const VisionConfig& config,
-                                    const v1::TokenRequest& request) {
+absl::Status CheckImage(const v1::PromptImage& message,
+                        const VisionConfig& config) {
   const ImageSize size = {message.width(), message.height()};
   BATON_ASSIGN_OR_RETURN(const int32_t tokens, TokensOfImage(config, size));
   if (std::ssize(message.pixels()) != 3 * size.pixels()) {
@@ -125,18 +123,7 @@ absl::StatusOr<PromptImage> ImageOf(const v1::PromptImage& message,
     return InvalidArgument("it fills {} tokens, not {}", tokens,
                            message.tokens());
   }
-  if (message.first_token() < 0 ||
-      message.first_token() > request.prompt_size() - tokens) {
-    return InvalidArgument("it lies outside the prompt");
-  }
-  return PromptImage{
-      .begin = message.first_token(),
-      .end = message.first_token() + tokens,
-      .digest = DigestOfImage(request.cache_salt(), size.width, size.height,
-                              message.pixels()),
-      .width = size.width,
-      .height = size.height,
-      .pixels = std::make_shared<std::string>(message.pixels())};
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -215,17 +202,15 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
 
 absl::StatusOr<Request> Runtime::RequestOf(
     const v1::TokenRequest& message) const {
-  Request request = FromProto(message);
   const std::optional<VisionConfig>& vision = model->plan().config.vision;
-  for (const v1::PromptImage& given : message.images()) {
+  for (int i = 0; i < message.images_size(); ++i) {
     if (!vision || model->images() == nullptr) {
       return InvalidArgument("images: this model takes none");
     }
-    absl::StatusOr<PromptImage> image = ImageOf(given, *vision, message);
-    BATON_RETURN_IF_ERROR(Annotate(
-        image.status(), fmt::format("image {}", request.images.size() + 1)));
-    request.images.push_back(*std::move(image));
+    BATON_RETURN_IF_ERROR(Annotate(CheckImage(message.images(i), *vision),
+                                   fmt::format("image {}", i + 1)));
   }
+  Request request = FromProto(message);
   if (message.grammar().empty()) return request;
   BATON_ASSIGN_OR_RETURN(
       request.constraint,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/image_format.h"
 #include "common/status.h"
 #include "engine/model/architectures.h"
 #include "engine/model/config_reader.h"
@@ -22,7 +23,8 @@ const Architecture* FindArchitecture(const ConfigReader& reader) {
   const std::vector<std::string> classes = reader.Strings("architectures");
   std::string known;
   for (const Architecture* candidate : kArchitectures) {
-    if (type.empty() ? Lists(reader, *candidate) : type == candidate->model_type) {
+    if (type.empty() ? Lists(reader, *candidate)
+                     : type == candidate->model_type) {
       if (classes.empty() || Lists(reader, *candidate)) return candidate;
       reader.Reject("architectures",
                     fmt::format("of model_type {}, only {} is supported", type,
@@ -261,6 +263,11 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::string& model_dir) {
         "language_model.";
   }
   BATON_ASSIGN_OR_RETURN(config.vision, ReadVisionConfig(model_dir, file));
+  // So that penalties count the placeholder, as in transformers, and no word.
+  if (config.vision && !config.gemma &&
+      config.vision->format->placeholder < config.vocab_size) {
+    config.image_fill_token = config.vision->format->placeholder;
+  }
   RejectQuantizedWeights(file);
   RejectQuantizedWeights(reader);
   config.weights_support = file.status();
@@ -270,7 +277,7 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::string& model_dir) {
 ModelConfig ReadDraftLayerConfig(const ConfigReader& reader) {
   RejectQuantizedWeights(reader);
   if (Lists(reader, kLatentEagle3)) {
-    return Configure(reader, reader, kLatentEagle3);
+    return ReadTextConfig(reader, reader, kLatentEagle3);
   }
   const std::string type = reader.String("model_type", kLlama.model_type);
   for (const Architecture* architecture : kArchitectures) {

@@ -22,8 +22,11 @@ Decoder::Decoder(const ModelConfig& config, ModelLoader& loader)
       layer_inputs_.emplace(config, *gemma, loader);
   }
   for (int32_t i = 0; i < config.layers; ++i) {
+    // transformers saves Kimi K2.5's layers under its tower's name for them.
+    std::string prefix = fmt::format("{}blocks.{}.", config.BodyPrefix(), i);
+    if (!loader.HasAnyUnder(prefix)) prefix = LayerPrefix(config, i);
     layers_.emplace_back(config,
-                         LayerPlace{.prefix = LayerPrefix(config, i),
+                         LayerPlace{.prefix = prefix,
                                     .index = i,
                                     .number = i,
                                     .attention_inputs = config.hidden_size},

@@ -155,8 +155,9 @@ class GemmaTower final : public Tower {
     return {
         .before_attention = norm("input_layernorm", width),
         .qkv = LoadLinear(
-            attention, {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}},
-            width, loader),
+            attention,
+            {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}}, width,
+            loader),
         .head_norms = {norm("self_attn.q_norm", config_.head_dim),
                        norm("self_attn.k_norm", config_.head_dim), RmsNorm()},
         .output = LoadLinear(attention, {{"o_proj", width}}, queries, loader),

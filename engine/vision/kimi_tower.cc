@@ -1,5 +1,5 @@
 // Kimi K2.5's MoonViT, and its projector. The checkpoint and transformers spell
-// the settings differently; both store the tensors under the same names.
+// the settings differently, and transformers saves two modules elsewhere.
 #include <fmt/core.h>
 
 #include "engine/model/architectures.h"
@@ -30,8 +30,9 @@ TowerConfig Read(const ConfigReader& file) {
           size("num_attention_heads", "vt_num_attention_heads", kMaxHeads, 16),
       .patch_size = tower.Int("patch_size", 1, kMaxPatchSize, 14),
       .merge_size = 2,
-      .gelu = ReadGelu(tower, "hidden_act",
-                       ReadGelu(tower, "activation_func", kernels::Gelu::kTanh)),
+      .gelu =
+          ReadGelu(tower, "hidden_act",
+                   ReadGelu(tower, "activation_func", kernels::Gelu::kTanh)),
       .norm_eps = 1e-5f,
       .theta = ReadAxialTheta(tower, 1e4),
       .table_side = size("pos_emb_height", "init_pos_emb_height", 1 << 10, 64),
@@ -64,9 +65,12 @@ class KimiTower final : public Tower {
     const std::string prefix(kKimiTower.prefix);
     const int32_t width = config_.width;
     const int32_t side = config_.table_side;
-    LoadEmbedding(prefix + "patch_embed.proj.weight",
-                  {width, 3, format_.side, format_.side}, loader);
-    embedding_.bias = loader.Vector(prefix + "patch_embed.proj.bias", width);
+    std::string embedding = prefix + "encoder.patch_embed.proj.";
+    if (!loader.HasAnyUnder(embedding))
+      embedding = prefix + "patch_embed.proj.";
+    LoadEmbedding(embedding + "weight", {width, 3, format_.side, format_.side},
+                  loader);
+    embedding_.bias = loader.Vector(embedding + "bias", width);
     table_ = {.rows = LoadTable(prefix + "patch_embed.pos_emb.weight", side,
                                 side, side, width, loader),
               .side = side,
@@ -85,11 +89,13 @@ class KimiTower final : public Tower {
 
     const std::string projector = kProjector;
     const int32_t merged = width * config_.merge_size * config_.merge_size;
-    projector_norm_ = LoadLayerNorm(projector + "pre_norm", width,
-                                    config_.projector_eps, loader);
+    const std::string moved = "model." + projector;
+    projector_norm_ = LoadLayerNorm(
+        (loader.HasAnyUnder(moved) ? moved : projector) + "pre_norm", width,
+        config_.projector_eps, loader);
     first_ = LoadBiased(projector + "proj.0", merged, merged, loader);
     second_ = LoadBiased(projector + "proj.2", text_width, merged, loader);
-    Finish({prefix, projector}, loader);
+    Finish({prefix, projector, moved}, loader);
   }
 
  private:

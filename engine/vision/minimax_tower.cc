@@ -50,11 +50,12 @@ class MiniMaxTower final : public Tower {
   MiniMaxTower(const VisionConfig& config, int32_t text_width,
                ModelLoader& loader)
       : Tower(config, text_width, /*gated=*/false, loader),
-        projected_{loader.Workspace("projected patches",
-                                    SizeOf(loader.dtype()) * slice_patches() *
-                                        text_width),
+        projected_{loader.Workspace(
+                       "projected patches",
+                       SizeOf(loader.dtype()) * slice_patches() * text_width),
                    loader.dtype(), slice_patches(), text_width, text_width} {
-    const std::string prefix = fmt::format("{}vision_model.", kMiniMaxTower.prefix);
+    const std::string prefix =
+        fmt::format("{}vision_model.", kMiniMaxTower.prefix);
     LoadEmbedding(
         prefix + "embeddings.patch_embedding.weight",
         {config_.width, 3, format_.frames, format_.side, format_.side}, loader);
@@ -71,8 +72,8 @@ class MiniMaxTower final : public Tower {
                  LoadBiased(name + "linear_2", text_width, inner, loader)};
     };
     projector_ = load(kProjector, config_.width);
-    merger_ = load(kMerger, int64_t{text_width} * config_.merge_size *
-                                config_.merge_size);
+    merger_ = load(
+        kMerger, int64_t{text_width} * config_.merge_size * config_.merge_size);
     Finish({kMiniMaxTower.prefix, kProjector, kMerger}, loader);
   }
 
@@ -98,10 +99,14 @@ class MiniMaxTower final : public Tower {
     const auto norm = [&](const char* name) {
       return LoadLayerNorm(prefix + name, width, config_.norm_eps, loader);
     };
-    const auto linear = [&](const char* name, int64_t outputs, int64_t inputs) {
+    const auto linear = [&](const std::string& name, int64_t outputs,
+                            int64_t inputs) {
       return TowerLinear::Plain(
           LoadBiased(prefix + name, outputs, inputs, loader));
     };
+    // transformers saves it under the text model's name for an MLP.
+    std::string mlp = "block_sparse_moe.";
+    if (!loader.HasAnyUnder(prefix + mlp)) mlp = "mlp.";
     return {.before_attention = norm("layer_norm1"),
             .qkv = TowerLinear::Plain(loader.Projections(
                 prefix + "self_attn.",
@@ -109,8 +114,8 @@ class MiniMaxTower final : public Tower {
                 width, /*has_bias=*/true)),
             .output = linear("self_attn.out_proj", width, width),
             .before_mlp = norm("layer_norm2"),
-            .up = linear("mlp.fc1", config_.mlp_width, width),
-            .down = linear("mlp.fc2", width, config_.mlp_width)};
+            .up = linear(mlp + "fc1", config_.mlp_width, width),
+            .down = linear(mlp + "fc2", width, config_.mlp_width)};
   }
 
   void Position(kernels::VisionOps& ops, const kernels::PatchGrid&, int32_t,

@@ -58,9 +58,8 @@ Tower::Tower(const VisionConfig& config, int32_t text_width, bool gated,
   }
 
   const int32_t patches = config.max_image_tokens * token_patches_;
-  slice_patches_ =
-      RoundUp(std::min(patches, kSlicePatches),
-              kernels::PatchHeads::kSliceStep * token_patches_);
+  slice_patches_ = RoundUp(std::min(patches, kSlicePatches),
+                           kernels::PatchHeads::kSliceStep * token_patches_);
   const auto room = [&](const char* use, int64_t elements) {
     return loader.Workspace(use, elements * SizeOf(dtype_));
   };
@@ -77,10 +76,9 @@ Tower::Tower(const VisionConfig& config, int32_t text_width, bool gated,
             .kv_heads = config_.kv_heads,
             .head_dim = config_.head_dim,
             .grid = {patches, 1}};
-  heads_.data =
-      room("patch heads",
-           std::max(heads_.heads() * heads_.head_elements(),
-                    int64_t{config.max_image_tokens} * text_width));
+  heads_.data = room("patch heads",
+                     std::max(heads_.heads() * heads_.head_elements(),
+                              int64_t{config.max_image_tokens} * text_width));
   out_ = {heads_.data, dtype_, config.max_image_tokens, text_width, text_width};
   const int32_t widest = std::max(
       {PaddedValues(format_), heads_.heads() * config_.head_dim, config_.width,
@@ -200,7 +198,8 @@ Rows Tower::NormAndMultiply(kernels::Ops& ops, const Delta& delta,
                             Rows residual, const Norm& norm,
                             const TowerLinear& linear) const {
   int32_t cols = 0;
-  for (const TowerLinear::Part& part : linear.parts) cols += part.weight->rows();
+  for (const TowerLinear::Part& part : linear.parts)
+    cols += part.weight->rows();
   const Rows normed = narrow_.First(residual.rows);
   const Rows out = Wide(residual.rows, cols);
   int32_t col = 0;

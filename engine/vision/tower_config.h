@@ -35,7 +35,7 @@ struct TowerConfig {
   float projector_eps = 0;
   // The most patches on a side that it has positions for.
   int32_t max_side = INT32_MAX;
-  bool clipped = false;       // Gemma's, as is the next.
+  bool clipped = false;  // Gemma's, as is the next.
   bool standardized = false;
   bool three_axes = false;  // MiniMax's RoPE as it is published.
 };

@@ -35,7 +35,8 @@ NamedValues ArithmeticOf(const ImageFormat& format, const TowerConfig& tower) {
   // Its workers must still pair with those of releases that served only text.
   if (format.family == ImageFormat::Family::kMiniMax) return values;
   const auto add = [&](const char* name, const auto& value) {
-    values.emplace_back(std::string("vision.") + name, fmt::format("{}", value));
+    values.emplace_back(std::string("vision.") + name,
+                        fmt::format("{}", value));
   };
   add("num_attention_heads", tower.q_heads);
   add("merge_size", tower.merge_size);
@@ -79,9 +80,10 @@ void ReadTowerHeads(const ConfigReader& tower, int32_t default_head_dim,
         "num_key_value_heads",
         fmt::format("it must divide num_attention_heads, {}", config.q_heads));
   }
-  config.head_dim = default_head_dim == 0 ? config.width / config.q_heads
-                                          : tower.Int("head_dim", 1, kMaxHeadDim,
-                                                      default_head_dim);
+  config.head_dim =
+      default_head_dim == 0
+          ? config.width / config.q_heads
+          : tower.Int("head_dim", 1, kMaxHeadDim, default_head_dim);
   if (config.head_dim == 0 || config.head_dim > kMaxHeadDim ||
       config.head_dim % (config.three_axes ? 2 : 4) != 0) {
     tower.Reject(

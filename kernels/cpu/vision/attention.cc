@@ -108,8 +108,8 @@ void AttendTile(const PatchHeads& heads, float scale, const Clip& clip,
 
 void AttendPatches(Context& context, const PatchHeads& heads, float scale,
                    const Clip& clip, Rows out) {
-  const auto run = out.dtype == DType::kFloat32 ? AttendTile<float>
-                                                : AttendTile<uint16_t>;
+  const auto run =
+      out.dtype == DType::kFloat32 ? AttendTile<float> : AttendTile<uint16_t>;
   const int64_t tiles = DivideUp(heads.grid.patches(), kQueries);
   const int64_t floats =
       int64_t{kQueries} * (heads.padded_patches() + heads.padded_dim());

@@ -147,35 +147,39 @@ void StoreHeads(Context& context, const StoreHeadsArgs& args, int32_t first,
   const int64_t dim = heads.head_dim;
   const int64_t padded = heads.padded_dim();
   const Rows& qkv = args.qkv;
-  ForEachRow(context, qkv.rows, qkv.cols + 2 * dim, [&](int32_t row, float* room) {
-    const int32_t patch = first + row;
-    float* cosines = room + qkv.cols;
-    float* sines = cosines + dim;
-    for (int64_t i = 0; i < dim; ++i) {
-      const float angle = AngleOf(args.turns[i], PlaceOf(heads.grid, patch));
-      cosines[i] = std::cos(angle);
-      sines[i] = std::sin(angle);
-    }
-    const std::span<float> all = Load(qkv, row, room);
-    for (int32_t head = 0; head < heads.heads(); ++head) {
-      const int32_t role = RoleOf(heads, head);
-      const std::span<float> values = all.subspan(head * dim, dim);
-      Finish(values, args.bias != nullptr ? args.bias + head * dim : nullptr,
-             args.clips[role]);
-      Normalize(values, args.norms[role]);
-      const int32_t within = role == 1 ? patch % kKeyBlock : 0;
-      const int64_t start =
-          head * heads.head_elements() + (patch - within) * padded + within;
-      const int64_t step = role == 1 ? kKeyBlock : 1;
-      for (int64_t i = 0; i < padded; ++i) {
-        float value = i < dim ? values[i] : 0;
-        if (i < dim && role != 2) {
-          value = value * cosines[i] + values[args.turns[i].partner] * sines[i];
+  ForEachRow(
+      context, qkv.rows, qkv.cols + 2 * dim, [&](int32_t row, float* room) {
+        const int32_t patch = first + row;
+        float* cosines = room + qkv.cols;
+        float* sines = cosines + dim;
+        for (int64_t i = 0; i < dim; ++i) {
+          const float angle =
+              AngleOf(args.turns[i], PlaceOf(heads.grid, patch));
+          cosines[i] = std::cos(angle);
+          sines[i] = std::sin(angle);
         }
-        StoreElement(value, qkv.dtype, heads.data, start + i * step);
-      }
-    }
-  });
+        const std::span<float> all = Load(qkv, row, room);
+        for (int32_t head = 0; head < heads.heads(); ++head) {
+          const int32_t role = RoleOf(heads, head);
+          const std::span<float> values = all.subspan(head * dim, dim);
+          Finish(values,
+                 args.bias != nullptr ? args.bias + head * dim : nullptr,
+                 args.clips[role]);
+          Normalize(values, args.norms[role]);
+          const int32_t within = role == 1 ? patch % kKeyBlock : 0;
+          const int64_t start =
+              head * heads.head_elements() + (patch - within) * padded + within;
+          const int64_t step = role == 1 ? kKeyBlock : 1;
+          for (int64_t i = 0; i < padded; ++i) {
+            float value = i < dim ? values[i] : 0;
+            if (i < dim && role != 2) {
+              value =
+                  value * cosines[i] + values[args.turns[i].partner] * sines[i];
+            }
+            StoreElement(value, qkv.dtype, heads.data, start + i * step);
+          }
+        }
+      });
 }
 
 void Pool(Context& context, Rows rows, const Pooling& pooling, Rows out) {

@@ -18,20 +18,19 @@ __device__ inline uint64_t BlockDescriptor(uint32_t address,
          other_stride >> 4 << 32;
 }
 
-#define BATON_8(c, s, i)                                              \
-  c(s[i]), c(s[i + 1]), c(s[i + 2]), c(s[i + 3]), c(s[i + 4]),        \
-      c(s[i + 5]), c(s[i + 6]), c(s[i + 7])
-#define BATON_32(c, s, i)                                             \
-  BATON_8(c, s, i), BATON_8(c, s, i + 8), BATON_8(c, s, i + 16),      \
+#define BATON_8(c, s, i)                                                    \
+  c(s[i]), c(s[i + 1]), c(s[i + 2]), c(s[i + 3]), c(s[i + 4]), c(s[i + 5]), \
+      c(s[i + 6]), c(s[i + 7])
+#define BATON_32(c, s, i)                                        \
+  BATON_8(c, s, i), BATON_8(c, s, i + 8), BATON_8(c, s, i + 16), \
       BATON_8(c, s, i + 24)
-#define BATON_FIRST_32                                                   \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,"   \
+#define BATON_FIRST_32                                                 \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18," \
   "%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define BATON_FIRST_40 BATON_FIRST_32 ",%32,%33,%34,%35,%36,%37,%38,%39"
-#define BATON_WIDE_PRODUCT(add)                                          \
-  "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"              \
-  BATON_FIRST_40                                                         \
-  ",%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,"    \
+#define BATON_WIDE_PRODUCT(add)                                            \
+  "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" BATON_FIRST_40 \
+  ",%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,"      \
   "%56,%57,%58,%59,%60,%61,%62,%63}, %64, %65, " add ", 1, 1, 0, 0;"
 
 // sums[64x128] = a[64x16] * b[128x16]^T, plus the old sums if `add`, which must
@@ -77,16 +76,6 @@ __device__ inline void AwaitTurn(int group) {
 
 __device__ inline void GiveTurn(int group) {
   asm volatile("barrier.arrive %0, 256;" ::"r"(1 + group) : "memory");
-}
-
-template <int kCount>
-__device__ inline void GrowRegisters() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
-}
-
-template <int kCount>
-__device__ inline void ShrinkRegisters() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
 }  // namespace baton::kernels::cuda::vision

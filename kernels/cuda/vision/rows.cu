@@ -115,7 +115,8 @@ __global__ void __launch_bounds__(kMaxWidth / kChunk)
   for (int i = 0; i < kChunk; ++i) {
     sums.at[i] *= pooling.scale / count;
     if (pooling.shift != nullptr) {
-      sums.at[i] = (sums.at[i] - pooling.shift[col + i]) * pooling.gain[col + i];
+      sums.at[i] =
+          (sums.at[i] - pooling.shift[col + i]) * pooling.gain[col + i];
     }
   }
   StoreChunk(RowOf(out, blockIdx.x) + col, sums);

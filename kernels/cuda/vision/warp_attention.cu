@@ -17,7 +17,8 @@ template <int kDim>
 constexpr int kTileBytes = kKeys * kDim * sizeof(BFloat16);
 
 template <int kDim>
-__global__ void __launch_bounds__(kThreads) WarpAttentionKernel(Attention problem) {
+__global__ void __launch_bounds__(kThreads)
+    WarpAttentionKernel(Attention problem) {
   constexpr int kChunks = kDim / kChunk;
   extern __shared__ __align__(128) char patch_tiles[];
   EnterKernel();
@@ -49,7 +50,8 @@ __global__ void __launch_bounds__(kThreads) WarpAttentionKernel(Attention proble
                                                          int64_t{first} * kDim);
 #pragma unroll
   for (int i = 0; i < 2 * kChunks; ++i) {
-    queries[i / 4][i % 4] = blocks[(i % 2 * kChunks + i / 2) * kWarpSize + lane];
+    queries[i / 4][i % 4] =
+        blocks[(i % 2 * kChunks + i / 2) * kWarpSize + lane];
   }
 
   RunningSoftmax<kKeys, kDim> softmax;
@@ -68,7 +70,8 @@ __global__ void __launch_bounds__(kThreads) WarpAttentionKernel(Attention proble
 #pragma unroll
       for (int c = 0; c < kChunks; c += 2) {
         uint32_t b[4];
-        LoadMatrices(b, tile + ((k + major) * kChunks + c + minor) * kBlockBytes);
+        LoadMatrices(b,
+                     tile + ((k + major) * kChunks + c + minor) * kBlockBytes);
         WarpMma(&scores[4 * k], queries[c / 2], &b[0]);
         WarpMma(&scores[4 * k + 4], queries[c / 2], &b[2]);
       }

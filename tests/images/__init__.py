@@ -1,0 +1,1 @@
+"""Images through the router, prefill and decode."""
