@@ -101,7 +101,10 @@ __device__ void Attend(const AttentionArgs& args, const AttentionItem& item,
       Tile::StartScores(scores, queries, loader.AwaitKeys());
       loader.WhileScoring();
       Tile::FinishScores(scores);
-      if (key + Tile::kKeys - 1 > seen_by_all) {
+      if (key + Tile::kKeys - 1 > seen_by_all || key < seen_by_all_from)
+          [[unlikely]] {
+        if (key < seen_by_all_from)
+          MaskEarlyKeys<Tile>(args, item, key, scores);
 #pragma unroll
         for (int i = 0; i < Tile::kKeys / 2; ++i) {
           if (i / 4 * 8 + i % 2 > last_keys[i / 2 % 2] - key) {
@@ -109,7 +112,6 @@ __device__ void Attend(const AttentionArgs& args, const AttentionItem& item,
           }
         }
       }
-      if (key < seen_by_all_from) MaskEarlyKeys<Tile>(args, item, key, scores);
       typename Tile::Weights weights;
       segment.Weigh(scores, args.scale_log2, weights);
       Tile::AddValues(segment.values, weights, loader.AwaitValues());

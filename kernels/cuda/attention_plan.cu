@@ -21,16 +21,11 @@ struct Sequence {
   int segments;
 };
 
-// What `row` sees, from the start of a tile on.
-__device__ KeyRange TilesOf(const Batch& batch,
-                            const AttentionGeometry& geometry, int row) {
+// The start of the tile that holds the first key of the row at `position`.
+__device__ int FirstTile(const AttentionGeometry& geometry, int position) {
   constexpr int kLargestTile = KeysPerTile(64);
-  const KeyRange keys =
-      KeysOf(batch,
-             {.bidirectional_images = geometry.bidirectional_images,
-              .window = geometry.window},
-             row);
-  return {keys.begin / kLargestTile * kLargestTile, keys.end};
+  if (geometry.window == 0) return 0;
+  return max(position + 1 - geometry.window, 0) / kLargestTile * kLargestTile;
 }
 
 __device__ Sequence Describe(const Batch& batch,
@@ -39,7 +34,7 @@ __device__ Sequence Describe(const Batch& batch,
   const int rows = batch.row_starts[seq + 1] - first_row;
   if (rows == 0) return {};
   const int position = batch.row_positions[first_row];
-  const int first_key = TilesOf(batch, geometry, first_row).begin;
+  const int first_key = FirstTile(geometry, position);
   const int first_segment = first_key / kSegmentKeys;
   return {.whole = {.seat = batch.seats[seq],
                     .first_row = first_row,
@@ -64,12 +59,14 @@ __device__ void ListItems(const Batch& batch, const Sequence& sequence,
     item.first_query = block * kItemQueries;
     item.end_query = min(item.first_query + kItemQueries, whole.end_query);
     if (first_slot < 0) {
-      const auto tiles_of = [&](int query) {
-        return TilesOf(batch, geometry,
-                       item.first_row + query / geometry.group);
-      };
-      item.first_key = tiles_of(item.first_query).begin;
-      item.end_key = tiles_of(item.end_query - 1).end;
+      const int last = (item.end_query - 1) / geometry.group;
+      const ImageSpan* image = geometry.bidirectional_images
+                                   ? ImageOf(batch, item.first_row + last)
+                                   : nullptr;
+      item.first_key = FirstTile(
+          geometry, item.first_position + item.first_query / geometry.group);
+      item.end_key =
+          image != nullptr ? image->end : item.first_position + last + 1;
       *items++ = item;
       continue;
     }

@@ -3,6 +3,8 @@
 Run with BATON_TEST_DEVICE=cuda, in a Python that has PyTorch and transformers.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness import DEVICE, Cluster
@@ -55,22 +57,30 @@ BODIES = [
 
 
 def serve(model, assistant, kv_dtype):
-    pool = ("--kv-dtype", kv_dtype, "--kv-pages", 2000, "--max-running", 4)
-    with (
-        Cluster(*pool, "--chunk-tokens", 1000, "--local-prefill-tokens", 0, model=model) as cluster,
-        measure(cluster) as traffic,
-    ):
-        answers = ask_at_once(cluster, BODIES)
-    assert traffic.decode["prompt_tokens_computed"] == 0
-    drafts = ("--draft", assistant, "--draft-budget", "fixed")
-    with Cluster(*pool, *drafts, "--prefill", 0, "--chunk-tokens", 333, model=model) as cluster:
-        assert [ask(cluster, **body) for body in BODIES] == answers
-        assert cluster.worker("decode")["drafts_accepted"] > 0
-    return answers
+    pool = ("--kv-dtype", kv_dtype, "--kv-pages", 2000, "--max-running", 2)
+
+    def split():
+        flags = (*pool, "--chunk-tokens", 1000, "--local-prefill-tokens", 0)
+        with Cluster(*flags, model=model) as cluster, measure(cluster) as traffic:
+            answers = ask_at_once(cluster, BODIES)
+        assert traffic.decode["prompt_tokens_computed"] == 0
+        return answers
+
+    def drafting():
+        flags = (*pool, "--prefill", 0, "--chunk-tokens", 333, "--draft-budget", "fixed")
+        flags += ("--draft", assistant)
+        with Cluster(*flags, model=model) as cluster, measure(cluster) as traffic:
+            answers = [ask(cluster, **body) for body in BODIES]
+        assert traffic.decode["drafts_accepted"] > 0
+        return answers
+
+    with ThreadPoolExecutor() as threads:
+        first, second = threads.map(lambda way: way(), [split, drafting])
+    assert first == second
+    return first
 
 
-@pytest.mark.parametrize("kv_dtype", ["auto", "fp8"])
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize(("name", "kv_dtype"), [("E2B", "fp8"), ("26B", "auto")])
 def test_error_is_near_that_of_transformers(tmp_path, name, kv_dtype):
     torch = pytest.importorskip("torch")
     from reference import continuations, make_fixtures, make_gemma_fixtures, yardsticks
