@@ -1,7 +1,8 @@
 # What needs a model's files and no back end. The CLI links this alone.
 baton_library(baton_engine_plan
   SOURCES footprint.cc model_parts.cc options.cc plan.cc step_limits.cc
-          cache/cache_binder.cc cache/layout.cc speculation/draft_config.cc
+          cache/cache_binder.cc cache/layout.cc speculation/assistant.cc
+          speculation/assistant_config.cc speculation/draft_config.cc
           speculation/drafter.cc speculation/eagle3.cc
           speculation/layer_drafter.cc speculation/mtp.cc
   DEPS baton_common baton_ops)
@@ -21,7 +22,7 @@ baton_library(baton_engine
           scheduler_results.cc sequence.cc sequence_pages.cc
           step_inputs.cc step_masks.cc step_runner.cc
           cache/cache_journal.cc cache/page_pool.cc cache/window_pages.cc
-          speculation/acceptance.cc
+          parallel/orders.cc speculation/acceptance.cc
           speculation/calibration.cc speculation/draft_budget.cc
           speculation/speculator.cc speculation/step_costs.cc
           ${build_id}
@@ -32,6 +33,7 @@ baton_test(engine_test
           scheduler_reuse_test.cc cache/cache_test.cc
           speculation/draft_budget_test.cc speculation/drafter_test.cc
   DEPS baton_engine baton_kernels baton_model_device)
+baton_test(parallel_test SOURCES parallel/parallel_test.cc DEPS baton_engine)
 
 if(BATON_TESTS)
   baton_program(long_context_bench
@@ -44,8 +46,3 @@ if(BATON_TESTS)
   set_target_properties(long_context_bench speculation_bench PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/testbin)
 endif()
-
-file(GLOB parts CONFIGURE_DEPENDS *.cmake)
-foreach(part IN LISTS parts)
-  include(${part})
-endforeach()

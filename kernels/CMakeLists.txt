@@ -9,8 +9,11 @@ else()
   find_package(hwy REQUIRED)
 endif()
 
-baton_library(baton_ops SOURCES block_sparse_ops.cc kv_codec.cc
-              dtype.cc expert_ops.cc indexer_ops.cc latent_format.cc)
+baton_library(baton_ops
+  SOURCES block_sparse_ops.cc collective_ops.cc communicator.cc
+          communicator_join.cc dtype.cc expert_ops.cc host_matrix.cc
+          indexer_ops.cc kv_codec.cc latent_format.cc
+  DEPS Threads::Threads)
 
 add_library(baton_kernels INTERFACE)
 target_link_libraries(baton_kernels INTERFACE baton_ops)
@@ -30,8 +33,3 @@ endforeach()
 if(TARGET baton_kernels_cuda)
   target_link_libraries(baton_kernels INTERFACE baton_kernels_cuda)
 endif()
-
-file(GLOB parts CONFIGURE_DEPENDS *.cmake)
-foreach(part IN LISTS parts)
-  include(${part})
-endforeach()

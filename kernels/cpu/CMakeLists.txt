@@ -1,6 +1,7 @@
 baton_library(baton_kernels_cpu
   SOURCES attention.cc device.cc host_limits.cc indexing.cc matmul.cc matrix.cc
-          memory.cc rope.cc rowwise.cc sample.cc stream.cc thread_pool.cc
+          memory.cc rope.cc rowwise.cc rowwise_ops.cc sample.cc stream.cc
+          thread_pool.cc
   DEPS baton_ops hwy::hwy Threads::Threads)
 # A multiply and an add are fused only where the source says so. Left to the
 # compiler, two paths to the same value could round differently.
@@ -11,9 +12,4 @@ baton_test(kernels_cpu_test SOURCES cpu_test.cc DEPS baton_kernels_cpu)
 foreach(family block_sparse collectives experts indexer latent speculation
                vision)
   add_subdirectory(${family})
-endforeach()
-
-file(GLOB parts CONFIGURE_DEPENDS *.cmake)
-foreach(part IN LISTS parts)
-  include(${part})
 endforeach()

@@ -54,7 +54,7 @@ baton_library(baton_kernels_cuda
     attention.cu attention_fold.cu attention_plan.cu attention_quantized.cu
     checksum.cu copy_pages.cu
     gemm.cu gemm_epilogue.cu gemm_probe.cu indexing.cu rms_norm.cu rope.cu
-    sample.cu
+    rowwise_ops.cu sample.cu
     cublas_lt.cc device.cc matmul.cc matmul_tuner.cc matrix_store.cc
     page_mover.cc runtime.cc upload_ring.cc
   DEPS baton_ops)
@@ -78,9 +78,4 @@ baton_test(kernels_cuda_test SOURCES cuda_test.cc
 foreach(family block_sparse collectives experts indexer latent speculation
                vision)
   add_subdirectory(${family})
-endforeach()
-
-file(GLOB parts CONFIGURE_DEPENDS *.cmake)
-foreach(part IN LISTS parts)
-  include(${part})
 endforeach()

@@ -1,1 +1,0 @@
-target_sources(baton_engine_plan PRIVATE routed_experts.cc)

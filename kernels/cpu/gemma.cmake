@@ -1,1 +1,0 @@
-target_sources(baton_kernels_cpu PRIVATE rowwise_ops.cc)
