@@ -131,6 +131,14 @@ absl::StatusOr<Plan> MakeCachePlan(const std::string& model_dir,
   }
   Plan plan;
   BATON_ASSIGN_OR_RETURN(plan.config, ReadModelConfig(model_dir));
+  if (options.quantize == "fp8") {
+    if (!plan.config.weights.empty()) {
+      return InvalidArgument(
+          "--quantize fp8: the weights in {} are already quantised ({})",
+          model_dir, plan.config.weights.Describe());
+    }
+    plan.config.weights = WeightQuantization::Fp8AtLoad();
+  }
   BATON_ASSIGN_OR_RETURN(plan.generation, ReadGenerationConfig(model_dir));
   BATON_ASSIGN_OR_RETURN(plan.draft, ReadDraftConfig(options, plan.config));
   // Tiny and padded models list ids that they can never produce.

@@ -64,6 +64,9 @@ HostMatrix HostMatrix::RowsIn(Range range) const {
 }
 
 HostMatrix HostMatrix::ColumnsIn(Range range) const {
+  if (IsFourBit(encoding) && range.first % 2 != 0 && data != nullptr) {
+    return Widened(*this, DType::kFloat32).ColumnsIn(range);
+  }
   HostMatrix part = *this;
   part.cols = range.CountOf(cols);
   if (stride == 0) part.stride = cols;

@@ -55,7 +55,8 @@ void ReadSizes(const ConfigReader& reader, const Architecture& architecture,
 
 void RejectQuantizedWeights(const ConfigReader& reader) {
   if (!reader.Has("quantization_config")) return;
-  reader.Reject("quantization_config", "quantised weights are not implemented");
+  reader.Reject("quantization_config",
+                "a drafter's quantised weights are not implemented");
 }
 
 // One character for each layer.
@@ -237,6 +238,7 @@ NamedValues ModelConfig::Arithmetic() const {
     add("norm_topk_prob", experts.normalize);
     add("routed_scaling_factor", experts.scale);
   }
+  if (!weights.empty()) add("quantization", weights.Describe());
   if (gating.up_offset != 0) {
     add("swiglu_alpha", gating.alpha);
     add("swiglu_limit", gating.limit);
@@ -268,9 +270,9 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::string& model_dir) {
       config.vision->format->placeholder < config.vocab_size) {
     config.image_fill_token = config.vision->format->placeholder;
   }
-  RejectQuantizedWeights(file);
-  RejectQuantizedWeights(reader);
-  config.weights_support = file.status();
+  const auto weights = WeightQuantization::Read(model_dir);
+  config.weights = weights.value_or(WeightQuantization());
+  config.weights_support = weights.status();
   return config;
 }
 

@@ -14,6 +14,7 @@ Decoder::Decoder(const ModelConfig& config, ModelLoader& loader)
     : final_norm_(config, config.BodyPrefix() + "norm", loader),
       residual_(loader.Activations("residual", config.hidden_size)),
       hidden_(loader.Activations("hidden", config.hidden_size)) {
+  loader.Expect(config.weights);
   LoadEmbeddingsAndHead(config, loader);
   if (const std::optional<GemmaConfig>& gemma = config.gemma) {
     embedding_scale_ = EmbeddingScale(config.hidden_size, loader.dtype());
@@ -62,8 +63,10 @@ void Decoder::LoadEmbeddingsAndHead(const ModelConfig& config,
       config.tied_embeddings &&
       (embeddings == tensors.end() || head == tensors.end() ||
        std::ranges::equal(embeddings->second.bytes, head->second.bytes));
-  embeddings_ = loader.Matrix(tied && only_head ? head_name : embeddings_name,
-                              config.vocab_size, config.hidden_size);
+  const Weights table =
+      loader.FindMatrix(tied && only_head ? head_name : embeddings_name,
+                        config.vocab_size, config.hidden_size);
+  embeddings_ = loader.Load({table.Plain()});
   if (tied) loader.Ignore(head_name);
   head_ = tied
               ? embeddings_

@@ -17,8 +17,8 @@ std::unique_ptr<FeedForwardBlock> LoadFeedForward(const ModelConfig& config,
                         (wide ? 2 : 1) * config.intermediate_size, loader);
   }
   // No config says whether an MTP layer is dense.
-  const bool dense_mtp =
-      place.index >= config.layers && loader.Has(prefix + "down_proj.weight");
+  const bool dense_mtp = place.index >= config.layers &&
+                         loader.HasMatrix(prefix + "down_proj.weight");
   return kind.has_experts && !dense_mtp
              ? LoadExperts(config, prefix, loader)
              : LoadGatedMlp(config, prefix, config.intermediate_size, loader);

@@ -9,7 +9,7 @@ using kernels::Rows;
 // Published apart. transformers saves them fused for MiniMax's text model.
 Linear LoadGateAndUp(const ModelConfig& config, const std::string& prefix,
                      int32_t width, ModelLoader& loader) {
-  if (loader.Has(prefix + "gate_up_proj.weight")) {
+  if (loader.HasMatrix(prefix + "gate_up_proj.weight")) {
     return loader.Projections(prefix, {{"gate_up_proj", 2 * width}},
                               config.hidden_size, config.mlp_bias);
   }

@@ -51,10 +51,11 @@ class LatentAttention final : public AttentionBlock {
         .norm = loader.Vector(prefix + "kv_a_layernorm.weight", shape_.rank),
         .norm_eps = kLatentNormEps,
         .rope = {loader.Rotations(config.rope), latent.interleaved}};
-    up_ = loader.Matrix(
+    const Weights up = loader.FindMatrix(
         prefix + "kv_b_proj.weight",
         int64_t{shape_.heads} * (shape_.nope_dim + shape_.value_dim),
         shape_.rank);
+    up_ = loader.Load({up.Plain()});
     values_ = loader.Activations("attended", shape_.heads * shape_.value_dim);
     output_ = loader.Projections(prefix, {{"o_proj", config.hidden_size}},
                                  values_.cols, config.output_bias);

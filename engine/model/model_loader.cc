@@ -5,11 +5,28 @@
 #include <numeric>
 
 #include "common/status.h"
+#include "engine/weights/quantized_tensors.h"
 
 namespace baton {
 
 using kernels::DType;
+using kernels::Encoding;
 using kernels::HostMatrix;
+
+namespace {
+
+// Describes a matrix that is only to be counted.
+void Assume(const WeightScheme& scheme, HostMatrix& matrix) {
+  matrix.encoding = scheme.encoding;
+  matrix.scales = {
+      .type = scheme.encoding == Encoding::kNvFp4
+                  ? kernels::ScaleType::kFp8
+                  : kernels::ScaleType::kFloat32,
+      .block_rows = scheme.block_rows > 0 ? scheme.block_rows : matrix.rows,
+      .block_cols = scheme.block_cols > 0 ? scheme.block_cols : matrix.cols};
+}
+
+}  // namespace
 
 bool ModelLoader::HasAnyUnder(std::string_view prefix) const {
   const auto next = checkpoint_->tensors().lower_bound(prefix);
@@ -18,7 +35,7 @@ bool ModelLoader::HasAnyUnder(std::string_view prefix) const {
 }
 
 bool ModelLoader::HasMatrix(const std::string& name) const {
-  return Has(name) || Has(name + "_packed") || Has(name + "_blocks");
+  return FindCodes(checkpoint_->tensors(), name) != nullptr;
 }
 
 HostMatrix ModelLoader::FindPlain(const std::string& name,
@@ -42,11 +59,31 @@ std::vector<Weights> ModelLoader::FindWeights(
     const std::string& name, const std::vector<int64_t>& shape) {
   const auto count = static_cast<int32_t>(shape.size() == 3 ? shape[0] : 1);
   const auto rows = static_cast<int32_t>(shape[shape.size() - 2]);
-  HostMatrix whole = FindPlain(name, shape);
-  whole.cols = static_cast<int32_t>(shape.back());
-  std::vector<Weights> matrices(count);
-  for (int32_t i = 0; i < count; ++i) {
-    matrices[i] = {whole.RowsIn({i * rows, rows})};
+  const auto cols = static_cast<int32_t>(shape.back());
+  const WeightScheme scheme = quantization_.SchemeOf(name);
+  const auto* codes = FindCodes(checkpoint_->tensors(), name);
+  std::vector<Weights> matrices(count, {{.rows = rows, .cols = cols}});
+  if (codes != nullptr && HoldsCodes(codes->second) && !quantization_.empty() &&
+      !quantization_.at_load()) {
+    const auto found =
+        ReadQuantized(checkpoint_->tensors(), name, shape, scheme, used_);
+    status_.Update(found.status());
+    for (int32_t i = 0; found.ok() && i < count; ++i) {
+      matrices[i].stored = (*found)[i];
+    }
+  } else if (const HostMatrix whole = FindPlain(name, shape); status_.ok()) {
+    for (int32_t i = 0; i < count; ++i) {
+      matrices[i].stored = whole.RowsIn({i * rows, rows});
+    }
+  } else if (scheme.encoding != Encoding::kPlain && !quantization_.at_load()) {
+    for (Weights& matrix : matrices) Assume(scheme, matrix.stored);
+  }
+  for (Weights& matrix : matrices) {
+    if (name.find("embed_tokens") != std::string::npos) {
+      matrix = matrix.Plain();
+    } else if (quantization_.at_load() && scheme.encoding != Encoding::kPlain) {
+      matrix.conversion = Weights::Conversion::kToFp8;
+    }
   }
   return matrices;
 }
@@ -196,7 +233,8 @@ absl::Status ModelLoader::Finish(
                                                return name.starts_with(scope);
                                              }) &&
                          name.find(".rotary_emb.") == std::string::npos;
-    if (matters && !used_.contains(name)) {
+    if (matters && !used_.contains(name) &&
+        (quantization_.empty() || !IsCalibration(name))) {
       return InvalidArgument(
           "{}: tensor {} has no place in the model that config.json describes",
           entry.second.file->path(), name);

@@ -126,8 +126,8 @@ def test_tokens_on_a_card_and_bytes_in_a_transfer(tmp_path):
     assert report["card_tokens_without_weights"] == free // report["page_bytes"] * 16
 
 
-def test_a_model_with_quantised_weights_can_be_planned(tmp_path):
-    config = CONFIGS["glm_moe_dsa"] | {"quantization_config": {"quant_method": "fp8"}}
+def test_a_model_with_an_unknown_quantisation_can_be_planned(tmp_path):
+    config = CONFIGS["glm_moe_dsa"] | {"quantization_config": {"quant_method": "awq"}}
     result = baton("plan", "--model", write_config(tmp_path, config), "--gpu-memory", 141)
     assert result.returncode == 0
     assert re.search("would refuse .* quantization_config", result.stderr)

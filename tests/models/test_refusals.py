@@ -11,7 +11,7 @@ from models.support import COMBINED, baton, patched, sparse_settings
 
 M3, V3, V32, GLM = "minimax_m3_vl", "deepseek_v3", "deepseek_v32", "glm_moe_dsa"
 SPARSE = "text_config.sparse_attention_config."
-FP8_WEIGHTS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+AWQ_WEIGHTS = {"quantization_config": {"quant_method": "awq"}}
 LOST_SHARE = {
     "rope_parameters": {"partial_rotary_factor": 0.25},
     "rope_scaling": {"rope_type": "linear", "factor": 2},
@@ -50,9 +50,8 @@ BAD_CONFIGS = [
     (M3, text(partial_rotary_factor=0.3), "partial_rotary_factor is 0.3"),
     (M3, text(partial_rotary_factor=None), "rotary_dim is 32; partial_rotary_factor rotates 64"),
     (M3, text(**LOST_SHARE), "rope_parameters.partial_rotary_factor is 0.25; rope_scaling"),
-    (M3, FP8_WEIGHTS, "quantization_config is"),
-    (M3, text(**FP8_WEIGHTS), "text_config.quantization_config is"),
-    (V3, FP8_WEIGHTS, "quantised weights are not implemented"),
+    (M3, AWQ_WEIGHTS, 'quantization_config.quant_method is "awq"'),
+    (M3, text(**AWQ_WEIGHTS), 'text_config.quantization_config.quant_method is "awq"'),
     (V3, {"scoring_func": "softmax"}, 'scoring_func is "softmax"'),
     (V3, {"topk_method": "greedy"}, 'topk_method is "greedy"'),
     (V3, {"moe_layer_freq": 2}, "moe_layer_freq is 2"),

@@ -1,0 +1,51 @@
+#include "engine/weights/module_pattern.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <fnmatch.h>
+#include <pcre2.h>
+
+namespace baton {
+namespace {
+
+// Between dots. Checkpoints and transformers put a multimodal model's
+// "language_model" in different places, so it is left out.
+std::string Dotted(std::string_view name) {
+  constexpr std::string_view kWrapper = ".language_model";
+  std::string dotted = "." + std::string(name);
+  if (const size_t at = dotted.find(".language_model."); at != dotted.npos) {
+    dotted.erase(at, kWrapper.size());
+  }
+  return dotted.ends_with('.') ? dotted : dotted + ".";
+}
+
+}  // namespace
+
+std::optional<ModulePattern> ModulePattern::Parse(std::string_view text) {
+  ModulePattern pattern;
+  if (!text.starts_with("re:")) {
+    pattern.glob_ = "*" + Dotted(text) + "*";
+    return pattern;
+  }
+  text.remove_prefix(3);
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  pcre2_code* code =
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
+                    PCRE2_ANCHORED, &error, &offset, nullptr);
+  if (code == nullptr) return std::nullopt;
+  pattern.regex_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
+  return pattern;
+}
+
+bool ModulePattern::Matches(const std::string& module) const {
+  if (regex_ == nullptr) {
+    return fnmatch(glob_.c_str(), Dotted(module).c_str(), 0) == 0;
+  }
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)>
+      match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  return pcre2_match(static_cast<const pcre2_code*>(regex_.get()),
+                     reinterpret_cast<PCRE2_SPTR>(module.data()), module.size(),
+                     0, 0, match.get(), nullptr) >= 0;
+}
+
+}  // namespace baton
