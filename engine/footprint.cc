@@ -9,7 +9,7 @@ namespace baton {
 
 Footprint MeasureFootprint(const Plan& plan, const StepLimits& limits) {
   const Checkpoint empty;
-  ModelLoader loader(empty, plan.dtype, limits, nullptr);
+  ModelLoader loader(empty, plan.dtype, limits, nullptr, plan.shard);
   const Decoder decoder(plan.config, loader);
   LoadImageFeeder(plan.config, plan.image_cache_bytes, loader);
   LoadDrafter(plan.draft, plan.config, decoder, &empty, loader);

@@ -22,11 +22,11 @@ absl::Status Checkpoints::CheckUnchanged() const {
   return draft ? draft->CheckUnchanged() : absl::OkStatus();
 }
 
-absl::StatusOr<ModelParts> ModelParts::Load(const Plan& plan,
-                                            const Checkpoints& checkpoints,
-                                            const StepLimits& limits,
-                                            DeviceArena* arena) {
-  ModelLoader loader(checkpoints.target, plan.dtype, limits, arena);
+absl::StatusOr<ModelParts> ModelParts::Load(
+    const Plan& plan, const Checkpoints& checkpoints, const StepLimits& limits,
+    DeviceArena* arena, kernels::Communicator* communicator) {
+  ModelLoader loader(checkpoints.target, plan.dtype, limits, arena, plan.shard,
+                     communicator);
   auto decoder = std::make_unique<Decoder>(plan.config, loader);
   std::unique_ptr<ImageFeeder> images =
       LoadImageFeeder(plan.config, plan.image_cache_bytes, loader);

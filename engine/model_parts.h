@@ -26,11 +26,13 @@ struct Checkpoints {
 
 struct ModelParts {
   // With no `arena` it only checks the tensors, and the result cannot run.
-  // `checkpoints` and `arena` outlive the result.
-  static absl::StatusOr<ModelParts> Load(const Plan& plan,
-                                         const Checkpoints& checkpoints,
-                                         const StepLimits& limits,
-                                         DeviceArena* arena);
+  // `checkpoints`, `arena` and `communicator` outlive the result. It loads
+  // plan.shard, and calls no collective in doing so. With several ranks, all
+  // make the same calls on the parts, and each gets whole results.
+  static absl::StatusOr<ModelParts> Load(
+      const Plan& plan, const Checkpoints& checkpoints,
+      const StepLimits& limits, DeviceArena* arena,
+      kernels::Communicator* communicator = nullptr);
 
   std::unique_ptr<Decoder> decoder;
   std::unique_ptr<Drafter> drafter;     // Null without one.

@@ -1,5 +1,6 @@
 #include "engine/options.h"
 
+#include "kernels/collective_ops.h"
 #include "kernels/speculation_ops.h"
 
 namespace baton {
@@ -82,6 +83,54 @@ std::vector<std::string> EngineArguments(const EngineOptions& options) {
     arguments.push_back(std::to_string(options.*flag.field));
   }
   return arguments;
+}
+
+void AddParallelFlags(Flags& flags, Parallelism& parallelism, bool decodes) {
+  flags.Add("--tp", parallelism.ranks, 1, kernels::kMaxRanks,
+            "Ranks that share the model, one for each GPU");
+  flags.AddSwitch("--dp-attention", parallelism.data_parallel,
+                  "Gives each rank its own requests, and shares only the "
+                  "experts; for models with latent attention");
+  if (!decodes) return;
+  flags.Add("--cp", parallelism.context_ranks, 1, kernels::kMaxRanks,
+            "Ranks that split a request's cache instead of copying it");
+}
+
+std::vector<std::string> ParallelArguments(const Parallelism& parallelism) {
+  std::vector<std::string> arguments;
+  if (parallelism.ranks > 1) {
+    arguments = {"--tp", std::to_string(parallelism.ranks)};
+  }
+  if (parallelism.data_parallel) arguments.emplace_back("--dp-attention");
+  if (parallelism.context_ranks > 1) {
+    arguments.emplace_back("--cp");
+    arguments.push_back(std::to_string(parallelism.context_ranks));
+  }
+  return arguments;
+}
+
+Parallelism GroupSizes::Prefill() const {
+  return {.ranks = prefill_tp,
+          .data_parallel = dp_attention == "prefill" || dp_attention == "both"};
+}
+
+Parallelism GroupSizes::Decode() const {
+  return {.ranks = decode_tp,
+          .data_parallel = dp_attention == "decode" || dp_attention == "both",
+          .context_ranks = decode_cp};
+}
+
+void AddGroupSizeFlags(Flags& flags, GroupSizes& sizes) {
+  flags.Add("--prefill-tp", sizes.prefill_tp, 1, kernels::kMaxRanks,
+            "Ranks of each prefill worker, one for each GPU");
+  flags.Add("--decode-tp", sizes.decode_tp, 1, kernels::kMaxRanks,
+            "Ranks of each decode worker, one for each GPU");
+  flags.Add("--decode-cp", sizes.decode_cp, 1, kernels::kMaxRanks,
+            "Decode ranks that split a request's cache instead of copying it");
+  flags.AddChoice("--dp-attention", sizes.dp_attention,
+                  {"none", "prefill", "decode", "both"},
+                  "The workers whose ranks each have their own requests, and "
+                  "share only the experts; for models with latent attention");
 }
 
 }  // namespace baton

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/flags.h"
+#include "engine/model/shard.h"
 
 namespace baton {
 
@@ -27,13 +28,34 @@ struct EngineOptions {
   std::string draft = "none";  // Or "mtp", "ngram", or an EAGLE-3 folder.
   int draft_tokens = -1;  // Here it is a negative that means "choose for me".
   std::string draft_budget = "dynamic";
+
+  // The two kinds of worker may differ in this, so it has flags of its own.
+  Parallelism parallelism;
 };
 
-// Adds one flag for each field: --device, --dtype, --page-size and so on.
+// Adds one flag for each other field: --device, --dtype, --page-size and so on.
 void AddEngineFlags(Flags& flags, EngineOptions& options);
 
 // The arguments that give a worker these options.
 std::vector<std::string> EngineArguments(const EngineOptions& options);
+
+// A worker's --tp and --dp-attention, and --cp if it `decodes`.
+void AddParallelFlags(Flags& flags, Parallelism& parallelism, bool decodes);
+// Empty for one rank.
+std::vector<std::string> ParallelArguments(const Parallelism& parallelism);
+
+// The same for both kinds of worker, as `baton up` and `baton plan` take it.
+struct GroupSizes {
+  int prefill_tp = 1;
+  int decode_tp = 1;
+  int decode_cp = 1;
+  std::string dp_attention = "none";  // Or "prefill", "decode" or "both".
+
+  Parallelism Prefill() const;
+  Parallelism Decode() const;
+};
+
+void AddGroupSizeFlags(Flags& flags, GroupSizes& sizes);
 
 }  // namespace baton
 

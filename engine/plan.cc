@@ -32,6 +32,21 @@ absl::StatusOr<Quantization> ChooseQuantization(const std::string& kv_dtype,
       config.model_type);
 }
 
+absl::StatusOr<Shard> ChooseShard(const EngineOptions& options,
+                                  const Plan& plan) {
+  Parallelism parallelism = options.parallelism;
+  BATON_RETURN_IF_ERROR(CheckParallelism(plan.config, parallelism));
+  const int32_t step = kPageSizeStep * parallelism.context_ranks;
+  if (options.page_size % step != 0) {
+    return InvalidArgument(
+        "context parallelism of {} needs a --page-size that is a multiple of "
+        "{}, not {}",
+        parallelism.context_ranks, step, options.page_size);
+  }
+  if (parallelism.ranks == 1) parallelism.data_parallel = false;
+  return Shard{parallelism};
+}
+
 }  // namespace
 
 int64_t Plan::SlotsPerRequest() const {
@@ -141,6 +156,7 @@ absl::StatusOr<Plan> MakeCachePlan(const std::string& model_dir,
   }
   BATON_ASSIGN_OR_RETURN(plan.generation, ReadGenerationConfig(model_dir));
   BATON_ASSIGN_OR_RETURN(plan.draft, ReadDraftConfig(options, plan.config));
+  BATON_ASSIGN_OR_RETURN(plan.shard, ChooseShard(options, plan));
   // Tiny and padded models list ids that they can never produce.
   std::erase_if(plan.generation.eos_tokens,
                 [&](int32_t id) { return id >= plan.config.vocab_size; });
@@ -151,9 +167,9 @@ absl::StatusOr<Plan> MakeCachePlan(const std::string& model_dir,
   plan.dtype = bfloat16 ? DType::kBFloat16 : DType::kFloat32;
   BATON_ASSIGN_OR_RETURN(plan.quantization,
                          ChooseQuantization(options.kv_dtype, plan.config));
-  plan.layout =
-      MakeCacheLayout(plan.config, plan.dtype, options.page_size,
-                      plan.draft.LayerIn(plan.config), plan.quantization);
+  plan.layout = MakeCacheLayout(plan.config, plan.dtype, options.page_size,
+                                plan.draft.LayerIn(plan.config),
+                                plan.quantization, plan.shard);
   plan.chunk_tokens = options.chunk_tokens;
   if (plan.chunk_tokens == 0) plan.chunk_tokens = on_gpu ? 4096 : 256;
   plan.max_running = options.max_running;

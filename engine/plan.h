@@ -27,7 +27,9 @@ struct Plan {
   kernels::DType dtype = kernels::DType::kFloat32;
   kernels::Quantization quantization =
       kernels::Quantization::kNone;  // --kv-dtype
-  CacheLayout layout;
+  // Rank 0's share. Another rank sets its own number, and nothing else differs.
+  Shard shard;
+  CacheLayout layout;  // Of each rank's pages.
   int32_t chunk_tokens = 0;
   int32_t max_running = 0;
   int32_t max_context = 0;

@@ -24,7 +24,7 @@ BoundRegion CacheBinder::Share(RegionKind kind, int32_t layer) const {
   return {.region = &*region,
           .data = static_cast<std::byte*>(pool_) + region->offset,
           .page_stride_bytes = layout_.page_bytes,
-          .page_size = layout_.page_size,
+          .page_size = layout_.page_size / region->context_ranks,
           .table = region->table};
 }
 

@@ -14,8 +14,8 @@ struct BoundRegion {
   const CacheRegion* region = nullptr;
   void* data = nullptr;  // In page 0.
   int64_t page_stride_bytes = 0;
-  int32_t page_size = 0;
-  int32_t table = 0;  // Its ops run with kernels::WithTable(batch, table).
+  int32_t page_size = 0;  // The slots of a page that this rank holds.
+  int32_t table = 0;      // Its ops run with kernels::WithTable(batch, table).
 };
 
 // The manifest is made from what was handed out, so the model and the transfer

@@ -27,7 +27,7 @@ CacheRegion AttentionRegion(const ModelConfig& config, const LayerKind& kind,
         region.head_dim, region.rope_dim, region.dtype, region.quantization);
   } else {
     region.kind = RegionKind::kKv;
-    region.heads = kind.kv_heads;
+    region.heads = region.whole_heads = kind.kv_heads;
     region.head_dim = kind.head_dim;
     region.window = kind.slides ? config.window : 0;
     region.bytes_per_token = KvBytesPerToken(region.heads, region.head_dim,
@@ -49,10 +49,10 @@ CacheRegion IndexRegion(const ModelConfig& config, CacheRegion region) {
   return region;
 }
 
-// Gives each region its table and offset. The regions that do not slide set the
-// size of a page. The others are dealt out in turn, so that every page fills at
+// Gives each whole region its table. The regions that do not slide set the size
+// of a page. The others are dealt out in turn, so that every page fills at
 // about the same rate as the layers run.
-void PlaceRegions(CacheLayout& layout) {
+void DealTables(CacheLayout& layout) {
   int64_t full_bytes = 0;
   int64_t widest = 0;
   int64_t sliding = 0;
@@ -65,19 +65,31 @@ void PlaceRegions(CacheLayout& layout) {
       ++sliding;
     }
   }
-  layout.page_bytes = std::max(full_bytes, widest) * layout.page_size;
-  if (sliding > 0) {
-    const int64_t per_page = layout.bytes_per_token() / widest;
-    layout.window_tables =
-        static_cast<int32_t>((sliding + per_page - 1) / per_page);
-  }
-  std::vector<int64_t> filled(layout.tables());
+  if (sliding == 0) return;
+  const int64_t per_page = std::max(full_bytes, widest) / widest;
+  layout.window_tables =
+      static_cast<int32_t>((sliding + per_page - 1) / per_page);
   int32_t dealt = 0;
   for (CacheRegion& region : layout.regions) {
     if (region.window > 0) region.table = 1 + dealt++ % layout.window_tables;
-    region.offset = filled[region.table];
-    filled[region.table] += region.bytes_per_token * layout.page_size;
   }
+}
+
+// Cuts each region down to a rank's share, and gives it its offset.
+void PlaceRegions(const Shard& shard, CacheLayout& layout) {
+  std::vector<int64_t> filled(layout.tables());
+  for (CacheRegion& region : layout.regions) {
+    region.heads = shard.Heads(region.whole_heads).count;
+    region.bytes_per_token =
+        region.bytes_per_token / region.whole_heads * region.heads;
+    if (region.kind != RegionKind::kIndexK) {
+      region.context_ranks =
+          shard.parallelism.ContextRanksFor(region.whole_heads);
+    }
+    region.offset = filled[region.table];
+    filled[region.table] += region.BytesPerPage(layout.page_size);
+  }
+  layout.page_bytes = std::ranges::max(filled);
 }
 
 }  // namespace
@@ -104,12 +116,12 @@ std::string CacheRegion::Name() const {
 std::string CacheRegion::Format() const {
   const std::string_view type = NameOf(quantization, dtype);
   if (window > 0) {
-    return fmt::format("{}[2,{},{}], window {}{}", type, heads, head_dim,
+    return fmt::format("{}[2,{},{}], window {}{}", type, whole_heads, head_dim,
                        window,
                        table > 0 ? fmt::format(", table {}", table) : "");
   }
   if (kind == RegionKind::kKv)
-    return fmt::format("{}[2,{},{}]", type, heads, head_dim);
+    return fmt::format("{}[2,{},{}]", type, whole_heads, head_dim);
   return kind == RegionKind::kLatent
              ? fmt::format("{}[{}+{}]", type, head_dim, rope_dim)
              : fmt::format("{}[{}]", type, head_dim);
@@ -144,7 +156,7 @@ int64_t CacheLayout::BytesBefore(int32_t layers) const {
 
 CacheLayout MakeCacheLayout(const ModelConfig& target, kernels::DType dtype,
                             int32_t page_size, const DraftLayer& draft,
-                            Quantization quantization) {
+                            Quantization quantization, const Shard& shard) {
   CacheLayout layout{.page_size = page_size};
   const auto add_layer = [&](const ModelConfig& config, int32_t index,
                              RegionOwner owner, int32_t layer) {
@@ -171,7 +183,8 @@ CacheLayout MakeCacheLayout(const ModelConfig& target, kernels::DType dtype,
   if (draft.config != nullptr) {
     add_layer(*draft.config, draft.index, RegionOwner::kDraft, target.layers);
   }
-  PlaceRegions(layout);
+  DealTables(layout);
+  PlaceRegions(shard, layout);
   return layout;
 }
 

@@ -8,6 +8,10 @@
 // Sliding layers keep only their last positions, so they cannot share a page
 // with the others. They are dealt into groups that each fit a page of the same
 // size, and each group has a block table of its own. One pool serves them all.
+//
+// A worker's ranks have pages of one layout, in which each holds its share of
+// every region. Regions, their order and their tables do not depend on how many
+// ranks there are.
 #ifndef BATON_ENGINE_CACHE_LAYOUT_H_
 #define BATON_ENGINE_CACHE_LAYOUT_H_
 
@@ -17,6 +21,7 @@
 #include <vector>
 
 #include "engine/model/config.h"
+#include "engine/model/shard.h"
 #include "kernels/dtype.h"
 
 namespace baton {
@@ -37,21 +42,32 @@ struct CacheRegion {
   int32_t layer = 0;  // A drafter's follows the target's last.
   kernels::DType dtype = kernels::DType::kFloat32;  // Of the activations.
   kernels::Quantization quantization = kernels::Quantization::kNone;
-  int32_t heads = 1;
-  int32_t head_dim = 0;         // Or the latent's rank.
-  int32_t rope_dim = 0;         // The rotated key that follows a latent.
-  int64_t bytes_per_token = 0;  // Keys, values and scales together.
-  int64_t offset = 0;           // In bytes, from the start of a page.
-  int32_t window = 0;           // The keys that a query sees; 0 for all.
-  int32_t table = 0;            // Whose pages hold it. 0 unless it slides.
+  int32_t heads = 1;     // That a rank holds.
+  int32_t head_dim = 0;  // Or the latent's rank.
+  int32_t rope_dim = 0;  // The rotated key that follows a latent.
+  // Keys, values and scales together, for a slot that the rank holds.
+  int64_t bytes_per_token = 0;
+  int64_t offset = 0;  // In bytes, from the start of a page.
+  int32_t window = 0;  // The keys that a query sees; 0 for all.
+  int32_t table = 0;   // Whose pages hold it. 0 unless it slides.
+  // Of the model. Ranks have equal runs of them, or copies of one.
+  int32_t whole_heads = 1;
+  // So many consecutive ranks each hold a run of a page's slots
+  // (dealt_slots.h). An indexer's keys are never dealt.
+  int32_t context_ranks = 1;
 
-  std::string Name() const;    // "target.kv.3"
-  std::string Format() const;  // "bfloat16[2,8,128]", "fp8[512+64]"
+  std::string Name() const;  // "target.kv.3"
+  // Of the whole region: "bfloat16[2,8,128]", "fp8[512+64]".
+  std::string Format() const;
+  // What a rank holds of a page of `page_size` tokens.
+  int64_t BytesPerPage(int32_t page_size) const {
+    return bytes_per_token * (page_size / context_ranks);
+  }
 };
 
 struct CacheLayout {
-  int32_t page_size = 0;  // In tokens.
-  int64_t page_bytes = 0;
+  int32_t page_size = 0;             // In tokens.
+  int64_t page_bytes = 0;            // On each rank.
   std::vector<CacheRegion> regions;  // Layer by layer.
   int32_t window = 0;                // Of the sliding layers, if there are any.
   int32_t window_tables = 0;         // Theirs are numbered from 1.
@@ -92,7 +108,8 @@ struct DraftLayer {
 CacheLayout MakeCacheLayout(
     const ModelConfig& target, kernels::DType dtype, int32_t page_size,
     const DraftLayer& draft = {},
-    kernels::Quantization quantization = kernels::Quantization::kNone);
+    kernels::Quantization quantization = kernels::Quantization::kNone,
+    const Shard& shard = {});
 
 }  // namespace baton
 

@@ -15,12 +15,17 @@
 #include "absl/status/status.h"
 #include "engine/model/device_arena.h"
 #include "engine/model/rope.h"
+#include "engine/model/shard.h"
 #include "engine/model/weights.h"
 #include "engine/weights/checkpoint.h"
 #include "engine/weights/weight_quantization.h"
 #include "kernels/batch.h"
 
 namespace baton {
+
+namespace kernels {
+class Communicator;
+}
 
 // The most that one step may ask of a model.
 struct StepLimits {
@@ -46,13 +51,17 @@ struct Projection {
 class ModelLoader {
  public:
   // With no `arena` it only checks names, types and shapes, and every result is
-  // null. `checkpoint` and `arena` outlive all that it returns.
+  // null. `checkpoint`, `arena` and `communicator` outlive all that it returns.
   ModelLoader(const Checkpoint& checkpoint, kernels::DType dtype,
-              const StepLimits& limits, DeviceArena* arena)
+              const StepLimits& limits, DeviceArena* arena,
+              const Shard& shard = {},
+              kernels::Communicator* communicator = nullptr)
       : checkpoint_(&checkpoint),
         dtype_(dtype),
         limits_(limits),
-        arena_(arena) {}
+        arena_(arena),
+        shard_(shard),
+        communicator_(communicator) {}
 
   virtual ~ModelLoader() = default;
 
@@ -60,6 +69,10 @@ class ModelLoader {
   kernels::DType dtype() const { return dtype_; }
   const StepLimits& limits() const { return limits_; }
   DeviceArena* arena() const { return status_.ok() ? arena_ : nullptr; }
+  // Each part loads only this share of its weights.
+  const Shard& shard() const { return shard_; }
+  // Null for one rank, or when only checking.
+  kernels::Communicator* communicator() const { return communicator_; }
 
   bool Has(std::string_view name) const {
     return checkpoint_->tensors().contains(name);
@@ -150,6 +163,8 @@ class ModelLoader {
   const kernels::DType dtype_;
   const StepLimits limits_;
   DeviceArena* const arena_;
+  const Shard shard_;
+  kernels::Communicator* const communicator_;
   WeightQuantization quantization_;
   std::set<std::string> used_;
   std::map<std::pair<std::string, size_t>, void*> workspaces_;

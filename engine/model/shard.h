@@ -24,6 +24,11 @@ struct Parallelism {
 
   // Those that share a request's heads and dense layers.
   int32_t tensor_ranks() const { return data_parallel ? 1 : ranks; }
+  // Those that deal out the slots of a cache of so many KV heads: the context
+  // ranks if they would all hold the same head, or else 1.
+  int32_t ContextRanksFor(int32_t kv_heads) const {
+    return ranks % (context_ranks * kv_heads) == 0 ? context_ranks : 1;
+  }
   // "tp 4", "tp 4 cp 2" or "dp 4"; empty for one rank. Workers that agree on it
   // round alike.
   std::string Describe() const;
