@@ -244,8 +244,8 @@ absl::Status ModelLoader::Finish(
 }
 
 void ModelLoader::Switch(const Checkpoint& checkpoint) {
+  if (checkpoint_ != &checkpoint) quantization_ = {};
   checkpoint_ = &checkpoint;
-  quantization_ = {};
   used_.clear();
 }
 
