@@ -53,7 +53,17 @@ ChildSpec DescribeWorker(const ServerOptions& options,
   for (std::string& word : EngineArguments(engine)) {
     command.push_back(std::move(word));
   }
-  if (on_gpu) AddFlag(command, "--gpu", post.seat.gpu);
+  const Parallelism parallelism =
+      prefill ? options.groups.Prefill() : options.groups.Decode();
+  for (std::string& word : ParallelArguments(parallelism)) {
+    command.push_back(std::move(word));
+  }
+  const bool group = parallelism.ranks > 1;
+  if (group) AddFlag(command, "--collectives", options.collectives);
+  if (on_gpu) {
+    AddFlag(command, group ? "--gpus" : "--gpu",
+            absl::StrJoin(post.seat.gpus, ","));
+  }
   AddFlag(command, "--memory-fraction",
           MemoryFraction(options, deployment.machine) / post.seat.sharers);
 

@@ -16,6 +16,7 @@ struct RoleRequest {
   int workers = 1;
   // The entries of --prefill-gpus or --decode-gpus, as typed.
   std::vector<std::string> gpus;
+  int ranks = 1;  // Of each worker.
 };
 
 // The GPUs to use. With none, the workers run on the CPU.
@@ -25,11 +26,15 @@ struct Machine {
   std::string visible_devices;
 };
 
+// Where one worker runs.
 struct Seat {
-  int gpu = 0;      // An ordinal among the visible GPUs; 0 on the CPU.
-  int sharers = 1;  // It has one in so many parts of --memory-fraction.
+  // For each rank, an ordinal among the visible GPUs; 0 on the CPU.
+  std::vector<int> gpus;
+  // Each rank has one in so many parts of --memory-fraction. All have pools of
+  // one size, so the most crowded of their GPUs decides.
+  int sharers = 1;
 
-  bool operator==(const Seat&) const = default;
+  bool Overlaps(const Seat& other) const;
 };
 
 struct Seating {
@@ -39,7 +44,8 @@ struct Seating {
 
 // A role's workers take its GPUs in turn. A role without a list gets the GPUs
 // that the other does not have, so that the roles share a GPU only when they
-// must: a prompt on a decode worker's GPU would stall its streams.
+// must: a prompt on a decode worker's GPU would stall its streams. The ranks of
+// one worker share a GPU only if a list names it more than once.
 absl::StatusOr<Seating> AssignDevices(const Machine& machine,
                                       const RoleRequest& prefill,
                                       const RoleRequest& decode);
@@ -48,7 +54,7 @@ absl::StatusOr<Seating> AssignDevices(const Machine& machine,
 struct Growth {
   bool prefill = false;
   int count = 0;
-  int workers_after = 0;  // Of both roles, once those that drain have gone.
+  int ranks_after = 0;  // Of both roles, once those that drain have gone.
   double memory_fraction = kSafeMemoryFraction;
   int sharers = 1;               // The most that a device had at first.
   bool pools_are_fixed = false;  // By --kv-pages, so that shares mean nothing.

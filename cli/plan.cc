@@ -203,7 +203,6 @@ void AddPlanFlags(Flags& flags, PlanOptions& options) {
 }
 
 absl::Status RunPlan(ServerOptions server, PlanOptions options, bool json) {
-  BATON_RETURN_IF_ERROR(RefuseUnimplemented(server));
   BATON_RETURN_IF_ERROR(Resolve(options.fleet));
   if (options.fleet.uses_built_in_costs()) {
     if (server.engine.device == "cpu") {

@@ -79,7 +79,8 @@ void Roster::Enlist(Members recruits) {
 absl::Status Roster::Populate() {
   BATON_ASSIGN_OR_RETURN(
       const Seating seating,
-      AssignDevices(deployment_.machine, options_.prefill, options_.decode));
+      AssignDevices(deployment_.machine, options_.PrefillRequest(),
+                    options_.DecodeRequest()));
   const absl::MutexLock lock(&mutex_);
   for (const auto& [role, seats] : {std::pair(Role::kPrefill, seating.prefill),
                                     {Role::kDecode, seating.decode},
@@ -96,7 +97,7 @@ ChildSpec Roster::Describe(const Member& member) const {
   Post post = member.post;
   post.beside_peer = std::ranges::any_of(members_, [&](const Member& other) {
     return other.post.role != Role::kRouter && other.post.role != post.role &&
-           other.post.seat.gpu == post.seat.gpu;
+           other.post.seat.Overlaps(post.seat);
   });
   ChildSpec spec = DescribeChild(options_, deployment_, post);
   if (post.role != Role::kRouter || open_) return spec;
@@ -146,10 +147,13 @@ absl::StatusOr<std::vector<Seat>> Roster::FindSeats(Role role, int count,
                                                     int kept) const {
   if (role == Role::kRouter || count == 0) return std::vector<Seat>(count);
   Seating taken;
+  const bool prefill = role == Role::kPrefill;
+  const int ranks =
+      prefill ? options_.groups.prefill_tp : options_.groups.decode_tp;
   Growth growth{
-      .prefill = role == Role::kPrefill,
+      .prefill = prefill,
       .count = count,
-      .workers_after = kept + count,
+      .ranks_after = (kept + count) * ranks,
       .memory_fraction = MemoryFraction(options_, deployment_.machine),
       .sharers = most_sharers_,
       .pools_are_fixed = options_.engine.kv_pages > 0};
@@ -158,10 +162,11 @@ absl::StatusOr<std::vector<Seat>> Roster::FindSeats(Role role, int count,
     if (post.role == Role::kRouter || member.exited_at) continue;
     (post.role == Role::kPrefill ? taken.prefill : taken.decode)
         .push_back(post.seat);
-    if (post.role != role && !member.removed) ++growth.workers_after;
+    if (post.role != role && !member.removed)
+      growth.ranks_after += static_cast<int>(post.seat.gpus.size());
   }
-  return AddSeats(deployment_.machine, options_.prefill, options_.decode, taken,
-                  growth);
+  return AddSeats(deployment_.machine, options_.PrefillRequest(),
+                  options_.DecodeRequest(), taken, growth);
 }
 
 absl::Status Roster::Request(const Change& change) {

@@ -2,6 +2,8 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <tuple>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "cli/hub/cache.h"
@@ -22,20 +24,6 @@ constexpr double kMaxSeconds = 86'400;
 // A driver that is not kept loaded takes seconds for each GPU.
 constexpr std::chrono::seconds kCountGpusTimeout{120};
 
-void AddUnimplementedFlags(Flags& flags, ServerOptions& options) {
-  flags.Add("--prefill-tp", options.prefill_tp, 1, 1024,
-            "GPUs for each prefill worker; only 1");
-  flags.Add("--decode-tp", options.decode_tp, 1, 1024,
-            "GPUs for each decode worker; only 1");
-}
-
-template <typename T>
-absl::Status Only(const char* flag, const T& value, const T& implemented) {
-  if (value == implemented) return absl::OkStatus();
-  return Unimplemented("{0} {1} is not implemented; only {0} {2} is", flag,
-                       value, implemented);
-}
-
 // A worker does the counting, so that this program links no CUDA.
 absl::StatusOr<int> CountGpus() {
   BATON_ASSIGN_OR_RETURN(const std::string program,
@@ -52,7 +40,12 @@ absl::StatusOr<int> CountGpus() {
 
 absl::Status CheckTransport(const ServerOptions& options,
                             const Machine& machine) {
-  if (options.transport != "nccl" || machine.gpus > 0) return absl::OkStatus();
+  if (machine.gpus > 0) return absl::OkStatus();
+  if (options.collectives == "nccl") {
+    return InvalidArgument(
+        "--collectives nccl joins GPUs, but the workers run on the CPU");
+  }
+  if (options.transport != "nccl") return absl::OkStatus();
   return InvalidArgument(
       "--transport nccl moves pages between GPUs, but the workers run on the "
       "CPU; use --transport ucx");
@@ -111,10 +104,15 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
             "Prefill workers; 0 makes a combined server");
   flags.Add("--decode", options.decode.workers, 1, kMaxMembers,
             "Decode workers");
-  flags.AddList("--prefill-gpus", options.prefill.gpus,
-                "GPUs for prefill, counted within CUDA_VISIBLE_DEVICES");
+  flags.AddList(
+      "--prefill-gpus", options.prefill.gpus,
+      "GPUs for prefill's ranks, counted within CUDA_VISIBLE_DEVICES");
   flags.AddList("--decode-gpus", options.decode.gpus,
-                "GPUs for decode, counted within CUDA_VISIBLE_DEVICES");
+                "GPUs for decode's ranks, counted within CUDA_VISIBLE_DEVICES");
+  AddGroupSizeFlags(flags, options.groups);
+  flags.AddChoice("--collectives", options.collectives,
+                  {"auto", "one-shot", "two-shot", "nccl"},
+                  "How a worker's ranks exchange activations");
   AddEngineFlags(flags, options.engine);
   flags.Add("--draft-revision", options.draft_revision,
             "The branch, tag or commit when --draft is a model id [main]");
@@ -144,18 +142,14 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
   flags.Add("--metrics-targets", options.metrics_targets,
             "Write the workers' /metrics addresses to this file, for "
             "Prometheus's file_sd_configs");
-  AddUnimplementedFlags(flags, options);
 }
 
-absl::Status RefuseUnimplemented(const ServerOptions& options) {
-  const ServerOptions only;
-  for (const absl::Status& status : {
-           Only("--prefill-tp", options.prefill_tp, only.prefill_tp),
-           Only("--decode-tp", options.decode_tp, only.decode_tp),
-       }) {
-    BATON_RETURN_IF_ERROR(status);
-  }
-  return absl::OkStatus();
+RoleRequest ServerOptions::PrefillRequest() const {
+  return {prefill.workers, prefill.gpus, groups.prefill_tp};
+}
+
+RoleRequest ServerOptions::DecodeRequest() const {
+  return {decode.workers, decode.gpus, groups.decode_tp};
 }
 
 absl::StatusOr<Machine> ChooseMachine(const EngineOptions& options) {
@@ -193,18 +187,31 @@ absl::StatusOr<PlannedModel> PlanModel(const ServerOptions& options,
         "--draft-revision is for model ids, but --draft {} is not one",
         engine.draft);
   }
-  const auto make_plan = [&](const std::string& folder) {
-    return (configs_only ? MakeCachePlan : MakePlan)(folder, engine, device);
+  PlannedModel model{.draft = engine.draft};
+  const auto make_plans = [&](const std::string& folder) -> absl::Status {
+    const auto make = configs_only ? MakeCachePlan : MakePlan;
+    // What fails without groups is no fault of their flags.
+    BATON_ASSIGN_OR_RETURN(model.plan, make(folder, engine, device));
+    model.prefill_plan = model.plan;
+    for (const auto& [role, parallelism, plan] :
+         {std::tuple("prefill", options.groups.Prefill(), &model.prefill_plan),
+          std::tuple("decode", options.groups.Decode(), &model.plan)}) {
+      if (parallelism == Parallelism{}) continue;
+      EngineOptions divided = engine;
+      divided.parallelism = parallelism;
+      absl::StatusOr<Plan> made = make(folder, divided, device);
+      BATON_RETURN_IF_ERROR(Annotate(
+          made.status(), fmt::format("--{}-tp {}", role, parallelism.ranks)));
+      *plan = *std::move(made);
+    }
+    return absl::OkStatus();
   };
   const ModelRequest request{.model = options.model,
                              .revision = options.revision,
                              .configs_only = configs_only,
-                             .check_configs = [&](const std::string& folder) {
-                               return make_plan(folder).status();
-                             }};
-  PlannedModel model{.draft = engine.draft};
+                             .check_configs = make_plans};
   BATON_ASSIGN_OR_RETURN(model.folder, ResolveModel(request));
-  BATON_ASSIGN_OR_RETURN(model.plan, make_plan(model.folder));
+  BATON_RETURN_IF_ERROR(make_plans(model.folder));
   return model;
 }
 

@@ -36,6 +36,8 @@ struct ServerOptions {
 
   RoleRequest prefill;
   RoleRequest decode;
+  GroupSizes groups;
+  std::string collectives = "auto";
   EngineOptions engine;
   double memory_fraction = 0;  // For all the workers on a device together.
   int local_prefill_tokens = -1;
@@ -47,15 +49,12 @@ struct ServerOptions {
   double drain_timeout = 30;
   double failover_timeout = 60;
 
-  // Only these values are implemented.
-  int prefill_tp = 1;
-  int decode_tp = 1;
+  // `prefill` and `decode`, with their ranks from `groups`.
+  RoleRequest PrefillRequest() const;
+  RoleRequest DecodeRequest() const;
 };
 
 void AddServerFlags(Flags& flags, ServerOptions& options);
-
-// Fails, naming the flag, if the options ask for what is not implemented.
-absl::Status RefuseUnimplemented(const ServerOptions& options);
 
 // The GPUs that the workers will use: none if --device and --dtype, or this
 // machine, leave them the CPU.
@@ -67,7 +66,8 @@ double MemoryFraction(const ServerOptions& options, const Machine& machine);
 struct PlannedModel {
   std::string folder;
   std::string draft;  // --draft, with a folder in place of a model id.
-  Plan plan;
+  Plan plan;          // A decode worker's.
+  Plan prefill_plan;
 };
 
 // Finds or downloads the model and its drafter, and checks their configs

@@ -91,7 +91,6 @@ absl::Status ChooseCredentials(const ServerOptions& options,
 // before any download.
 absl::Status Prepare(const ServerOptions& options, PublicPorts& ports,
                      Deployment& deployment, Roster& roster) {
-  BATON_RETURN_IF_ERROR(RefuseUnimplemented(options));
   if (!IsUtf8(ServedName(options))) {
     return InvalidArgument(
         "the model's name is not UTF-8; give it another "

@@ -71,8 +71,9 @@ def test_a_damaged_model_is_named(tmp_path, damage, named):
         ("--require-link tcp", "--require-link"),
         ("--device cpu --require-link rdma", "was refused: --require-link is rdma, and this pair"),
         ("--step-timeout 0", "--step-timeout"),
-        ("--prefill-tp 2", "--prefill-tp 2"),
-        ("--decode-tp 2", "--decode-tp 2"),
+        ("--device cpu --prefill-tp 7", "--prefill-tp 7: "),
+        ("--device cpu --decode-tp 7", "--decode-tp 7: "),
+        ("--device cpu --decode-tp 2 --collectives nccl", "--collectives nccl joins GPUs"),
     ],
 )
 def test_a_bad_flag_is_named(flags, named):

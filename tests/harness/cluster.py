@@ -11,7 +11,7 @@ from typing import Any
 
 import requests
 
-from harness.environment import BIN, DEVICE, FIXTURES, free_port, wait_until
+from harness.environment import BIN, DEVICE, FIXTURES, free_port, on_one_gpu, wait_until
 
 Json = dict[str, Any]
 
@@ -60,7 +60,12 @@ class Cluster:
                 print(self.log())  # pytest shows it if the test failed.
 
     def launch(self) -> None:
-        self.spawn("baton", "up", *self.router_flags(), "--device", DEVICE, *self.flags)
+        flags = [
+            *self.flags,
+            *on_one_gpu(self.flags, "--prefill-"),
+            *on_one_gpu(self.flags, "--decode-"),
+        ]
+        self.spawn("baton", "up", *self.router_flags(), "--device", DEVICE, *flags)
 
     def router_flags(self) -> list[object]:
         return ["--model", self.model, "--http-port", self.http_port, "--grpc-port", self.grpc_port]

@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +25,14 @@ def free_port() -> int:
     _reservations.append(holder)
     port: int = holder.getsockname()[1]
     return port
+
+
+def on_one_gpu(flags: Sequence[object], prefix: str = "--") -> list[str]:
+    """The flag that puts all ranks of a worker on GPU 0, if `flags` ask for ranks but no GPUs."""
+    words = [str(flag) for flag in flags]
+    if DEVICE != "cuda" or prefix + "tp" not in words or prefix + "gpus" in words:
+        return []
+    return [prefix + "gpus", ",".join("0" * int(words[words.index(prefix + "tp") + 1]))]
 
 
 def wait_until(condition: Callable[[], T], what: str, timeout: float = 30) -> T:

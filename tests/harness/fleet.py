@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.cluster import Cluster, Json
-from harness.environment import BIN, DEVICE, free_port, wait_until
+from harness.environment import BIN, DEVICE, free_port, on_one_gpu, wait_until
 
 
 @dataclass
@@ -60,6 +60,7 @@ class Fleet(Cluster):
         member = self.members[name]
         command = [str(BIN / f"baton-{member.role}"), "--id", name, "--model", self.model]
         command += ["--host", member.host, "--port", str(member.port), "--device", DEVICE]
+        command += on_one_gpu(member.flags)
         self.process[name] = subprocess.Popen(
             [*member.wrapper, *command, "--kv-pages", "300", *map(str, member.flags)],
             env=os.environ | self.variables | member.environment,
