@@ -20,6 +20,10 @@ namespace grpc {
 class ChannelInterface;
 }
 
+namespace baton::group {
+class Group;
+}
+
 namespace baton::kvtransfer {
 
 struct ServiceOptions {
@@ -27,6 +31,8 @@ struct ServiceOptions {
   absl::Duration timeout = absl::Seconds(30);
   // "cuda_ipc" or "rdma" refuses any slower link; empty takes any.
   std::string required_link;
+  // Null for a worker of one rank. The service has its lane of calls.
+  group::Group* group = nullptr;
 };
 
 // Thread-safe. Outlives its links.

@@ -10,9 +10,8 @@
 #include "common/status.h"
 #include "engine/build_id.h"
 #include "engine/vision/tower_config.h"
-#include "kvtransfer/nccl/transport.h"
-#include "kvtransfer/ucx/transport.h"
 #include "worker/convert.h"
+#include "worker/transfers.h"
 
 namespace baton {
 namespace {
@@ -29,31 +28,6 @@ absl::StatusOr<std::unique_ptr<kernels::Device>> OpenDevice(
       kernels::OpenCudaDevice(options.gpu, error);
   if (!device) return FailedPrecondition("--gpu {}: {}", options.gpu, error);
   return device;
-}
-
-kvtransfer::CacheContents ContentsOf(const LoadedModel& model) {
-  const Plan& plan = model.plan();
-  kvtransfer::CacheContents contents{.fields = plan.config.Arithmetic()};
-  contents.fields.emplace_back("dtype", NameOf(plan.dtype));
-  contents.fields.emplace_back("kv_dtype",
-                               NameOf(plan.quantization, plan.dtype));
-  contents.fields.emplace_back("page_size",
-                               std::to_string(plan.layout.page_size));
-  contents.fields.emplace_back("weights", model.weights_fingerprint());
-  for (auto& field : plan.draft.Arithmetic())
-    contents.fields.push_back(std::move(field));
-  if (!model.draft_fingerprint().empty()) {
-    contents.fields.emplace_back("draft.weights", model.draft_fingerprint());
-  }
-  for (const BoundRegion& bound : model.regions()) {
-    contents.regions.push_back(
-        {.name = bound.region->Name(),
-         .format = bound.region->Format(),
-         .in_first_page = bound.data,
-         .page_stride = bound.page_stride_bytes,
-         .bytes = bound.region->bytes_per_token * bound.page_size});
-  }
-  return contents;
 }
 
 // The same weights under another config are another model to a stream.
@@ -90,24 +64,6 @@ v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
           : fmt::format(" cache {}", NameOf(plan.quantization, plan.dtype)),
       BuildId()));
   return info;
-}
-
-absl::StatusOr<std::unique_ptr<kvtransfer::TransferService>> StartTransfers(
-    const LoadedModel& model, kernels::Device& device,
-    const WorkerOptions& options, uint64_t incarnation) {
-  const kvtransfer::Pool pool{model.pool(), model.plan().pool_pages,
-                              model.plan().layout.page_bytes};
-  BATON_ASSIGN_OR_RETURN(
-      std::unique_ptr<kvtransfer::Transport> transport,
-      options.transport == "nccl"
-          ? kvtransfer::OpenNcclTransport(pool, device)
-          : kvtransfer::OpenUcxTransport(
-                pool, device, {.loopback_only = options.on_loopback()}));
-  return kvtransfer::TransferService::Create(
-      ContentsOf(model), pool, device, std::move(transport),
-      {.incarnation = incarnation,
-       .timeout = absl::FromChrono(options.transfer_timeout()),
-       .required_link = options.required_link});
 }
 
 // A router has checked all this, but the tower's memory depends on it.
@@ -162,8 +118,9 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
   runtime->grammars = std::make_unique<text::GrammarCompiler>(
       options.model, tokenizer, plan.config.vocab_size);
 
-  BATON_ASSIGN_OR_RETURN(runtime->transfer,
-                         StartTransfers(model, device, options, incarnation));
+  BATON_ASSIGN_OR_RETURN(
+      runtime->transfer,
+      StartTransfers(model, device, /*group=*/nullptr, options, incarnation));
   SchedulerOptions scheduling = SchedulerOptionsFor(model);
   scheduling.local_prefill_tokens = options.local_prefill_tokens;
   scheduling.max_waiting = options.engine.max_waiting;
