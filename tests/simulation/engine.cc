@@ -78,6 +78,9 @@ void Engine::Launch() {
   while (std::ssize(steps_) < StepRunner::kMaxStepsInFlight) {
     std::optional<Step> step = scheduler_.Schedule();
     if (!step) break;
+    for (const StepEntry& entry : step->entries) {
+      if (!entry.images.empty()) ++context_.tally["an image was run"];
+    }
     steps_.push_back(*std::move(step));
     if (steps_.size() == 1) {
       AwaitLayer();

@@ -28,6 +28,8 @@ constexpr std::array kPaths = {
     "a later group of layers",
     "a read timed out",
     "a second read mended it",
+    "a window's past not sent",
+    "an image was run",
     "cancelled under a read",
     "cancelled under a step in flight",
     "cannot link",

@@ -37,6 +37,8 @@ PromptImport::PromptImport(Worker& worker, std::shared_ptr<Link> link,
                [this] { stream_.Cancel(); }),
       last_renewal_(context_.clock.now()) {
   if (reservation.first_page > 0) ++context_.tally["a cached prefix not sent"];
+  if (reservation.first_window_page > 0)
+    ++context_.tally["a window's past not sent"];
   stream_.OnNews(wake_);
   v1::PrefillControl control;
   *control.mutable_start()->mutable_request() = request.request();

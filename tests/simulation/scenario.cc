@@ -14,6 +14,7 @@ namespace {
 constexpr int32_t kPageSize = 16;
 constexpr int32_t kLongestPrompt = 6 * kPageSize;
 constexpr int32_t kLongestOutput = 40;
+constexpr int32_t kLongestImage = 30;
 constexpr int kBursts = 6;
 // Longer than every timeout, and than all the work of a run.
 constexpr Duration kHang = 120s;
@@ -22,15 +23,13 @@ constexpr Duration kHang = 120s;
 constexpr Duration kRelinking = 10s;
 
 SchedulerOptions ChooseOptions(Random& random, int32_t max_context,
-                               int32_t drafts) {
-  const CacheLayout layout = ModelLayout(kPageSize);
-  return {.layout = layout,
-          .pool_pages = layout.PagesFor(SlotBound(max_context, drafts)) +
-                        random.Between(0, 16),
-          .chunk_tokens = random.Between(5, 70),
-          .max_running = random.Between(1, 10),
-          .draft_tokens = drafts,
-          .drafter_keeps_state = drafts > 1};
+                               SchedulerOptions options) {
+  options.chunk_tokens = random.Between(5, 70);
+  options.max_running = random.Between(1, 10);
+  options.pool_pages = static_cast<int32_t>(PageBound(
+                           options.layout, max_context, options.reach())) +
+                       random.Between(0, 16);
+  return options;
 }
 
 Deployment ChooseDeployment(Random random) {
@@ -38,8 +37,15 @@ Deployment ChooseDeployment(Random random) {
                         .decode_workers = random.Between(1, 3),
                         .max_context = kLongestPrompt + kLongestOutput};
   const int32_t drafts = random.OneIn(2) ? 0 : random.Between(1, 6);
-  deployment.prefill = ChooseOptions(random, deployment.max_context, drafts);
-  deployment.decode = ChooseOptions(random, deployment.max_context, drafts);
+  const int32_t window = random.OneIn(3) ? random.Between(1, 40) : 0;
+  const SchedulerOptions model{
+      .layout = ModelLayout(kPageSize, window),
+      .draft_tokens = drafts,
+      .drafter_keeps_state = drafts > 1,
+      .whole_image_tokens = random.OneIn(2) ? kLongestImage : 0,
+      .image_fill_token = kFillToken};
+  deployment.prefill = ChooseOptions(random, deployment.max_context, model);
+  deployment.decode = ChooseOptions(random, deployment.max_context, model);
   deployment.decode.local_prefill_tokens = random.OneIn(3) ? 20 : 0;
   deployment.transfer_timeout = random.Between(1s, 4s);
   const Duration row = random.Between(50us, random.OneIn(3) ? 8ms : 1ms);
@@ -68,6 +74,17 @@ v1::TokenRequest ChooseRequest(Random& random) {
   if (random.OneIn(2)) {
     const int32_t position = random.Between(0, length - 1);
     request.set_prompt(position, random.Between(0, kVocabulary - 1));
+  }
+  // The same places in a family, for one of two pictures.
+  const int32_t first = 11 * family;
+  const int32_t tokens = kLongestImage / family;
+  if (first + tokens <= length && random.OneIn(3)) {
+    v1::PromptImage& image = *request.add_images();
+    image.set_first_token(first);
+    image.set_tokens(tokens);
+    image.set_pixels(random.OneIn(2) ? "one" : "two");
+    for (int32_t i = 0; i < tokens; ++i)
+      request.set_prompt(first + i, kPlaceholder);
   }
   request.set_max_tokens(
       random.Between(1, random.OneIn(2) ? kLongestOutput : 4));
