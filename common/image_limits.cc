@@ -11,6 +11,8 @@ void AddImageFlags(Flags& flags, ImageLimits& limits) {
             "The largest image file");
   flags.Add("--max-image-pixels", limits.pixels, 1, 1 << 28,
             "The most pixels in an image, before it is resized");
+  flags.Add("--image-memory-mib", limits.memory_mib, 1, 1 << 20,
+            "What a router keeps of running requests' resized images");
   flags.AddList("--image-hosts", limits.hosts,
                 "Fetch image URLs from these: HOST, HOST:PORT or *.DOMAIN "
                 "[none: only inline images]");
@@ -23,6 +25,7 @@ std::vector<std::string> ImageArguments(const ImageLimits& limits) {
       fmt::format("--max-images={}", limits.count),
       fmt::format("--max-image-bytes={}", limits.bytes),
       fmt::format("--max-image-pixels={}", limits.pixels),
+      fmt::format("--image-memory-mib={}", limits.memory_mib),
       fmt::format("--image-fetch-timeout={}", limits.fetch_timeout)};
   for (const std::string& host : limits.hosts) {
     if (!host.empty()) words.push_back("--image-hosts=" + host);

@@ -10,9 +10,10 @@
 namespace baton {
 
 struct ImageLimits {
-  int count = 32;        // In one request.
-  int bytes = 20 << 20;  // Of one file.
-  int pixels = 1 << 26;  // Of one image, before it is resized.
+  int count = 32;         // In one request.
+  int bytes = 20 << 20;   // Of one file.
+  int pixels = 1 << 26;   // Of one image, before it is resized.
+  int memory_mib = 4096;  // For the resized images of all running requests.
   // From which URLs may be fetched: HOST, HOST:PORT or *.DOMAIN.
   std::vector<std::string> hosts;
   double fetch_timeout = 15;  // Seconds, for all of one request's URLs.

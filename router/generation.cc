@@ -1,6 +1,7 @@
 #include "router/generation.h"
 
 #include <algorithm>
+#include <cmath>
 #include <random>
 #include <utility>
 
@@ -52,6 +53,7 @@ absl::Status Generation::Open(v1::GenerateRequest request,
   job_.prompt = std::move(prompt.ids);
   job_.reply = std::move(prompt.reply);
   job_.cache_salt = caller_.cache_salt + request.cache_salt();
+  if (request.prompt_logprobs()) job_.written = job_.prompt;
   BATON_RETURN_IF_ERROR(LoadImages(request, model));
   DropImages(request);
   job_.seed = request.has_seed() ? request.seed() : RandomSeed();
@@ -74,7 +76,7 @@ absl::Status Generation::Open(v1::GenerateRequest request,
                            static_cast<int>(choices_.size()),
                            job_.request.priority(), job_.seed);
   }
-  if (job_.request.timeout_seconds() > 0) WatchDeadline();
+  WatchDeadline(job_.request.timeout_seconds(), registry);
   // The others wait for its first token, and then find its pages cached.
   StartChoice(0, job_.demand);
   return absl::OkStatus();
@@ -110,15 +112,15 @@ void Generation::StartChoice(int index, Demand demand) {
   relay->Start();
 }
 
-void Generation::WatchDeadline() {
-  const double limit = job_.request.timeout_seconds();
-  if (absl::ToDoubleSeconds(SteadyNow() - arrived_at_) >= limit) {
+void Generation::WatchDeadline(double seconds, Registry& registry) {
+  if (std::isnan(seconds) || seconds <= 0) return;
+  if (absl::ToDoubleSeconds(SteadyNow() - arrived_at_) >= seconds) {
     Cancel(DeadlineExceeded(
-        "the request did not finish within its timeout of {:g} s", limit));
+        "the request did not finish within its timeout of {:g} s", seconds));
     return;
   }
-  job_.registry->Later([weak = weak_from_this()] {
-    if (const auto self = weak.lock()) self->WatchDeadline();
+  registry.Later([weak = weak_from_this(), seconds, &registry] {
+    if (const auto self = weak.lock()) self->WatchDeadline(seconds, registry);
   });
 }
 
@@ -136,7 +138,8 @@ absl::StatusOr<v1::TokenRequest> Generation::Prepare(
   if (job_.reply.grammar) request.set_grammar(*job_.reply.grammar);
   request.set_traceparent(caller_.traceparent);
   if (choice == 0) timeline_->SetSampling(request.sampling());
-  OutputBuilder output(job_.request, request, *job_.model, job_.reply);
+  OutputBuilder output(job_.request, request, *job_.model, job_.reply,
+                       job_.written);
 
   const absl::MutexLock lock(&mutex_);
   if (choice == 0) first_model_ = model;

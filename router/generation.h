@@ -45,6 +45,10 @@ class Generation : public Relay::Listener,
   void Start(v1::GenerateRequest request, const ServedModel& model,
              Registry& registry);
 
+  // Cancels the request so many seconds after its arrival, if they are
+  // positive. Start does this itself once it has the prompt.
+  void WatchDeadline(double seconds, Registry& registry);
+
   // Calls `callback` once, with all of one choice's output since its last turn
   // as soon as there is some, or else with the error. That may be before Next
   // returns, or on an I/O thread, so it must not block. One call at a time.
@@ -64,6 +68,8 @@ class Generation : public Relay::Listener,
     v1::GenerateRequest request;
     std::vector<int32_t> prompt;
     std::vector<PromptImage> images;
+    // For prompt_logprobs: the prompt before room was made for its images.
+    std::vector<int32_t> written;
     text::ReplyOptions reply;
     std::string cache_salt;
     uint64_t seed = 0;
@@ -94,7 +100,6 @@ class Generation : public Relay::Listener,
                           const ServedModel& model);
   bool HasEnded() const ABSL_LOCKS_EXCLUDED(mutex_);
   void StartChoice(int index, Demand demand);
-  void WatchDeadline();
   void Record(Choice& choice, const v1::DecodeEvent& event)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void End(absl::Status outcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

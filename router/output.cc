@@ -13,7 +13,8 @@ namespace baton::router {
 OutputBuilder::OutputBuilder(const v1::GenerateRequest& request,
                              const v1::TokenRequest& token_request,
                              const ServedModel& model,
-                             const text::ReplyOptions& reply)
+                             const text::ReplyOptions& reply,
+                             std::span<const int32_t> written)
     : tokenizer_(model.tokenizer.get()),
       stop_texts_(request.stop().begin(), request.stop().end()),
       stop_strings_(stop_texts_),
@@ -33,9 +34,16 @@ OutputBuilder::OutputBuilder(const v1::GenerateRequest& request,
   }
   if (!token_request.prompt_logprobs()) return;
   first_prompt_token_ = prompt[0];
-  first_token_is_added_ =
-      request.has_text() && tokenizer_->IsSpecial(prompt[0]) &&
-      !request.text().starts_with(tokenizer_->TokenBytes(prompt[0]));
+  if (written.empty()) written = prompt;
+  if (request.has_text() && tokenizer_->IsSpecial(written[0]) &&
+      !request.text().starts_with(tokenizer_->TokenBytes(written[0]))) {
+    written = written.subspan(1);
+    is_text_.push_back(false);
+  }
+  for (const int32_t id : prompt.subspan(is_text_.size())) {
+    is_text_.push_back(!written.empty() && written[0] == id);
+    if (is_text_.back()) written = written.subspan(1);
+  }
 }
 
 void OutputBuilder::Append(const v1::DecodeEvent& event,
@@ -74,7 +82,9 @@ void OutputBuilder::AppendPrompt(const v1::DecodeEvent& event,
   if (tokenizer_ != nullptr)
     spelling.emplace(*tokenizer_, std::span<const int32_t>(),
                      /*skip_special_tokens=*/false);
-  const auto append = [&](const v1::SampledToken& token, bool is_text) {
+  size_t position = 0;
+  const auto append = [&](const v1::SampledToken& token) {
+    const bool is_text = position < is_text_.size() && is_text_[position++];
     Describe(token, *response.add_prompt_logprobs());
     if (spelling && is_text)
       characters_ +=
@@ -82,9 +92,8 @@ void OutputBuilder::AppendPrompt(const v1::DecodeEvent& event,
   };
   v1::SampledToken first;
   first.set_id(*std::exchange(first_prompt_token_, std::nullopt));
-  append(first, !first_token_is_added_);
-  for (const v1::SampledToken& token : event.prompt_logprobs())
-    append(token, /*is_text=*/true);
+  append(first);
+  for (const v1::SampledToken& token : event.prompt_logprobs()) append(token);
 }
 
 void OutputBuilder::AppendToken(const v1::SampledToken& token,

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,10 +23,12 @@ namespace baton::router {
 class OutputBuilder {
  public:
   // `model` must outlive this. Without a tokenizer there is no text. `reply`
-  // comes from its EncodePrompt.
+  // comes from its EncodePrompt, and so does `written`, the prompt before room
+  // was made for images; empty stands for the whole prompt.
   OutputBuilder(const v1::GenerateRequest& request,
                 const v1::TokenRequest& token_request, const ServedModel& model,
-                const text::ReplyOptions& reply);
+                const text::ReplyOptions& reply,
+                std::span<const int32_t> written = {});
 
   // Adds to `response`. Once that sets its finish_reason, this must not be
   // called again. A stop string or a tool call can set it before the worker
@@ -58,8 +61,9 @@ class OutputBuilder {
   bool wants_output_;
   // Until the prompt's logprobs have been given, if they are asked for.
   std::optional<int32_t> first_prompt_token_;
-  // It is one that the tokenizer put before the client's text.
-  bool first_token_is_added_ = false;
+  // By position: whether the client wrote it, and not the tokenizer or an
+  // image.
+  std::vector<bool> is_text_;
   int32_t characters_ = 0;
   int calls_begun_ = 0;
   v1::Usage usage_;

@@ -52,8 +52,7 @@ absl::Status ValidateMessage(const v1::ChatMessage& message, int index) {
   if (!message.parts().empty() && !message.content().empty()) {
     return BadField(field("parts"), "cannot be sent with content");
   }
-  if (role != "user" && role != "tool" &&
-      std::ranges::any_of(message.parts(), &v1::ContentPart::has_image)) {
+  if (role != "user" && role != "tool" && HasImage(message)) {
     return BadField(field("content"),
                     "has an image, which is only for the roles user and tool");
   }

@@ -29,7 +29,8 @@ int PoolThreads() {
 Router::Router(std::string model_name, const std::string& id)
     : model_name_(std::move(model_name)),
       id_(WithValidUtf8(id)),
-      image_pool_(2 * PoolThreads(), kMaxQueuedImageTasks),
+      fetch_pool_(2 * PoolThreads(), kMaxQueuedImageTasks),
+      image_pool_(PoolThreads(), kMaxQueuedImageTasks),
       pool_(PoolThreads(), kMaxQueuedTasks) {}
 
 Router::~Router() {
@@ -69,6 +70,9 @@ absl::Status Router::Admit(const std::shared_ptr<Generation>& generation,
   BATON_RETURN_IF_ERROR(CheckModelName(request.model(), model_name_));
   BATON_ASSIGN_OR_RETURN(Registry * workers, Serving());
   TaskPool& pool = PoolFor(request);
+  // Images can take seconds to load, and longer to get their turn.
+  if (&pool != &pool_)
+    generation->WatchDeadline(request.timeout_seconds(), *workers);
   return pool.Post(
       [this, generation, workers, request = std::move(request)]() mutable {
         generation->Start(std::move(request), model_, *workers);
@@ -76,7 +80,10 @@ absl::Status Router::Admit(const std::shared_ptr<Generation>& generation,
 }
 
 TaskPool& Router::PoolFor(const v1::GenerateRequest& request) {
-  return ImagesOf(request).empty() ? pool_ : image_pool_;
+  const std::vector<ImageSource> images = ImagesOf(request);
+  if (images.empty()) return pool_;
+  return std::ranges::any_of(images, &ImageSource::IsRemote) ? fetch_pool_
+                                                             : image_pool_;
 }
 
 void Router::Withdraw() {

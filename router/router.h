@@ -73,8 +73,9 @@ class Router {
 
   // For a front end's own slow work.
   TaskPool& pool() { return pool_; }
-  // For work on `request`. Images have threads of their own, so that fetching
-  // and decoding them delays no text.
+  // For work on `request`. Images have threads of their own, so that decoding
+  // them delays no text, and so have remote ones, so that a slow host delays no
+  // other.
   TaskPool& PoolFor(const v1::GenerateRequest& request);
 
  private:
@@ -99,7 +100,8 @@ class Router {
   RequestMetrics metrics_;
   TraceHistory history_;
   LiveSet<Generation> generations_;
-  // Last: their tasks use the rest, and those of the second post to the first.
+  // Last: their tasks use the rest, and those of the last post to the others.
+  TaskPool fetch_pool_;
   TaskPool image_pool_;
   TaskPool pool_;
 };

@@ -1,6 +1,5 @@
 #include "router/served_model.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <utility>
 #include <vector>
@@ -26,8 +25,7 @@ absl::Status CheckKeys(std::string_view field, std::string_view json) {
 
 // Parts of nothing but text are joined with newlines, as in every API.
 void AddParts(const v1::ChatMessage& source, text::ChatMessage& message) {
-  const bool has_image =
-      std::ranges::any_of(source.parts(), &v1::ContentPart::has_image);
+  const bool has_image = HasImage(source);
   for (int i = 0; i < source.parts_size(); ++i) {
     const v1::ContentPart& part = source.parts(i);
     if (has_image) {

@@ -6,6 +6,7 @@
 #include "common/status.h"
 #include "router/http/json_writer.h"
 #include "router/http/request_fields.h"
+#include "router/images/sources.h"
 #include "router/request.h"
 
 namespace baton::router {
@@ -62,6 +63,14 @@ void ReadPart(const JsonField& block, v1::ContentPart& part) {
   }
 }
 
+// Templates put nothing between parts, so the text that begins a message goes
+// on a new line of the part that ended the one before.
+void BeginUserMessage(const std::string& text, v1::ChatMessage& turn) {
+  if (turn.parts().empty() || turn.parts().rbegin()->has_image())
+    turn.add_parts();
+  AppendLine(text, *turn.mutable_parts()->rbegin()->mutable_text());
+}
+
 // A user's turn is kept in parts until it is known to have no image.
 void JoinUserTurns(v1::Chat& chat) {
   for (v1::ChatMessage& turn : *chat.mutable_messages()) {
@@ -100,15 +109,17 @@ void ReadMessage(const JsonField& source, v1::Chat& chat) {
   const JsonField content = source["content"].Required();
   if (role == "system" || !content.is_array() || content.Length() == 0) {
     v1::ChatMessage& turn = Turn(role, chat);
-    if (role == "user") return turn.add_parts()->set_text(ReadText(content));
+    if (role == "user") return BeginUserMessage(ReadText(content), turn);
     return AppendLine(ReadText(content), *turn.mutable_content());
   }
   for (size_t i = 0; i < content.Length() && !content.failed(); ++i) {
     const JsonField block = content.At(i).Required();
-    if (role == "user") {
-      ReadUserBlock(block, chat);
-    } else {
+    if (role != "user") {
       ReadAssistantBlock(block, Turn(role, chat));
+    } else if (i == 0 && block["type"].String() == "text") {
+      BeginUserMessage(RequiredString(block["text"]), Turn(role, chat));
+    } else {
+      ReadUserBlock(block, chat);
     }
   }
 }

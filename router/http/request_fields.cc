@@ -1,9 +1,8 @@
 #include "router/http/request_fields.h"
 
-#include <algorithm>
-
 #include "router/field_error.h"
 #include "router/http/json_writer.h"
+#include "router/images/sources.h"
 #include "router/request.h"
 
 namespace baton::router {
@@ -79,10 +78,6 @@ void ReadContent(const JsonField& content,
   if (HasImage(message)) return;
   message.clear_parts();
   message.set_content(ReadText(content));
-}
-
-bool HasImage(const v1::ChatMessage& message) {
-  return std::ranges::any_of(message.parts(), &v1::ContentPart::has_image);
 }
 
 size_t CountTools(const JsonField& tools) {

@@ -27,8 +27,6 @@ void ReadContent(const JsonField& content,
                  void (*read_part)(const JsonField&, v1::ContentPart&),
                  v1::ChatMessage& message);
 
-bool HasImage(const v1::ChatMessage& message);
-
 // The length of an array of tools, or 0 if it is too long.
 size_t CountTools(const JsonField& tools);
 

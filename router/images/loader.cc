@@ -1,6 +1,6 @@
 #include "router/images/loader.h"
 
-#include <algorithm>
+#include <deque>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -33,7 +33,42 @@ absl::Status Blame(std::string_view field, size_t index, size_t count,
                   count, MessageOf(failure));
 }
 
-absl::Status CheckPixelBytes(std::span<const ImageFile> files, int choices) {
+absl::Status Overloaded(std::string_view cause) {
+  return WithPayload(
+      ResourceExhausted("the router is overloaded with {}", cause),
+      kRetryAfterPayload, "1");
+}
+
+// One request's pixels, and their share of a total.
+class KeptPixels {
+ public:
+  KeptPixels(std::shared_ptr<std::atomic<int64_t>> total, int64_t bytes)
+      : total_(std::move(total)),
+        bytes_(bytes),
+        others_(total_->fetch_add(bytes)) {}
+  KeptPixels(const KeptPixels&) = delete;
+  KeptPixels& operator=(const KeptPixels&) = delete;
+  ~KeptPixels() { *total_ -= bytes_; }
+
+  // A request that is alone always fits.
+  bool Fits(int64_t limit) const {
+    return others_ == 0 || others_ + bytes_ <= limit;
+  }
+
+  const std::string* Add(std::string pixels) {
+    return &images_.emplace_back(std::move(pixels));
+  }
+
+ private:
+  const std::shared_ptr<std::atomic<int64_t>> total_;
+  const int64_t bytes_;
+  const int64_t others_;
+  std::deque<std::string> images_;
+};
+
+// Of all the choices.
+absl::StatusOr<int64_t> PixelBytes(std::span<const ImageFile> files,
+                                   int choices) {
   int64_t bytes = 0;
   for (const ImageFile& file : files) bytes += file.resized.pixels() * 3;
   if (bytes > kMaxPixelBytes) {
@@ -46,7 +81,7 @@ absl::Status CheckPixelBytes(std::span<const ImageFile> files, int choices) {
     return BadField("n", "must be at most {} with images this large",
                     kMaxPixelBytesOfAllChoices / bytes);
   }
-  return absl::OkStatus();
+  return bytes * choices;
 }
 
 }  // namespace
@@ -60,13 +95,13 @@ ImageLoader::ImageLoader(ImageFormat format, ImageLimits limits,
 absl::StatusOr<ImageFile> ImageLoader::OpenOne(
     const ImageSource& source, const Fetcher::Bounds& bounds) const {
   ImageFile file{.field = source.field};
-  if (!source.is_url) {
-    file.bytes = source.content;
-  } else if (text::IsDataUrl(source.content)) {
-    BATON_ASSIGN_OR_RETURN(file.bytes, text::ReadDataUrl(source.content));
-  } else {
+  if (source.IsRemote()) {
     BATON_ASSIGN_OR_RETURN(file.bytes,
                            fetcher_.Fetch(std::string(source.content), bounds));
+  } else if (source.is_url) {
+    BATON_ASSIGN_OR_RETURN(file.bytes, text::ReadDataUrl(source.content));
+  } else {
+    file.bytes = source.content;
   }
   if (std::ssize(file.bytes) > limits_.bytes) {
     return InvalidArgument(
@@ -130,7 +165,8 @@ absl::StatusOr<std::vector<ImageFile>> ImageLoader::Open(
   return files;
 }
 
-absl::StatusOr<std::string> ImageLoader::DecodeOne(const ImageFile& file) {
+absl::StatusOr<std::string> ImageLoader::DecodeOne(const ImageFile& file,
+                                                   const Abandoned& abandoned) {
   const int64_t need = file.header.working_bytes + file.resized.pixels() * 6;
   {
     const auto fits = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
@@ -139,9 +175,7 @@ absl::StatusOr<std::string> ImageLoader::DecodeOne(const ImageFile& file) {
     const absl::MutexLock lock(&mutex_);
     if (!mutex_.AwaitWithTimeout(absl::Condition(&fits),
                                  kLongestWaitForMemory)) {
-      return WithPayload(
-          ResourceExhausted("the router is overloaded with images to decode"),
-          kRetryAfterPayload, "1");
+      return Overloaded("images to decode");
     }
     working_bytes_ += need;
   }
@@ -149,28 +183,31 @@ absl::StatusOr<std::string> ImageLoader::DecodeOne(const ImageFile& file) {
     const absl::MutexLock lock(&mutex_);
     working_bytes_ -= need;
   };
+  if (abandoned && abandoned()) return Cancelled("the request has ended");
   return text::DecodeImage(file.bytes, file.header, file.resized);
 }
 
 absl::StatusOr<std::vector<PromptImage>> ImageLoader::Decode(
     std::vector<ImageFile> files, std::string_view salt, int choices,
     const Abandoned& abandoned) {
-  BATON_RETURN_IF_ERROR(CheckPixelBytes(files, choices));
+  BATON_ASSIGN_OR_RETURN(const int64_t bytes, PixelBytes(files, choices));
+  const auto kept = std::make_shared<KeptPixels>(kept_bytes_, bytes);
+  if (!kept->Fits(int64_t{limits_.memory_mib} << 20)) {
+    return Overloaded("the images of running requests (--image-memory-mib)");
+  }
   std::vector<PromptImage> images;
   for (const ImageFile& file : files) {
-    if (abandoned && abandoned()) return Cancelled("the request has ended");
-    absl::StatusOr<std::string> pixels = DecodeOne(file);
+    absl::StatusOr<std::string> pixels = DecodeOne(file, abandoned);
     if (!pixels.ok()) {
       return Blame(file.field, images.size(), files.size(), pixels.status());
     }
     const auto [width, height] = file.resized;
-    images.push_back(
-        {.begin = file.begin,
-         .end = file.begin + file.tokens,
-         .digest = DigestOfImage(salt, width, height, *pixels),
-         .width = width,
-         .height = height,
-         .pixels = std::make_shared<const std::string>(*std::move(pixels))});
+    images.push_back({.begin = file.begin,
+                      .end = file.begin + file.tokens,
+                      .digest = DigestOfImage(salt, width, height, *pixels),
+                      .width = width,
+                      .height = height,
+                      .pixels = {kept, kept->Add(*std::move(pixels))}});
   }
   return images;
 }

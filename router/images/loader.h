@@ -2,6 +2,7 @@
 #ifndef BATON_ROUTER_IMAGES_LOADER_H_
 #define BATON_ROUTER_IMAGES_LOADER_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -49,6 +50,7 @@ class ImageLoader {
       std::vector<int32_t>& prompt, const Abandoned& abandoned) const;
 
   // For a request of so many `choices`, each of which sends all the pixels.
+  // The images count against the limit on memory until all of them are freed.
   absl::StatusOr<std::vector<PromptImage>> Decode(std::vector<ImageFile> files,
                                                   std::string_view salt,
                                                   int choices,
@@ -58,11 +60,15 @@ class ImageLoader {
   absl::StatusOr<ImageFile> OpenOne(const ImageSource& source,
                                     const Fetcher::Bounds& bounds) const;
   // Waits until the other decodes leave it the memory.
-  absl::StatusOr<std::string> DecodeOne(const ImageFile& file);
+  absl::StatusOr<std::string> DecodeOne(const ImageFile& file,
+                                        const Abandoned& abandoned);
 
   const ImageFormat format_;
   const ImageLimits limits_;
   const Fetcher fetcher_;
+  // Shared with the images, which may outlive this.
+  const std::shared_ptr<std::atomic<int64_t>> kept_bytes_ =
+      std::make_shared<std::atomic<int64_t>>(0);
   absl::Mutex mutex_;
   int64_t working_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };

@@ -1,8 +1,19 @@
 #include "router/images/sources.h"
 
+#include <algorithm>
+
 #include "baton/v1/inference.pb.h"
+#include "text/image/data_url.h"
 
 namespace baton::router {
+
+bool ImageSource::IsRemote() const {
+  return is_url && !text::IsDataUrl(content);
+}
+
+bool HasImage(const v1::ChatMessage& message) {
+  return std::ranges::any_of(message.parts(), &v1::ContentPart::has_image);
+}
 
 std::vector<ImageSource> ImagesOf(const v1::GenerateRequest& request) {
   std::vector<ImageSource> sources;

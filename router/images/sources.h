@@ -6,6 +6,7 @@
 #include <vector>
 
 namespace baton::v1 {
+class ChatMessage;
 class GenerateRequest;
 }  // namespace baton::v1
 
@@ -16,7 +17,11 @@ struct ImageSource {
   std::string_view field;  // That errors blame.
   std::string_view content;
   bool is_url = false;  // Otherwise `content` is the file.
+
+  bool IsRemote() const;
 };
+
+bool HasImage(const v1::ChatMessage& message);
 
 std::vector<ImageSource> ImagesOf(const v1::GenerateRequest& request);
 

@@ -52,11 +52,13 @@ def messages() -> dict[str, Any]:
 
 class RecordingWorker:
     """Answers with the token 97. While `failures` is left, it gives up after that token, once a
-    second choice shows that the router has it."""
+    second choice shows that the router has it. While `running` is clear, it holds its answers."""
 
     def __init__(self, version: int = 3, max_image_tokens: int = 5000) -> None:
         self.requests: list[Any] = []
         self.failures = 0
+        self.running = threading.Event()
+        self.running.set()
         self._stopped = threading.Event()
         model = {"vocab_size": VOCABULARY, "max_context": 100_000}
         self._status = messages()["WorkerStatus"](
@@ -84,6 +86,7 @@ class RecordingWorker:
 
     def stop(self) -> None:
         self._stopped.set()
+        self.running.set()
         self._server.stop(0).wait()
 
     def _watch(self, call: bytes, context: Any) -> Iterator[bytes]:
@@ -92,8 +95,11 @@ class RecordingWorker:
             yield self._status.SerializeToString()
 
     def _generate(self, call: bytes, context: Any) -> Iterator[bytes]:
-        self.requests.append(messages()["DecodeRequest"].FromString(call).request)
-        event = messages()["DecodeEvent"](tokens=[{"id": 97}])
+        request = messages()["DecodeRequest"].FromString(call).request
+        self.requests.append(request)
+        self.running.wait()
+        scored = [{"id": token} for token in request.prompt[1:] if request.prompt_logprobs]
+        event = messages()["DecodeEvent"](tokens=[{"id": 97}], prompt_logprobs=scored)
         if self.failures:
             self.failures -= 1
             yield event.SerializeToString()

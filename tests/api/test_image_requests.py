@@ -1,6 +1,7 @@
 """Images in each API: where they land in the prompt, what is refused, and which worker is asked."""
 
 import base64
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -21,6 +22,7 @@ from image_support import (
     pixels_of,
 )
 
+from harness import wait_until
 from reference.pictures import picture
 
 # MiniMax's processor leaves these as they are, and gives them 6 and 4 tokens.
@@ -94,6 +96,13 @@ def test_anthropic_blocks(front):
     assert client.count_tokens(model=front.model, messages=turns).input_tokens == len(PROMPT)
 
 
+def test_anthropic_messages_of_one_turn_stay_apart_beside_an_image(front):
+    contents = ["a", [text("b"), block(FILES[0])], "c", "d", [block(FILES[1])]]
+    turns = [{"role": "user", "content": content} for content in contents]
+    anthropic_client(front).messages.create(model=front.model, messages=turns, max_tokens=2)
+    check(front.recorder.requests[-1], turn("user", *b"a\nb", *span(6), *b"c\nd", *span(4)))
+
+
 def test_images_in_a_tool_result(front):
     use = {"type": "tool_use", "id": "1", "name": "look", "input": {}}
     result = {"type": "tool_result", "tool_use_id": "1", "is_error": True}
@@ -132,6 +141,15 @@ def test_grpc(front):
 def test_completions(front, prompt):
     front.complete(prompt, images=URLS)
     check(front.recorder.requests[-1], [97, *span(6), *span(4)])
+
+
+@pytest.mark.parametrize("prompt", ["a<|image|>b", [97, PLACEHOLDER, 98], [97, *span(4), 98]])
+def test_offsets_point_into_the_echoed_text(front, prompt):
+    body = {"prompt": prompt, "images": URLS[1:], "echo": True, "logprobs": 0}
+    (choice,) = front.post(COMPLETIONS, body).json()["choices"]
+    offsets = choice["logprobs"]["text_offset"]
+    assert len(offsets) == len(span(4)) + 3
+    assert [choice["text"][at:] for at in offsets[-2:]] == ["ba", "a"]
 
 
 def test_text_that_spells_a_placeholder_stays_text(front):
@@ -189,6 +207,29 @@ def test_large_files_pass_up_to_their_own_limit(front):
     limit = 20 << 20
     assert np.array_equal(front.pixels(FILES[0].ljust(limit, b"\0")), WIDE)
     assert "--max-image-bytes" in front.refusal(FILES[0].ljust(limit + 1, b"\0"))
+
+
+def test_the_room_for_images_is_not_for_other_values(front):
+    body = b'{"prompt": [' + b"0," * (8 << 20) + b"0]}"
+    response = requests.post(front.url + COMPLETIONS, data=body, timeout=60)
+    assert response.status_code == 400
+    assert "bytes outside its strings" in response.text
+
+
+def test_running_requests_share_a_limit_on_their_images(model):
+    body = {"prompt": [PLACEHOLDER], "images": [data_url(encoded(np.zeros((672, 672), np.uint8)))]}
+    with Front(model, "--image-memory-mib", 1) as front, ThreadPoolExecutor(1) as pool:
+        front.recorder.running.clear()
+        try:
+            alone = pool.submit(front.post, COMPLETIONS, body)
+            wait_until(lambda: front.recorder.requests, "the first request", 60)
+            refused = front.post(COMPLETIONS, body)
+        finally:
+            front.recorder.running.set()
+        assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
+        assert "--image-memory-mib" in refused.text
+        assert alone.result().status_code == 200
+        wait_until(lambda: front.post(COMPLETIONS, body).ok, "the memory to be freed", 60)
 
 
 def test_images_are_counted(front):

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import numpy as np
 import pytest
-from image_support import Front, encoded, make_model
+from image_support import Front, data_url, encoded, make_model
 
 from harness import wait_until
 from reference.pictures import picture
@@ -132,15 +132,24 @@ def test_a_silent_host_is_given_up(model):
         assert "--image-fetch-timeout" in front.refusal(site.url + "/held")
 
 
-def test_slow_fetches_hold_up_no_text(front, listed):
+def test_a_requests_timeout_ends_its_fetch(front, listed):
+    listed.release.clear()
+    body = {"prompt": "<|image|>", "images": [listed.url + "/held"], "timeout": 0.1}
+    assert front.post("/v1/completions", body).status_code == 504
+
+
+def test_slow_fetches_hold_up_no_text_and_no_inline_image(front, listed):
+    listed.release.clear()
     body = {"prompt": "<|image|>", "images": [listed.url + "/held"]}
     listed.calls.clear()
-    with ThreadPoolExecutor(20) as pool:
-        routes = ["/tokenize", "/v1/completions"] * 10
+    with ThreadPoolExecutor(40) as pool:
+        routes = ["/tokenize", "/v1/completions"] * 20
         held = [pool.submit(front.post, route, body) for route in routes]
         try:
             wait_until(lambda: len(listed.calls) >= 8, "the fetches to begin", 60)
             front.complete("a")
+            front.complete("<|image|>", images=[data_url(FILE)])
+            assert not any(future.done() for future in held)
         finally:
             listed.release.set()
         assert {future.result().status_code for future in held} == {200}

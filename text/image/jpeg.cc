@@ -15,8 +15,9 @@ namespace {
 
 // A scan of a few bytes can visit every block. Encoders write about ten.
 constexpr int kMaxScans = 64;
-// Cameras pad a scan by a few bytes. More means that the decoder lost its way.
-constexpr int kMaxStrayBytes = 16;
+// Cameras pad a scan with zeros, or by a few other bytes. More means that the
+// decoder lost its way.
+constexpr size_t kMaxStrayBytes = 16;
 
 class JpegReader {
  public:
@@ -32,6 +33,7 @@ class JpegReader {
   ~JpegReader() { jpeg_destroy_decompress(&jpeg_); }
 
   absl::StatusOr<ImageHeader> ReadHeader(std::string_view file) {
+    file_ = file;
     BATON_RETURN_IF_ERROR(Run([&] {
       jpeg_create_decompress(&jpeg_);
       jpeg_.progress = &progress_;
@@ -99,6 +101,16 @@ class JpegReader {
     return InvalidArgument("it is a corrupt JPEG file ({})", message);
   }
 
+  // Of the `count` bytes that the library has just passed over. Zeros that
+  // began well before them have taken the place of pixels.
+  bool SkippedPadding(size_t count) const {
+    if (count <= kMaxStrayBytes) return true;
+    const std::string_view read =
+        file_.substr(0, file_.size() - jpeg_.src->bytes_in_buffer);
+    const size_t zeros = read.size() - 1 - read.find_last_not_of('\0');
+    return zeros >= count && zeros <= count + kMaxStrayBytes;
+  }
+
   static JpegReader& Of(j_common_ptr jpeg) {
     return *static_cast<JpegReader*>(jpeg->client_data);
   }
@@ -109,11 +121,11 @@ class JpegReader {
   static void OnMessage(j_common_ptr jpeg, int level) {
     if (level >= 0) return;
     const int code = jpeg->err->msg_code;
-    const bool harmless =
-        code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
-        code == JWRN_NOT_SEQUENTIAL ||
-        (code == JWRN_EXTRANEOUS_DATA &&
-         (!Of(jpeg).in_pixels_ || jpeg->err->msg_parm.i[0] <= kMaxStrayBytes));
+    const bool harmless = code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
+                          code == JWRN_NOT_SEQUENTIAL ||
+                          (code == JWRN_EXTRANEOUS_DATA &&
+                           (!Of(jpeg).in_pixels_ ||
+                            Of(jpeg).SkippedPadding(jpeg->err->msg_parm.i[0])));
     if (!harmless) OnError(jpeg);
   }
 
@@ -121,6 +133,7 @@ class JpegReader {
     if (Of(jpeg).jpeg_.input_scan_number > kMaxScans) OnError(jpeg);
   }
 
+  std::string_view file_;
   jpeg_decompress_struct jpeg_{};
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
