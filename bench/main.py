@@ -22,6 +22,7 @@ from reference import continuations, make_fixtures
 
 SHORT_PROMPT, OUTPUT, LONG_PROMPT = 128, 256, 4096
 BATCHES = (64, 256)
+BRIEF_PROMPTS = (16, 64, 128, 256, 512)
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Served:
     decode_rate: float
     prefill_seconds: float
     throughputs: list[float]
+    brief_seconds: list[float]
 
 
 def note(text: str) -> None:
@@ -70,6 +72,7 @@ def serve(folder: Path, split: bool) -> Served:
                 serving.decode_rate(cluster, SHORT_PROMPT, OUTPUT),
                 serving.first_token_seconds(cluster, LONG_PROMPT),
                 [serving.throughput(cluster, size, SHORT_PROMPT, OUTPUT) for size in BATCHES],
+                [serving.first_token_seconds(cluster, size) for size in BRIEF_PROMPTS],
             )
         assert traffic.decode["local_fallbacks"] == 0
     return served
@@ -138,6 +141,11 @@ def run(folder: Path, compiled: bool) -> None:
                 for s in both
             ),
             f"{peer_rate:.0f} tok/s ({'compiled' if compiled else 'not compiled'})",
+        ],
+        [
+            f"First token of {', '.join(map(str, BRIEF_PROMPTS))} tokens",
+            *(", ".join(f"{1000 * t:.1f}" for t in s.brief_seconds) + " ms" for s in both),
+            "",
         ],
         [
             f"First token of a {LONG_PROMPT:,}-token prompt",
