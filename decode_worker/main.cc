@@ -22,6 +22,7 @@ int main(int argc, char** argv) {
                      "Generates tokens for routers. With --count-gpus alone, "
                      "prints the number of usable GPUs.");
   baton::AddWorkerFlags(flags, options);
+  baton::AddParallelFlags(flags, options.engine.parallelism, /*decodes=*/true);
   flags.Add(
       "--local-prefill-tokens", options.local_prefill_tokens, 0,
       std::numeric_limits<int>::max(),

@@ -71,6 +71,9 @@ struct Reservation {
   int32_t first_page = 0;  // Of the prompt; those before it were cached.
   std::vector<int32_t> pages;
   int32_t first_window_page = 0;  // Those before it are cached, or not needed.
+  // Under data-parallel attention, whose pool has them. Otherwise they are in
+  // every rank's, and this is 0.
+  int32_t rank = 0;
 };
 
 // Bytes [offset, offset + bytes) of some pages of an exported prompt.
@@ -78,6 +81,7 @@ struct FinishedPages {
   std::vector<int32_t> pages;
   int64_t offset = 0;
   int64_t bytes = 0;
+  int32_t rank = 0;  // As in Reservation.
 };
 
 // What an imported request goes on from, besides its pages.

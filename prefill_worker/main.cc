@@ -8,6 +8,7 @@ int main(int argc, char** argv) {
   baton::WorkerOptions options;
   baton::Flags flags("baton-prefill", "Computes prompts for decode workers.");
   baton::AddWorkerFlags(flags, options);
+  baton::AddParallelFlags(flags, options.engine.parallelism, /*decodes=*/false);
   if (const auto exit_code = flags.Parse(argc, argv)) return *exit_code;
 
   baton::Worker worker(baton::v1::WORKER_ROLE_PREFILL, options);

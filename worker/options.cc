@@ -3,6 +3,7 @@
 #include "common/addresses.h"
 #include "common/log_format.h"
 #include "common/secret.h"
+#include "kernels/collective_ops.h"
 
 namespace baton {
 namespace {
@@ -57,10 +58,23 @@ void AddWorkerFlags(Flags& flags, WorkerOptions& options) {
   flags.AddSwitch(kAllowUnauthenticatedFlag, options.allow_unauthenticated,
                   "Listen beyond loopback without BATON_WORKER_SECRET");
   AddLogFormatFlag(flags, options.log_format);
-  flags.Add("--gpu", options.gpu, 0, 1023, "Which of the visible GPUs to use");
+  flags.Add("--gpu", options.gpu, 0, 1023,
+            "Which of the visible GPUs to use; further ranks take the next");
+  flags.AddList("--gpus", options.gpus,
+                "Instead, a GPU for each of this host's ranks");
+  flags.AddChoice("--collectives", options.collectives,
+                  {"auto", "one-shot", "two-shot", "nccl"},
+                  "How ranks exchange activations");
+  flags.Add("--group-hosts", options.group_hosts, 1, kernels::kMaxRanks,
+            "Hosts that share the ranks equally; start this on each");
+  flags.Add("--group-index", options.group_index, 0, kernels::kMaxRanks - 1,
+            "This host's number among them, from 0");
+  flags.Add("--group-leader", options.group_leader, "The name of host 0");
+  flags.Add("--group-port", options.group_port, 1, 65535,
+            "Where host 0 listens for the other hosts' ranks");
   flags.Add("--memory-fraction", options.memory_fraction, 1e-4, 1,
-            "The share of the device's memory to use, without --kv-pages [0.9 "
-            "on a GPU, 0.25 on the CPU]");
+            "Each rank's share of its device's memory, without --kv-pages "
+            "[0.9 of a GPU or 0.25 on the CPU, among the ranks on it]");
   flags.Add("--transfer-timeout", options.transfer_timeout_seconds, 1, kDay,
             "Seconds that a peer may be silent during a hand-off");
   flags.Add("--drain-timeout", options.drain_timeout_seconds, 0, kDay,

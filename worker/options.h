@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "common/flags.h"
@@ -22,6 +23,12 @@ struct WorkerOptions {
   bool allow_unauthenticated = false;
   std::string log_format = "text";
   int gpu = 0;
+  std::vector<std::string> gpus;  // One for each of this host's ranks.
+  std::string collectives = "auto";
+  int group_hosts = 1;
+  int group_index = 0;
+  std::string group_leader;
+  int group_port = 29500;
   double memory_fraction = 0;  // 0: the device's default.
   double transfer_timeout_seconds = 30;
   double drain_timeout_seconds = 30;
