@@ -81,7 +81,8 @@ struct FinishedPages {
   std::vector<int32_t> pages;
   int64_t offset = 0;
   int64_t bytes = 0;
-  int32_t rank = 0;  // As in Reservation.
+  int32_t rank = 0;             // As in Reservation.
+  std::vector<int32_t> tables;  // Each page's block table.
 };
 
 // What an imported request goes on from, besides its pages.

@@ -191,13 +191,17 @@ void Scheduler::Announce(Sequence& sequence, int32_t end_page,
       end_byte <= sequence.bytes_announced)
     return;
   const Request& request = sequence.request;
-  std::vector<int32_t> pages = sequence.pages.HandedOff(
-      {request.first_exported_page, request.first_exported_window_page},
-      {sequence.pages_announced, end_page});
+  const FirstPages first{request.first_exported_page,
+                         request.first_exported_window_page};
+  const PageRange range{sequence.pages_announced, end_page};
+  std::vector<int32_t> pages = sequence.pages.HandedOff(first, range);
   if (pages.empty()) return;
   sequence.mailbox.Post([&](Update& update) {
-    update.finished.push_back({std::move(pages), sequence.bytes_announced,
-                               end_byte - sequence.bytes_announced});
+    update.finished.push_back(
+        {.pages = std::move(pages),
+         .offset = sequence.bytes_announced,
+         .bytes = end_byte - sequence.bytes_announced,
+         .tables = sequence.pages.TablesHandedOff(first, range)});
   });
   sequence.bytes_announced = end_byte;
   if (end_byte == options_.layout.page_bytes) {

@@ -100,6 +100,18 @@ std::vector<int32_t> SequencePages::HandedOff(FirstPages first,
   return pages;
 }
 
+std::vector<int32_t> SequencePages::TablesHandedOff(FirstPages first,
+                                                    PageRange range) const {
+  std::vector<int32_t> tables;
+  for (int32_t index = range.begin; index < range.end; ++index) {
+    for (int32_t table = 0; table < layout_->tables(); ++table) {
+      if (index >= (table == 0 ? first.full : first.window))
+        tables.push_back(table);
+    }
+  }
+  return tables;
+}
+
 FirstPages SequencePages::first_lacking() const {
   return {full_.published(), window_ ? window_->published() : 0};
 }

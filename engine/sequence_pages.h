@@ -69,6 +69,8 @@ class SequencePages {
 
   // What a hand-off that begins at `first` moves of `range`, in its order.
   std::vector<int32_t> HandedOff(FirstPages first, PageRange range) const;
+  // The block table of each of those.
+  std::vector<int32_t> TablesHandedOff(FirstPages first, PageRange range) const;
   // Before anything is written: the first that did not come from the cache.
   FirstPages first_lacking() const;
   // How far every table is filled once `pages` of the lacking ones have come.
