@@ -5,7 +5,8 @@
 // A layer calls, in this order:
 //   Ops::RopeAndStore  on [queries | keys | values] and its KvCache
 //   Ops::RopeAndStore  on [index queries | index key] and its index keys: a
-//                      KvCache with one head and `keys_only`, not in NVFP4
+//                      KvCache with one head and `keys_only`, neither in
+//                      NVFP4 nor dealt
 //   SelectBlocks, Attention
 //
 // Both ops work within the device's own fixed workspace, at any context length.
@@ -70,8 +71,8 @@ class BlockSparseOps {
   // As Ops::Attention, over the selected blocks alone. None of them lies past
   // the row's own.
   virtual void Attention(const Batch& batch, Rows q, const KvCache& cache,
-                         const BlockSelection& selection, float scale,
-                         Rows out) = 0;
+                         const BlockSelection& selection, float scale, Rows out,
+                         Rows log_sums) = 0;
 };
 
 // What no device can run.

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/batch.h"
+#include "kernels/dealt_slots.h"
 #include "kernels/dtype.h"
 #include "kernels/portable.h"
 
@@ -62,6 +63,9 @@ struct KvCache {
   // Which keys a row attends to: see KeysOf.
   bool bidirectional_images = false;
   int32_t window = 0;
+  // Whose slots these are. `page_size` counts, and the functions below take, a
+  // rank's own slots, which are the positions unless they are dealt.
+  DealtSlots dealt;
 
   // Of one token. A value's number is its key's plus kv_heads.
   constexpr int32_t vectors() const { return (keys_only ? 1 : 2) * kv_heads; }
@@ -106,7 +110,7 @@ BATON_PORTABLE StoredVector VectorAt(const KvCache& cache,
                       position % cache.page_size);
 }
 
-// Positions [begin, end).
+// Positions, or own slots, [begin, end).
 struct KeyRange {
   int32_t begin = 0;
   int32_t end = 0;
@@ -115,7 +119,8 @@ struct KeyRange {
 // The keys that `row` attends to. A window counts the row's own position, and
 // limits only how far back it sees. Neither bound ever falls from one row of a
 // sequence to the next. Slots before the range may hold anything, and their
-// block table entries may name any page of the pool.
+// block table entries may name any page of the pool. Of a dealt cache the range
+// may be empty.
 BATON_PORTABLE KeyRange KeysOf(const Batch& batch, const KvCache& cache,
                                int32_t row) {
   KeyRange keys = {batch.first_key, batch.row_positions[row] + 1};
@@ -125,7 +130,7 @@ BATON_PORTABLE KeyRange KeysOf(const Batch& batch, const KvCache& cache,
   if (cache.bidirectional_images) {
     if (const ImageSpan* image = ImageOf(batch, row)) keys.end = image->end;
   }
-  return keys;
+  return {cache.dealt.OwnSlots(keys.begin), cache.dealt.OwnSlots(keys.end)};
 }
 
 // What follows the queries in a row of RopeArgs::qkv.

@@ -54,16 +54,31 @@ BATON_PORTABLE RopePair PairOf(const LatentRope& rope, int32_t rope_dim,
                           : RopePair{pair, pair + rope_dim / 2};
 }
 
-// A row's keys are numbered from 0 to this count.
-BATON_PORTABLE int32_t CountLatentKeys(const LatentAttendArgs& args,
-                                       int32_t row_position) {
-  return args.selection != nullptr && args.top_k <= row_position
-             ? args.top_k
-             : row_position + 1;
+// The most keys that a row has among the first `length` positions.
+BATON_PORTABLE int32_t MostLatentKeys(const LatentAttendArgs& args,
+                                      const LatentCache& cache,
+                                      int32_t length) {
+  const int32_t own = cache.dealt.OwnSlots(length);
+  return args.selection != nullptr && args.top_k < own ? args.top_k : own;
 }
 
-// The position of one of them. The row skips it if that is below the batch's
-// first_key, as padding is.
+// A row's keys are numbered from 0 to this count.
+BATON_PORTABLE int32_t CountLatentKeys(const Batch& batch,
+                                       const LatentAttendArgs& args,
+                                       const LatentCache& cache, int32_t row) {
+  return args.own_counts != nullptr
+             ? args.own_counts[row]
+             : MostLatentKeys(args, cache, batch.row_positions[row] + 1);
+}
+
+// `batch` with its first_key as one of the cache's own slots.
+inline Batch InOwnSlots(Batch batch, const LatentCache& cache) {
+  batch.first_key = cache.dealt.OwnSlots(batch.first_key);
+  return batch;
+}
+
+// The own slot of one of a row's keys. The row skips it if that is below the
+// above's first_key, as padding is.
 BATON_PORTABLE int32_t LatentKeyPosition(const LatentAttendArgs& args,
                                          int32_t row, int32_t key) {
   return args.selection == nullptr

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "kernels/batch.h"
+#include "kernels/dealt_slots.h"
 #include "kernels/dtype.h"
 
 namespace baton::kernels {
@@ -58,6 +59,7 @@ struct LatentCache {
   int32_t page_size = 0;  // A multiple of 16.
   int32_t rank = 0;
   int32_t rope_dim = 0;
+  DealtSlots dealt;  // `page_size` counts this rank's own.
 };
 
 struct LatentRope {
@@ -85,6 +87,10 @@ struct LatentAttendArgs {
   const int32_t* selection = nullptr;
   int64_t selection_stride = 0;
   int32_t top_k = 0;
+  // With a dealt cache, the selection and these are as KeepOwnKeys left them.
+  const int32_t* own_counts = nullptr;
+
+  Rows log_sums;  // As for Ops::Attention.
 
   // Of WorkspaceBytes for this shape and at least this many rows, aligned to
   // 256 bytes. Its contents matter neither before the call nor after.
@@ -104,7 +110,8 @@ class LatentOps {
   virtual size_t WorkspaceBytes(const LatentShape& shape,
                                 int32_t max_rows) const = 0;
 
-  // Norms each row's latent, rotates its key, and puts both in the cache.
+  // Norms each row's latent, rotates its key, and puts both in the cache if
+  // this rank holds their slot.
   virtual void Store(const Batch& batch, const LatentStoreArgs& args,
                      const LatentCache& cache) = 0;
 
@@ -116,6 +123,13 @@ class LatentOps {
   virtual void AbsorbQueries(const Batch& batch, const LatentShape& shape,
                              Rows q, const Matrix& up, const LatentRope& rope,
                              Rows out) = 0;
+
+  // Rewrites `selection`, [rows][top_k] as IndexerOps::Select gives it, so that
+  // each row starts with the own slots of the positions that `dealt` owns.
+  // `counts`, [rows], gets how many those are, which may be none.
+  virtual void KeepOwnKeys(int32_t rows, const DealtSlots& dealt,
+                           int32_t* selection, int32_t top_k,
+                           int32_t* counts) = 0;
 
   // Attention of every head of a row over the same cached tokens: the selected
   // ones, or all up to its own. A token is the key, and its latent the value.

@@ -107,15 +107,18 @@ class Ops {
                            Rows scratch, Rows out, const Gating& gating) = 0;
 
   // Norms and rotates queries and keys. Queries are rewritten in place; keys
-  // and values go to the cache.
+  // and values go to the cache, if this rank holds their slot.
   virtual void RopeAndStore(const Batch& batch, const RopeArgs& args,
                             const KvCache& cache) = 0;
 
   // Causal grouped-query attention of each row over its sequence's cache, its
   // own position included, or over the keys that KeysOf gives it. `q` and `out`
   // are [rows, heads * head_dim].
+  //
+  // Of a dealt cache it sees this rank's keys alone. `log_sums`, unless it has
+  // no data, gets what joins such results: see PartialAttention.
   virtual void Attention(const Batch& batch, Rows q, const KvCache& cache,
-                         float scale, Rows out) = 0;
+                         float scale, Rows out, Rows log_sums) = 0;
 
   // out[i] = from[indices[i]]; unspecified where the index is negative. Null
   // `indices` copies row for row.

@@ -53,7 +53,7 @@ struct CacheRegion {
   // Of the model. Ranks have equal runs of them, or copies of one.
   int32_t whole_heads = 1;
   // So many consecutive ranks each hold a run of a page's slots
-  // (dealt_slots.h). An indexer's keys are never dealt.
+  // (kernels/dealt_slots.h). An indexer's keys are never dealt.
   int32_t context_ranks = 1;
 
   std::string Name() const;  // "target.kv.3"

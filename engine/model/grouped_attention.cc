@@ -165,10 +165,10 @@ class GroupedAttention final : public AttentionBlock {
       ops.block_sparse().SelectBlocks(batch, heads.Queries(projected),
                                       heads.cache, local_blocks, selection);
       ops.block_sparse().Attention(batch, queries, heads_.cache, selection,
-                                   scale_, attended);
+                                   scale_, attended, {});
     } else {
       ops.Attention(WithTable(batch, table_), queries, heads_.cache, scale_,
-                    attended);
+                    attended, {});
     }
     ops.MatMul(attended, *output_.weight, output_.bias, out);
   }

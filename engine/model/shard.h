@@ -19,7 +19,7 @@ struct Parallelism {
   // experts. Otherwise every rank runs every request.
   bool data_parallel = false;
   // So many consecutive ranks, which would hold copies of the same KV heads,
-  // each hold a part of every page instead (engine/cache/dealt_slots.h).
+  // each hold a part of every page instead (kernels/dealt_slots.h).
   int32_t context_ranks = 1;
 
   // Those that share a request's heads and dense layers.

@@ -3,15 +3,17 @@
 #include <numeric>
 
 #include "common/status.h"
-#include "engine/cache/dealt_slots.h"
 #include "engine/cache/planes.h"
 #include "engine/cache/reserve.h"
 #include "engine/model/config.h"
 #include "engine/model/shard.h"
 #include "engine/parallel/orders.h"
+#include "kernels/dealt_slots.h"
 
 namespace baton {
 namespace {
+
+using kernels::DealtSlots;
 
 using kernels::Quantization;
 using Shares = std::vector<std::pair<int32_t, int32_t>>;

@@ -7,8 +7,9 @@
 // Keys before a query's window have a weight of zero, which adds nothing.
 //
 // Under a selection, a row's blocks are put end to end and attended to as if
-// they were its whole sequence.
+// they were its whole sequence. So are a rank's own slots of a dealt cache.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <vector>
 
@@ -124,6 +125,7 @@ struct Problem {
   const BlockSelection* selection;  // Null for dense attention.
   float scale;
   const Rows& out;
+  const Rows& log_sums;
   int group;  // Query heads for each key head.
   int width;  // Of a head, padded to whole tiles.
 };
@@ -164,6 +166,7 @@ class TaskRunner {
         totals_{scores_[kTileRows], kLanes} {}
 
   void Run() {
+    if (blocks_ != nullptr) ListSelectedSlots();
     LoadQueries();
     const int length = lengths_[task_.queries - 1];
     for (int start = begins_[0] / kSegment * kSegment; start < length;
@@ -192,10 +195,13 @@ class TaskRunner {
     return task_.first_row + (task_.first_query + query) / problem_.group;
   }
 
+  int HeadOf(int query) const {
+    return task_.head * problem_.group +
+           (task_.first_query + query) % problem_.group;
+  }
+
   T* HeadIn(const Rows& rows, int query) const {
-    const int head = task_.head * problem_.group +
-                     (task_.first_query + query) % problem_.group;
-    return RowOf<T>(rows, BatchRow(query)) + head * head_dim_;
+    return RowOf<T>(rows, BatchRow(query)) + HeadOf(query) * head_dim_;
   }
 
   StoredVector Vector(int vector, int position) const {
@@ -207,10 +213,22 @@ class TaskRunner {
     return reinterpret_cast<const T*>(Vector(task_.head, position).elements);
   }
 
-  int PositionOf(int key) const {
-    if (blocks_ == nullptr) return key;
+  void ListSelectedSlots() {
+    const DealtSlots& dealt = problem_.cache.dealt;
     const int size = problem_.selection->block_size;
-    return blocks_[key / size] * size + key % size;
+    const int length =
+        KeysOf(problem_.batch, problem_.cache, task_.first_row).end;
+    for (int i = 0; i < problem_.selection->top_k && blocks_[i] >= 0; ++i) {
+      const int first = blocks_[i] * size;
+      const int end = std::min(dealt.OwnSlots(first + size), length);
+      for (int slot = dealt.OwnSlots(first); slot < end; ++slot) {
+        selected_.push_back(slot);
+      }
+    }
+  }
+
+  int SlotOf(int key) const {
+    return blocks_ == nullptr ? key : selected_[key];
   }
 
   // How many of the segment's first keys lie before those that `query` sees.
@@ -222,12 +240,8 @@ class TaskRunner {
     const KeyRange range =
         KeysOf(problem_.batch, problem_.cache, BatchRow(query));
     if (blocks_ == nullptr) return range;
-    const int size = problem_.selection->block_size;
-    int keys = 0;
-    for (int i = 0; i < problem_.selection->top_k && blocks_[i] >= 0; ++i) {
-      keys += std::min(size, range.end - blocks_[i] * size);
-    }
-    return {blocks_[0] == 0 ? range.begin : 0, keys};
+    return {blocks_[0] == 0 ? range.begin : 0,
+            static_cast<int32_t>(selected_.size())};
   }
 
   void LoadQueries() {
@@ -276,9 +290,9 @@ class TaskRunner {
     const KvCache& cache = problem_.cache;
     const int count = std::min(kSegment, length - start);
     for (int key = Hidden(0, start); key < count; ++key) {
-      const int position = PositionOf(start + key);
-      DecodeVector(cache, Vector(task_.head, position), decoded_[key % kLanes]);
-      DecodeVector(cache, Vector(cache.kv_heads + task_.head, position),
+      const int slot = SlotOf(start + key);
+      DecodeVector(cache, Vector(task_.head, slot), decoded_[key % kLanes]);
+      DecodeVector(cache, Vector(cache.kv_heads + task_.head, slot),
                    values_[key]);
       std::fill(values_[key] + head_dim_, values_[key] + width_, 0.0f);
       if (key % kLanes == kLanes - 1 || key == count - 1) {
@@ -350,6 +364,9 @@ class TaskRunner {
       for (int i = 0; i < head_dim_; i += kLanes) {
         Write(hn::Div(Read(outputs_[query] + i), total), to, i, head_dim_);
       }
+      if (problem_.log_sums.data == nullptr) continue;
+      RowOf<float>(problem_.log_sums, BatchRow(query))[HeadOf(query)] =
+          largest_[query] + std::log(sum);
     }
   }
 
@@ -366,6 +383,7 @@ class TaskRunner {
   const View keys_;     // [element][key of the segment]
   const View scores_;   // [query of the tile][key of the segment]
   const View totals_;   // [query][lane], sums of weights.
+  std::vector<int32_t> selected_;  // The slots of `blocks_` that the row sees.
   float largest_[kTaskQueries] = {};
   // Each query sees the keys from its begin up to its length.
   int begins_[kTaskQueries] = {};
@@ -412,13 +430,13 @@ void RunTasks(Context& context, const Problem& problem) {
 
 void Attention(Context& context, const Batch& batch, Rows q,
                const KvCache& cache, const BlockSelection* selection,
-               float scale, Rows out) {
+               float scale, Rows out, Rows log_sums) {
   const int group = q.cols / (cache.kv_heads * cache.head_dim);
   const int width = RoundUp(cache.head_dim, kTileCols);
   (cache.dtype == DType::kFloat32
        ? RunTasks<float>
        : RunTasks<uint16_t>)(context, {batch, q, cache, selection, scale, out,
-                                       group, width});
+                                       log_sums, group, width});
 }
 
 }  // namespace baton::kernels::cpu::HWY_NAMESPACE
@@ -430,16 +448,16 @@ namespace baton::kernels::cpu {
 HWY_EXPORT(Attention);
 
 void Attention(Context& context, const Batch& batch, Rows q,
-               const KvCache& cache, float scale, Rows out) {
-  HWY_DYNAMIC_DISPATCH(Attention)(context, batch, q, cache, nullptr, scale,
-                                  out);
+               const KvCache& cache, float scale, Rows out, Rows log_sums) {
+  HWY_DYNAMIC_DISPATCH(Attention)(context, batch, q, cache, nullptr, scale, out,
+                                  log_sums);
 }
 
 void AttendToBlocks(Context& context, const Batch& batch, Rows q,
                     const KvCache& cache, const BlockSelection& selection,
-                    float scale, Rows out) {
+                    float scale, Rows out, Rows log_sums) {
   HWY_DYNAMIC_DISPATCH(Attention)(context, batch, q, cache, &selection, scale,
-                                  out);
+                                  out, log_sums);
 }
 
 }  // namespace baton::kernels::cpu

@@ -225,9 +225,9 @@ class CpuDevice final : public Device {
   }
 
   void Attention(const Batch& batch, Rows q, const KvCache& cache, float scale,
-                 Rows out) override {
+                 Rows out, Rows log_sums) override {
     backend_.Queue([=, this] {
-      cpu::Attention(backend_.context, batch, q, cache, scale, out);
+      cpu::Attention(backend_.context, batch, q, cache, scale, out, log_sums);
     });
   }
 

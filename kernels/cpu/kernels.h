@@ -36,7 +36,7 @@ void GatedMatMul(Context& context, Rows x, const CpuMatrix& weights,
 void RopeAndStore(Context& context, const Batch& batch, const RopeArgs& args,
                   const KvCache& cache);
 void Attention(Context& context, const Batch& batch, Rows q,
-               const KvCache& cache, float scale, Rows out);
+               const KvCache& cache, float scale, Rows out, Rows log_sums);
 void Sample(Context& context, const Batch& batch, const SampleArgs& args);
 
 constexpr int64_t DivideUp(int64_t value, int64_t by) {

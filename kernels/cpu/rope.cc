@@ -77,14 +77,17 @@ void RopeAndStoreRow(const Batch& batch, const RopeArgs& args,
   for (int head = 0; head < args.q_heads; ++head, from += head_dim) {
     rotation.Apply(from, args.q_norm, from);
   }
-  if (args.projected == Projected::kNothing || !WritesCache(batch, row)) return;
+  if (args.projected == Projected::kNothing || !WritesCache(batch, row) ||
+      !cache.dealt.Owns(position))
+    return;
+  const int32_t slot = cache.dealt.OwnSlots(position);
   const bool quantized = cache.quantization != Quantization::kNone;
   for (int vector = 0; vector < cache.vectors(); ++vector, from += head_dim) {
     if (vector == cache.kv_heads && args.projected == Projected::kKeys) {
       from -= cache.kv_heads * head_dim;
     }
     const StoredVector stored =
-        VectorAt(cache, batch.table, seat, vector, position);
+        VectorAt(cache, batch.table, seat, vector, slot);
     T* to = quantized ? reinterpret_cast<T*>(scratch + head_dim)
                       : reinterpret_cast<T*>(stored.elements);
     if (vector < cache.kv_heads) {

@@ -172,8 +172,10 @@ int64_t MaxWholeItems(int64_t seqs, int64_t rows, int group) {
 }
 
 // The most that the keys of one sequence's rows touch.
-int MaxSegments(const Batch& batch, int window) {
-  const int all = CeilDiv(batch.max_seq_length, kSegmentKeys);
+int MaxSegments(const Batch& batch, const KvCache& cache) {
+  const int window = cache.window;
+  const int all =
+      CeilDiv(cache.dealt.OwnSlots(batch.max_seq_length), kSegmentKeys);
   if (window == 0) return all;
   return std::min(all, CeilDiv(window + batch.max_seq_rows, kSegmentKeys) + 1);
 }
@@ -182,14 +184,15 @@ int MaxSegments(const Batch& batch, int window) {
 
 AttentionArgs MakeAttentionArgs(const Batch& batch, Rows q,
                                 const KvCache& cache, float scale, Rows out,
-                                Scratch scratch, int64_t slots) {
+                                Rows log_sums, Scratch scratch, int64_t slots) {
   auto* slot_values = static_cast<float*>(scratch.data);
   return {.table = batch.table,
           .cache = cache,
           .q = q,
           .out = out,
+          .log_sums = log_sums,
           .group = q.cols / cache.head_dim / cache.kv_heads,
-          .first_key = batch.first_key,
+          .first_key = cache.dealt.OwnSlots(batch.first_key),
           .scale_log2 = scale * std::numbers::log2e_v<float>,
           .images = batch.images,
           .num_images = cache.bidirectional_images ? batch.num_images : 0,
@@ -230,7 +233,7 @@ cudaError_t PagedAttention::Prepare(const Workload& workload, Scratch scratch) {
 
 cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
                                 Rows q, const KvCache& cache, float scale,
-                                Rows out) {
+                                Rows out, Rows log_sums) {
   if (batch.num_rows == 0) return cudaSuccess;
   const Queue& queue = backend.queue;
   const int heads = q.cols / cache.head_dim;
@@ -240,7 +243,7 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
       MaxWholeItems(batch.num_seqs, batch.num_rows, group);
   if (whole_items > max_whole_items_) return cudaErrorInvalidValue;
 
-  const int segments = MaxSegments(batch, cache.window);
+  const int segments = MaxSegments(batch, cache);
   const int64_t slots =
       segments <= 1
           ? 0
@@ -253,6 +256,7 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
       .repeats = cache.kv_heads * PartsOfHead(cache.head_dim),
       .window = cache.window,
       .bidirectional_images = cache.bidirectional_images,
+      .dealt = cache.dealt,
       .blocks = variant.blocks_per_multiprocessor * queue.multiprocessors,
       .slots = static_cast<int32_t>(slots),
       .offers_warps = warps_agree_ && cache.window == 0 &&
@@ -267,7 +271,7 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
   }
 
   AttentionArgs args =
-      MakeAttentionArgs(batch, q, cache, scale, out, scratch_, slots);
+      MakeAttentionArgs(batch, q, cache, scale, out, log_sums, scratch_, slots);
   args.plan = list.plan;
   const int64_t max_work =
       whole_items * std::max(segments, 1) * geometry.repeats;

@@ -5,6 +5,8 @@
 // So one block may walk a whole sequence, or each segment may go to its own
 // block and a second kernel fold them, and the bits are the same. Keys that a
 // query does not see change no bit, so those before a window are skipped.
+//
+// Keys are numbered as the cache's own slots, and queries by their positions.
 #ifndef BATON_KERNELS_CUDA_ATTENTION_H_
 #define BATON_KERNELS_CUDA_ATTENTION_H_
 
@@ -83,6 +85,7 @@ struct AttentionGeometry {
   int32_t repeats = 0;  // Of each item.
   int32_t window = 0;
   bool bidirectional_images = false;
+  DealtSlots dealt;
   int32_t blocks = 0;         // That the card holds at once.
   int32_t slots = 0;          // That the scratch memory holds.
   bool offers_warps = false;  // Whether the kernel can run `by_warp`.
@@ -96,6 +99,7 @@ struct AttentionArgs {
   KvCache cache;
   Rows q;
   Rows out;
+  Rows log_sums;
   int32_t group = 0;
   int32_t first_key = 0;
   float scale_log2 = 0;
@@ -108,7 +112,7 @@ struct AttentionArgs {
 // Without a plan. `scratch` holds `slots` slots.
 AttentionArgs MakeAttentionArgs(const Batch& batch, Rows q,
                                 const KvCache& cache, float scale, Rows out,
-                                Scratch scratch, int64_t slots);
+                                Rows log_sums, Scratch scratch, int64_t slots);
 
 cudaError_t LaunchPlanAttention(const Queue& queue, const Batch& batch,
                                 const AttentionGeometry& geometry,
@@ -150,7 +154,7 @@ class PagedAttention {
 
   // Fails with cudaErrorInvalidValue if the batch exceeds the workload.
   cudaError_t Run(const Backend& backend, const Batch& batch, Rows q,
-                  const KvCache& cache, float scale, Rows out);
+                  const KvCache& cache, float scale, Rows out, Rows log_sums);
 
  private:
   // A list names positions and no pages, so block tables may share it.

@@ -56,6 +56,9 @@ __device__ void FoldPair(const AttentionArgs& args, const SplitRow& split,
   }
   *reinterpret_cast<uint32_t*>(RowOf(args.out, split.row) + col) =
       Normalize(values.x, values.y, totals);
+  if (args.log_sums.data != nullptr && col % args.cache.head_dim == 0) {
+    StoreLogSum(args.log_sums, split.row, col / args.cache.head_dim, totals);
+  }
 }
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)

@@ -19,8 +19,9 @@ namespace baton::kernels::cuda {
 __device__ inline int FirstKeyOf(const AttentionArgs& args,
                                  const AttentionItem& item, int query) {
   if (args.cache.window == 0) return args.first_key;
-  return max(args.first_key,
-             item.first_position + query / args.group + 1 - args.cache.window);
+  const int begin =
+      item.first_position + query / args.group + 1 - args.cache.window;
+  return max(args.first_key, args.cache.dealt.OwnSlots(max(begin, 0)));
 }
 
 __device__ inline int LastKeyOf(const AttentionArgs& args,
@@ -31,10 +32,10 @@ __device__ inline int LastKeyOf(const AttentionArgs& args,
     const ImageSpan image = args.images[i];
     if (image.seat == item.seat && position >= image.begin &&
         position < image.end) {
-      return image.end - 1;
+      return LastKeyUpTo(args, image.end - 1);
     }
   }
-  return position;
+  return LastKeyUpTo(args, position);
 }
 
 // Hides the keys of the tile at `key` that lie before each query's first.
@@ -88,7 +89,8 @@ __device__ void Attend(const AttentionArgs& args, const AttentionItem& item,
     last_keys[which] = LastKeyOf(args, item, QueryOfThread<Tile>(item, which)) -
                        threadIdx.x % 4 * 2;
   }
-  const int seen_by_all = item.first_position + item.first_query / args.group;
+  const int seen_by_all =
+      LastKeyUpTo(args, item.first_position + item.first_query / args.group);
   const int seen_by_all_from = FirstKeyOf(args, item, item.end_query - 1);
 
   PartialAttention<Tile> result;

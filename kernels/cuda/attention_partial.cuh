@@ -69,6 +69,11 @@ struct PartialAttention {
   }
 };
 
+// The last key at or before `position`, or -1.
+__device__ inline int LastKeyUpTo(const AttentionArgs& args, int position) {
+  return args.cache.dealt.OwnSlots(position + 1) - 1;
+}
+
 // The sequence's number for this thread's first (0) or second (1) query.
 template <typename Tile>
 __device__ int QueryOfThread(const AttentionItem& item, int which) {
@@ -106,6 +111,10 @@ __device__ void StoreAttention(const AttentionArgs& args,
       for (int i = 0; i < Tile::kValueDim / 4; i += 2) {
         *reinterpret_cast<uint32_t*>(out + target(i)) = Normalize(
             values[source(i)], values[source(i + 1)], result.totals[which]);
+      }
+      if (threadIdx.x % 4 == 0 && part == 0) {
+        StoreLogSum(args.log_sums, item.first_row + row, head,
+                    result.totals[which]);
       }
       continue;
     }

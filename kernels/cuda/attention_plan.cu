@@ -21,11 +21,17 @@ struct Sequence {
   int segments;
 };
 
-// The start of the tile that holds the first key of the row at `position`.
-__device__ int FirstTile(const AttentionGeometry& geometry, int position) {
+// The keys of the rows from position `first` up to `end`, from the start of a
+// tile. If the rank holds none of them it is one that no row sees, since an
+// item needs a tile.
+__device__ KeyRange TilesOf(const AttentionGeometry& geometry, int first,
+                            int end) {
   constexpr int kLargestTile = KeysPerTile(64);
-  if (geometry.window == 0) return 0;
-  return max(position + 1 - geometry.window, 0) / kLargestTile * kLargestTile;
+  const int end_key = max(geometry.dealt.OwnSlots(end), 1);
+  if (geometry.window == 0) return {0, end_key};
+  const int first_key =
+      geometry.dealt.OwnSlots(max(first + 1 - geometry.window, 0));
+  return {min(first_key, end_key - 1) / kLargestTile * kLargestTile, end_key};
 }
 
 __device__ Sequence Describe(const Batch& batch,
@@ -34,19 +40,19 @@ __device__ Sequence Describe(const Batch& batch,
   const int rows = batch.row_starts[seq + 1] - first_row;
   if (rows == 0) return {};
   const int position = batch.row_positions[first_row];
-  const int first_key = FirstTile(geometry, position);
-  const int first_segment = first_key / kSegmentKeys;
+  const KeyRange keys = TilesOf(geometry, position, position + rows);
+  const int first_segment = keys.begin / kSegmentKeys;
   return {.whole = {.seat = batch.seats[seq],
                     .first_row = first_row,
                     .first_position = position,
                     .end_query = rows * geometry.group,
-                    .first_key = first_key,
-                    .end_key = position + rows,
+                    .first_key = keys.begin,
+                    .end_key = keys.end,
                     .first_slot = -1},
           .rows = rows,
           .blocks = CeilDiv(rows * geometry.group, kItemQueries),
           .first_segment = first_segment,
-          .segments = CeilDiv(position + rows, kSegmentKeys) - first_segment};
+          .segments = CeilDiv(keys.end, kSegmentKeys) - first_segment};
 }
 
 // Lists the last queries first: they see the most keys.
@@ -63,10 +69,11 @@ __device__ void ListItems(const Batch& batch, const Sequence& sequence,
       const ImageSpan* image = geometry.bidirectional_images
                                    ? ImageOf(batch, item.first_row + last)
                                    : nullptr;
-      item.first_key = FirstTile(
-          geometry, item.first_position + item.first_query / geometry.group);
-      item.end_key =
-          image != nullptr ? image->end : item.first_position + last + 1;
+      const KeyRange keys = TilesOf(
+          geometry, item.first_position + item.first_query / geometry.group,
+          image != nullptr ? image->end : item.first_position + last + 1);
+      item.first_key = keys.begin;
+      item.end_key = keys.end;
       *items++ = item;
       continue;
     }

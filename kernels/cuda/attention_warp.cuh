@@ -139,12 +139,12 @@ struct WarpTile {
 };
 
 // Hides the keys of one run that are not wanted or lie after their query.
-__device__ inline void MaskRun(const Run& run, const int (&positions)[2],
+__device__ inline void MaskRun(const Run& run, const int (&last_keys)[2],
                                float* scores) {
 #pragma unroll
   for (int which = 0; which < 2; ++which) {
     const unsigned seen =
-        (run.wanted & FirstKeys(positions[which] + 1 - run.position)) >>
+        (run.wanted & FirstKeys(last_keys[which] + 1 - run.position)) >>
         threadIdx.x % 4 * 2;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -181,9 +181,11 @@ __device__ void AttendByWarp(const AttentionArgs& args,
 
   typename Tile::Queries queries;
   Tile::LoadQueries(args, item, kv_head, queries);
-  const int positions[] = {
-      item.first_position + QueryOfThread<Tile>(item, 0) / args.group,
-      item.first_position + QueryOfThread<Tile>(item, 1) / args.group};
+  const auto last_key = [&](int which) {
+    return LastKeyUpTo(args, item.first_position +
+                                 QueryOfThread<Tile>(item, which) / args.group);
+  };
+  const int last_keys[] = {last_key(0), last_key(1)};
 
   PartialAttention<Tile> result;
   for (int key = item.first_key; key < item.end_key;) {
@@ -197,7 +199,7 @@ __device__ void AttendByWarp(const AttentionArgs& args,
       Tile::Score(scores, queries, keys);
 #pragma unroll
       for (int i = 0; i < Tile::kRuns; ++i) {
-        MaskRun(finder.At(i), positions, &scores[i * kRunKeys / 2]);
+        MaskRun(finder.At(i), last_keys, &scores[i * kRunKeys / 2]);
       }
       finder.Advance(Tile::kRuns);
       refill(keys, kv_head, key + Tile::kKeys);

@@ -309,11 +309,13 @@ class CudaDevice final : public Device {
   }
 
   void Attention(const Batch& batch, Rows q, const KvCache& cache, float scale,
-                 Rows out) override {
+                 Rows out, Rows log_sums) override {
     backend_.Run(
         "Attention",
-        IsChunked(q) && PagedAttention::Supports(cache) && IsChunked(out),
-        [&] { return attention_.Run(backend_, batch, q, cache, scale, out); });
+        IsChunked(q) && PagedAttention::Supports(cache) && IsChunked(out), [&] {
+          return attention_.Run(backend_, batch, q, cache, scale, out,
+                                log_sums);
+        });
   }
 
   void GatherRows(Rows from, const int32_t* indices, Rows out) override {

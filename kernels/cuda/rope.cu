@@ -88,13 +88,16 @@ __global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
   Floats low = LoadChunk(target + low_col);
   Floats high = LoadChunk(target + high_col);
   const bool stores =
-      row == safe_row && (is_query ? seat >= 0 : WritesCache(batch, row));
+      row == safe_row &&
+      (is_query ? seat >= 0
+                : WritesCache(batch, row) && cache.dealt.Owns(position));
   StoredVector stored;
   if (stores && !is_query) {
+    const int slot = cache.dealt.OwnSlots(position);
     stored = VectorInPage(
         cache, BytesOfVector(cache.head_dim, DType::kBFloat16, kFormat),
-        PageOf(cache, batch.table, seat, position), head - args.q_heads,
-        position % cache.page_size);
+        PageOf(cache, batch.table, seat, slot), head - args.q_heads,
+        slot % cache.page_size);
     target = reinterpret_cast<BFloat16*>(stored.elements);
   }
   float squares = 0;

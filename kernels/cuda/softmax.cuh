@@ -3,6 +3,9 @@
 #ifndef BATON_KERNELS_CUDA_SOFTMAX_CUH_
 #define BATON_KERNELS_CUDA_SOFTMAX_CUH_
 
+#include <numbers>
+
+#include "kernels/batch.h"
 #include "kernels/cuda/ptx.cuh"
 
 namespace baton::kernels::cuda {
@@ -39,6 +42,16 @@ __device__ inline uint32_t Normalize(float low, float high,
                                      const SoftmaxTotals& totals) {
   const float scale = totals.sum == 0 ? 0 : __fdividef(1, totals.sum);
   return PackPair(__fmul_rn(low, scale), __fmul_rn(high, scale));
+}
+
+// The natural log of the softmax's sum, if `log_sums` has data. With no keys it
+// is minus infinity.
+__device__ inline void StoreLogSum(const Rows& log_sums, int row, int head,
+                                   const SoftmaxTotals& totals) {
+  if (log_sums.data == nullptr) return;
+  static_cast<float*>(log_sums.data)[row * log_sums.stride + head] =
+      __fmul_rn(__fadd_rn(totals.largest, __log2f(totals.sum)),
+                std::numbers::ln2_v<float>);
 }
 
 }  // namespace baton::kernels::cuda

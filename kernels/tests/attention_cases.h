@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/tests/reference.h"
 #include "kernels/tests/rig.h"
 #include "kernels/tests/sequences.h"
 
@@ -41,6 +42,9 @@ struct StepOptions {
   int32_t block_size = 0;  // Zero for dense attention.
   int32_t top_k = 0;
   int32_t window = 0;  // The slots before it hold NaN.
+  // Whose slots of each page the cache holds.
+  int32_t team = 1;
+  int32_t member = 0;
 };
 
 // A step on which BeginStep has been called. The cache holds each text up to
@@ -55,7 +59,21 @@ Step BeginChunks(Rig& rig, const Heads& heads, const std::vector<Chunk>& chunks,
 
 float ScaleFor(const Heads& heads);
 
-// The chunks' outputs.
+// Text::blocks. Each row and head selects at random, not always its own block,
+// and now and then fewer than it could.
+std::vector<int32_t> RandomBlocks(const Heads& heads, int length,
+                                  const StepOptions& options, Random& random);
+
+// [out | log_sums], with fixed numbers for the heads that had no keys.
+Tensor WithLogSums(const Tensor& out, const Tensor& log_sums);
+
+// Empty if `actual`, which may come from WithLogSums, is near `expected`.
+// `score_error` is how far a score may be off.
+std::string AttendedError(const Rig& rig, const Tensor& actual,
+                          const reference::Attended& expected,
+                          double score_error);
+
+// The chunks' outputs; WithLogSums if the cache is dealt.
 Tensor Attend(Rig& rig, const Heads& heads, const std::vector<Chunk>& chunks,
               const StepOptions& options = {});
 

@@ -210,7 +210,7 @@ TEST_P(AttentionTest, LookAheadStepsReplayAndLeaveTheLength) {
     for (batch.look_ahead = 0; batch.look_ahead < 3; ++batch.look_ahead) {
       device.BeginStep(batch);
       device.Attention(batch, queries[batch.look_ahead], cache, ScaleFor(heads),
-                       outputs[batch.look_ahead]);
+                       outputs[batch.look_ahead], {});
     }
   });
   ASSERT_NE(graph, nullptr) << device.error();

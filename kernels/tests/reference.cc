@@ -166,9 +166,18 @@ Tensor Rotate(const Tensor& x, const Tensor& rotations, int position) {
   return out;
 }
 
+double LogSum(const std::vector<double>& scores) {
+  if (scores.empty()) return -kInfinity;
+  const double largest = std::ranges::max(scores);
+  double total = 0;
+  for (const double score : scores) total += std::exp(score - largest);
+  return largest + std::log(total);
+}
+
 Attended Attention(const Heads& heads, const Tensor& q, const Tensor& kv,
                    float scale, const Sees& sees, bool causal) {
-  Attended result = {Tensor(q.rows, q.cols), Tensor(q.rows, q.cols)};
+  Attended result = {Tensor(q.rows, q.cols), Tensor(q.rows, q.cols),
+                     Tensor(q.rows, heads.q)};
   for (int row = 0; row < q.rows; ++row) {
     const int length = kv.rows - q.rows + row + 1;
     for (int head = 0; head < heads.q; ++head) {
@@ -182,6 +191,7 @@ Attended Attention(const Heads& heads, const Tensor& q, const Tensor& kv,
         keys.push_back(kv[key] + key_col);
         weights.push_back(scale * Dot(q[row] + q_col, keys.back(), heads.dim));
       }
+      result.log_sums[row][head] = static_cast<float>(LogSum(weights));
       if (keys.empty()) continue;
       weights = Normalize(weights);
       std::vector<double> sums(heads.dim);

@@ -31,7 +31,11 @@ struct Attended {
   // The same weighted mean, of the values' magnitudes. Errors in the weights
   // are in proportion to it.
   Tensor magnitudes;
+  Tensor log_sums;  // Of each head's softmax.
 };
+
+// The natural log of the sum of their exponentials; minus infinity for none.
+double LogSum(const std::vector<double>& scores);
 
 // `q` holds the queries of the last rows of `kv`, which is [keys | values].
 // Each sees the keys up to its own position if `causal`, and only the ones that

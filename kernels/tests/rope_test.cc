@@ -34,7 +34,8 @@ struct Rope {
                            kEarlier);
     }
     const KvCache cache =
-        sequences.MakeCache(heads, earlier, options.quantization, keys_only);
+        sequences.MakeCache(heads, earlier, options.quantization, keys_only,
+                            options.team, options.member);
     const RopeArgs args = {rig.Put(qkv),
                            heads.q,
                            PutVector(rig, q_norm),
@@ -50,8 +51,11 @@ struct Rope {
     const std::vector<Tensor> cached = sequences.ReadCache(cache);
     for (size_t seq = 0, row = 0; seq < specs.size(); ++seq) {
       const int length = specs[seq].length;
-      EXPECT_TRUE(SameBits(cached[seq].RowRange(0, length),
-                           earlier[seq].RowRange(0, length)));
+      for (int position = 0; position < length; ++position) {
+        if (!cache.dealt.Owns(position)) continue;
+        EXPECT_TRUE(SameBits(cached[seq].RowRange(position, 1),
+                             earlier[seq].RowRange(position, 1)));
+      }
       for (int i = 0; i < specs[seq].rows; ++i) {
         std::copy_n(cached[seq][length + i], stored_cols(),
                     result[row++] + heads.q_cols());
@@ -102,6 +106,26 @@ class RopeTest : public HeadsTest {
   }
 };
 BATON_ON_EVERY_BACKEND(RopeTest);
+
+TEST_P(RopeTest, EachMemberStoresItsOwnSlots) {
+  constexpr int kTeam = 3;
+  const std::vector<Sequence> specs = {{0, 100}, {143, 2}};
+  ForEach(kFewHeads, [&](Rig& rig, const Heads& heads) {
+    const Rope rope = MakeRope(heads, heads.dim);
+    const Tensor qkv = Normal(102, rope.cols(), 0.3f);
+    for (int member = 0; member < kTeam; ++member) {
+      StepOptions options = {.page_size = 48, .quantization = kFormats[member]};
+      Tensor expected = rope.Run(rig, specs, qkv, options);
+      for (int row = 0; row < qkv.rows; ++row) {
+        if ((row < 100 ? row : row + 43) / 16 % kTeam == member) continue;
+        std::fill_n(expected[row] + heads.q_cols(), rope.stored_cols(), 0.0f);
+      }
+      options.team = kTeam;
+      options.member = member;
+      EXPECT_TRUE(SameBits(rope.Run(rig, specs, qkv, options), expected));
+    }
+  });
+}
 
 TEST_P(RopeTest, MatchesReference) {
   int turn = 0;

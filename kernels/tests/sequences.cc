@@ -102,8 +102,10 @@ template <typename Visit>
 void Sequences::ForEachHead(const KvCache& cache, uint8_t* pool, int seq,
                             int positions, const Visit& visit) const {
   const VectorBytes bytes = cache.vector_bytes();
-  const int64_t slots = int64_t{cache.vectors()} * page_size_;
+  const int64_t slots = int64_t{cache.vectors()} * cache.page_size;
   for (int position = 0; position < positions; ++position) {
+    if (position / cache.page_size % cache.dealt.team != cache.dealt.member)
+      continue;
     const int64_t page =
         pages_[seat(seq) * table_.pages_stride + position / page_size_];
     uint8_t* elements =
@@ -112,7 +114,7 @@ void Sequences::ForEachHead(const KvCache& cache, uint8_t* pool, int seq,
     auto* scales =
         reinterpret_cast<float*>(group_scales + slots * bytes.group_scales);
     for (int head = 0; head < cache.vectors(); ++head) {
-      const int64_t slot = head * page_size_ + position % page_size_;
+      const int64_t slot = head * cache.page_size + position % cache.page_size;
       visit(StoredVector{elements + slot * bytes.elements,
                          group_scales + slot * bytes.group_scales,
                          bytes.scale == 0 ? scales : scales + slot},
@@ -123,15 +125,17 @@ void Sequences::ForEachHead(const KvCache& cache, uint8_t* pool, int seq,
 
 KvCache Sequences::MakeCache(const Heads& heads,
                              const std::vector<Tensor>& contents,
-                             Quantization quantization, bool keys_only) {
+                             Quantization quantization, bool keys_only,
+                             int32_t team, int32_t member) {
   KvCache cache = {.dtype = rig_.dtype(),
-                   .page_size = page_size_,
+                   .page_size = page_size_ / team,
                    .kv_heads = heads.kv,
                    .head_dim = heads.dim,
                    .quantization = quantization,
-                   .keys_only = keys_only};
-  cache.page_stride_bytes = int64_t{kLayers} * page_size_ * cache.vectors() *
-                            cache.vector_bytes().total();
+                   .keys_only = keys_only,
+                   .dealt = {page_size_, team, member}};
+  cache.page_stride_bytes = int64_t{kLayers} * cache.page_size *
+                            cache.vectors() * cache.vector_bytes().total();
   std::vector<uint8_t> pool(num_pages_ * cache.page_stride_bytes, kPoison);
   for (size_t seq = 0; seq < contents.size(); ++seq) {
     ForEachHead(cache, pool.data(), seq, contents[seq].rows,

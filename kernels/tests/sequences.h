@@ -44,12 +44,15 @@ class Sequences {
   std::vector<int32_t> Tokens(int seq, int count);
 
   // A cache of one layer in a pool of two. contents[seq] holds [keys | values]
-  // from position 0; all other slots are poison.
+  // from position 0; all other slots are poison. It holds only the slots
+  // of `member` of `team`.
   KvCache MakeCache(const Heads& heads, const std::vector<Tensor>& contents,
                     Quantization quantization = Quantization::kNone,
-                    bool keys_only = false);
+                    bool keys_only = false, int32_t team = 1,
+                    int32_t member = 0);
   // Each sequence's [keys | values] up to the end of the first step. Throws if
-  // any other byte of the pool is no longer poison.
+  // any other byte of the pool is no longer poison. Another member's slots read
+  // as zeros.
   std::vector<Tensor> ReadCache(const KvCache& cache);
 
  private:

@@ -50,7 +50,7 @@ class Model {
           batch, {.qkv = qkv, .q_heads = kHeads.q, .rotations = rotations_},
           cache);
       ops.Attention(batch, qkv.Columns(0, kHeads.q_cols()), cache, 0.125f,
-                    attended);
+                    attended, {});
       ops.MatMul(attended, attention_out_, nullptr, x);
       ops.AddRmsNorm(x, residual, norm_, 1e-5f, x);
       ops.GatedMatMul(x, gate_up_, nullptr, scratch, gated, {});

@@ -125,7 +125,8 @@ TEST_P(WindowTest, LayersOfOneStepMayDiffer) {
   for (const int window : windows) {
     cache.window = window;
     outputs.push_back(rig.PoisonedRows(q.rows, q.cols));
-    rig.device().Attention(batch, q, cache, ScaleFor(heads), outputs.back());
+    rig.device().Attention(batch, q, cache, ScaleFor(heads), outputs.back(),
+                           {});
   }
   for (size_t i = 0; i < windows.size(); ++i) {
     EXPECT_TRUE(SameBits(rig.Get(outputs[i]),

@@ -16,7 +16,7 @@ void SelectBlocks(Context& context, const Batch& batch, Rows queries,
 // In attention.cc, since dense attention is the case of no selection.
 void AttendToBlocks(Context& context, const Batch& batch, Rows q,
                     const KvCache& cache, const BlockSelection& selection,
-                    float scale, Rows out);
+                    float scale, Rows out, Rows log_sums);
 
 }  // namespace baton::kernels::cpu
 

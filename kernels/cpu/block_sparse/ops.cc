@@ -23,10 +23,10 @@ class CpuBlockSparseOps final : public BlockSparseOps {
   }
 
   void Attention(const Batch& batch, Rows q, const KvCache& cache,
-                 const BlockSelection& selection, float scale,
-                 Rows out) override {
+                 const BlockSelection& selection, float scale, Rows out,
+                 Rows log_sums) override {
     backend_.Queue([=, &context = backend_.context] {
-      AttendToBlocks(context, batch, q, cache, selection, scale, out);
+      AttendToBlocks(context, batch, q, cache, selection, scale, out, log_sums);
     });
   }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <span>
 
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/latent/panels.h"
@@ -142,7 +143,8 @@ void Store(Context& context, const Batch& batch, const LatentStoreArgs& args,
            const LatentCache& cache) {
   const int width = cache.rank + cache.rope_dim;
   const auto store_row = [&](int row, Arena arena) {
-    if (!WritesCache(batch, row)) return;
+    const int32_t position = batch.row_positions[row];
+    if (!WritesCache(batch, row) || !cache.dealt.Owns(position)) return;
     float* values = Load(args.latents, row, 0, arena.Take(1, width)).data;
     const double squares =
         std::inner_product(values, values + cache.rank, values, 0.0);
@@ -151,11 +153,10 @@ void Store(Context& context, const Batch& batch, const LatentStoreArgs& args,
     for (int i = 0; i < cache.rank; ++i) {
       values[i] = values[i] * scale * args.norm[i];
     }
-    const int32_t position = batch.row_positions[row];
     Rotate(args.rope, cache.rope_dim, position, values + cache.rank);
-    WriteToken(
-        cache, values,
-        LatentTokenAt(cache, batch.table, batch.row_seats[row], position));
+    WriteToken(cache, values,
+               LatentTokenAt(cache, batch.table, batch.row_seats[row],
+                             cache.dealt.OwnSlots(position)));
   };
   ForTasks(context, batch.num_rows, int64_t{64} * width, width, store_row);
 }
@@ -246,6 +247,10 @@ class HeadAttention {
     return sums_;
   }
 
+  float LogSum(int head) const {
+    return largest_[head] + std::log(totals_[head]);
+  }
+
  private:
   // The largest score so far joins the others, and so becomes the factor for
   // what has been summed.
@@ -285,7 +290,7 @@ void Attend(Context& context, const Batch& batch, const LatentAttendArgs& args,
     HeadAttention attention(queries, cache.rank, args.scale, arena);
 
     const Panel keys = arena.Take(kTileKeys, width);
-    const int count = CountLatentKeys(args, batch.row_positions[row]);
+    const int count = CountLatentKeys(batch, args, cache, row);
     for (int first = 0; first < count; first += kTileKeys) {
       int seen = 0;
       for (int key = first; key < std::min(first + kTileKeys, count); ++key) {
@@ -301,11 +306,25 @@ void Attend(Context& context, const Batch& batch, const LatentAttendArgs& args,
     Narrow(attention.Finish().data,
            ElementAt(args.out, row, int64_t{head} * cache.rank), args.out.dtype,
            queries.rows * cache.rank);
+    if (args.log_sums.data == nullptr) return;
+    for (int i = 0; i < queries.rows; ++i) {
+      RowOf<float>(args.log_sums, row)[head + i] = attention.LogSum(i);
+    }
   };
   ForTasks(context, int64_t{batch.row_starts[batch.num_seqs]} * row_tasks,
            int64_t{2} * width * (std::min(heads, kTaskHeads) + 8) *
-               CountLatentKeys(args, batch.max_seq_length),
+               MostLatentKeys(args, cache, batch.max_seq_length),
            HeadAttention::Floats(cache), attend);
+}
+
+int32_t KeepOwnKeys(const DealtSlots& dealt, std::span<int32_t> keys) {
+  int32_t kept = 0;
+  for (const int32_t position : keys) {
+    if (position >= 0 && dealt.Owns(position)) {
+      keys[kept++] = dealt.OwnSlots(position);
+    }
+  }
+  return kept;
 }
 
 class CpuLatentOps final : public LatentOps {
@@ -337,10 +356,20 @@ class CpuLatentOps final : public LatentOps {
     });
   }
 
+  void KeepOwnKeys(int32_t rows, const DealtSlots& dealt, int32_t* selection,
+                   int32_t top_k, int32_t* counts) override {
+    backend_.Queue([=] {
+      for (int64_t row = 0; row < rows; ++row) {
+        counts[row] =
+            cpu::KeepOwnKeys(dealt, std::span(selection + row * top_k, top_k));
+      }
+    });
+  }
+
   void Attend(const Batch& batch, const LatentAttendArgs& args,
               const LatentCache& cache) override {
     backend_.Queue([=, &context = backend_.context] {
-      cpu::Attend(context, batch, args, cache);
+      cpu::Attend(context, InOwnSlots(batch, cache), args, cache);
     });
   }
 

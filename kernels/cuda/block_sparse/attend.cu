@@ -22,8 +22,11 @@ struct BlockAttentionArgs {
   int32_t parts;  // Of a row: its segments, or 1.
 };
 
-// The most runs that a block touches.
-int RunsPerBlock(int block_size) {
+// The most runs that a block touches. Dealing moves runs whole.
+int RunsPerBlock(int block_size, const DealtSlots& dealt) {
+  if (dealt.team > 1 && block_size % dealt.page_size == 0) {
+    return block_size / dealt.team / kRunKeys;
+  }
   const bool aligned = block_size % kRunKeys == 0 || kRunKeys % block_size == 0;
   return CeilDiv(block_size, kRunKeys) + (aligned ? 0 : 1);
 }
@@ -38,11 +41,13 @@ struct SelectedRuns {
     const int block =
         number < count ? blocks[number / args.runs_per_block] : -1;
     if (block < 0) return {};
-    const int first = block * args.selection.block_size;
+    const DealtSlots& dealt = args.attention.cache.dealt;
+    const int size = args.selection.block_size;
+    const int first = dealt.OwnSlots(block * size);
     return RunWithin(
         (first / kRunKeys + number % args.runs_per_block) * kRunKeys,
         max(first, args.attention.first_key),
-        min(first + args.selection.block_size, end_key));
+        min(dealt.OwnSlots((block + 1) * size), end_key));
   }
 };
 
@@ -78,7 +83,8 @@ __global__ void __launch_bounds__(kWarpSize, 1)
   }
   AttendByWarp<Tile>(args.attention, item, kv_head,
                      SelectedRuns{args, BlocksOf(args.selection, row, kv_head),
-                                  item.end_key / kRunKeys, position + 1},
+                                  item.end_key / kRunKeys,
+                                  LastKeyUpTo(args.attention, position) + 1},
                      attention_tiles);
 }
 
@@ -103,10 +109,10 @@ auto ChooseFormat(Quantization format) {
 cudaError_t LaunchBlockAttention(const Queue& queue, const Batch& batch, Rows q,
                                  const KvCache& cache,
                                  const BlockSelection& selection, float scale,
-                                 Rows out, Scratch scratch) {
+                                 Rows out, Rows log_sums, Scratch scratch) {
   const int heads = q.cols / cache.head_dim;
   const int group = heads / cache.kv_heads;
-  const int runs_per_block = RunsPerBlock(selection.block_size);
+  const int runs_per_block = RunsPerBlock(selection.block_size, cache.dealt);
   const int max_blocks = std::min(
       selection.top_k, CeilDiv(batch.max_seq_length, selection.block_size));
   const int segments =
@@ -119,8 +125,8 @@ cudaError_t LaunchBlockAttention(const Queue& queue, const Batch& batch, Rows q,
                      slots * SlotBytes(heads, cache.head_dim) <= scratch.bytes;
 
   const BlockAttentionArgs args = {
-      .attention = MakeAttentionArgs(batch, q, cache, scale, out, scratch,
-                                     split ? slots : 0),
+      .attention = MakeAttentionArgs(batch, q, cache, scale, out, log_sums,
+                                     scratch, split ? slots : 0),
       .selection = selection,
       .row_seats = batch.row_seats,
       .row_positions = batch.row_positions,

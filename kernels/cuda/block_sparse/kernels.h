@@ -30,7 +30,7 @@ cudaError_t LaunchTopBlocks(const Queue& queue, const SelectionArgs& args);
 cudaError_t LaunchBlockAttention(const Queue& queue, const Batch& batch, Rows q,
                                  const KvCache& cache,
                                  const BlockSelection& selection, float scale,
-                                 Rows out, Scratch scratch);
+                                 Rows out, Rows log_sums, Scratch scratch);
 
 }  // namespace baton::kernels::cuda
 

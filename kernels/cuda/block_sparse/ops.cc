@@ -71,12 +71,12 @@ class CudaBlockSparseOps final : public BlockSparseOps {
   }
 
   void Attention(const Batch& batch, Rows q, const KvCache& cache,
-                 const BlockSelection& selection, float scale,
-                 Rows out) override {
+                 const BlockSelection& selection, float scale, Rows out,
+                 Rows log_sums) override {
     backend_.Run("Block-sparse attention",
                  IsChunked(q) && Supports(cache) && IsChunked(out), [&] {
                    return LaunchBlockAttention(backend_.queue, batch, q, cache,
-                                               selection, scale, out,
+                                               selection, scale, out, log_sums,
                                                backend_.scratch);
                  });
   }

@@ -85,6 +85,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     *reinterpret_cast<uint32_t*>(RowOf(problem.args.out, split.row) +
                                  head * kTunedRank + col) =
         Normalize(root.values.x, root.values.y, root.totals);
+    if (col == 0)
+      StoreLogSum(problem.args.log_sums, split.row, head, root.totals);
   }
 }
 

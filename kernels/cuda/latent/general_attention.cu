@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
       LoadShare(RowOf(args.q, row) + head * (cache.rank + cache.rope_dim),
                 cache.rank, cache.rope_dim, /*fp8=*/false);
   const float scale_log2 = args.scale * std::numbers::log2e_v<float>;
-  const int count = CountLatentKeys(args, batch.row_positions[row]);
+  const int count = CountLatentKeys(batch, args, cache, row);
   SoftmaxTotals totals;
   float values[kLatentChunks * kChunk] = {};
   for (int key = warp; key < count; key += kWarps) {
@@ -117,6 +117,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   }
   *reinterpret_cast<uint32_t*>(RowOf(args.out, row) + head * cache.rank + col) =
       Normalize(pair.x, pair.y, totals);
+  if (col == 0) StoreLogSum(args.log_sums, row, head, totals);
 }
 
 }  // namespace

@@ -32,6 +32,12 @@ cudaError_t LaunchAbsorbQueries(const Queue& queue, const LatentShape& shape,
 cudaError_t LaunchExpandValues(const Queue& queue, const LatentShape& shape,
                                Rows x, Rows up, Rows out);
 
+cudaError_t LaunchKeepOwnKeys(const Queue& queue, int32_t rows,
+                              const DealtSlots& dealt, int32_t* selection,
+                              int32_t top_k, int32_t* counts);
+
+// Attention takes its batch from InOwnSlots.
+//
 // For any size and card, without tensor cores.
 cudaError_t LaunchGeneralLatentAttention(const Queue& queue, const Batch& batch,
                                          const LatentAttendArgs& args,

@@ -98,6 +98,14 @@ class CudaLatentOps final : public LatentOps {
     });
   }
 
+  void KeepOwnKeys(int32_t rows, const DealtSlots& dealt, int32_t* selection,
+                   int32_t top_k, int32_t* counts) override {
+    backend_.Run("KeepOwnKeys", true, [&] {
+      return LaunchKeepOwnKeys(backend_.queue, rows, dealt, selection, top_k,
+                               counts);
+    });
+  }
+
   void Attend(const Batch& batch, const LatentAttendArgs& args,
               const LatentCache& cache) override {
     const int32_t heads = Supports(cache) ? args.out.cols / cache.rank : 0;
@@ -109,8 +117,9 @@ class CudaLatentOps final : public LatentOps {
     backend_.Run("Latent attention", well_formed, [&] {
       const Queue& queue = backend_.queue;
       if (batch.num_rows == 0) return cudaSuccess;
+      const Batch own = InOwnSlots(batch, cache);
       if (!IsTuned(cache.rank, cache.rope_dim)) {
-        return LaunchGeneralLatentAttention(queue, batch, args, cache);
+        return LaunchGeneralLatentAttention(queue, own, args, cache);
       }
       const size_t needed =
           WarpgroupLatentWorkspaceBytes(queue, heads, batch.num_rows);
@@ -120,7 +129,7 @@ class CudaLatentOps final : public LatentOps {
                              std::to_string(args.workspace_bytes));
         return cudaErrorInvalidValue;
       }
-      return LaunchWarpgroupLatentAttention(queue, batch, args, cache);
+      return LaunchWarpgroupLatentAttention(queue, own, args, cache);
     });
   }
 

@@ -4,6 +4,7 @@
 #include "kernels/cuda/latent/plan.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/softmax.cuh"
 #include "kernels/latent_format.h"
 
 namespace baton::kernels::cuda {
@@ -63,6 +64,20 @@ struct Cut {
   int nodes;
 };
 
+// They get no item.
+__device__ void MarkRowsWithoutKeys(const Problem& problem) {
+  const Batch& batch = problem.batch;
+  for (int row = threadIdx.x; row < batch.num_rows; row += kThreads) {
+    if (batch.row_seats[row] < 0 ||
+        CountLatentKeys(batch, problem.args, problem.cache, row) > 0) {
+      continue;
+    }
+    for (int head = 0; head < problem.heads; ++head) {
+      StoreLogSum(problem.args.log_sums, row, head, {});
+    }
+  }
+}
+
 // One block. The order of atomics decides where an item runs, and nothing else.
 __global__ void __launch_bounds__(kThreads)
     PlanKernel(const __grid_constant__ Problem problem) {
@@ -73,11 +88,11 @@ __global__ void __launch_bounds__(kThreads)
   const Batch& batch = problem.batch;
   const auto for_each_row = [&](const auto& body) {
     for (int row = threadIdx.x; row < batch.num_rows; row += kThreads) {
-      const int position = batch.row_positions[row];
-      if (batch.row_seats[row] < 0) continue;
-      body(row, CountLatentKeys(problem.args, position));
+      const int keys = CountLatentKeys(batch, problem.args, problem.cache, row);
+      if (batch.row_seats[row] >= 0 && keys > 0) body(row, keys);
     }
   };
+  if (problem.args.log_sums.data != nullptr) MarkRowsWithoutKeys(problem);
 
   int64_t total = 0;
   for_each_row([&](int, int keys) { total += RoundUp(keys, kTileKeys); });

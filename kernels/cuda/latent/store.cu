@@ -56,8 +56,9 @@ __global__ void StoreLatentsKernel(Batch batch, LatentStoreArgs args,
   const int lane = threadIdx.x % kWarpSize;
   if (row >= batch.num_rows || !WritesCache(batch, row)) return;
   const int position = batch.row_positions[row];
-  std::byte* token =
-      LatentTokenAt(cache, batch.table, batch.row_seats[row], position);
+  if (!cache.dealt.Owns(position)) return;
+  std::byte* token = LatentTokenAt(cache, batch.table, batch.row_seats[row],
+                                   cache.dealt.OwnSlots(position));
   const BFloat16* from = RowOf(args.latents, row);
 
   Floats values[kLaneChunks] = {};

@@ -118,6 +118,10 @@ class Sums {
           *reinterpret_cast<uint4*>(out + i * kChunk) = chunk;
         }
       }
+      if (threadIdx.x < kGroupThreads && threadIdx.x % 4 == 0 &&
+          head < problem.heads) {
+        StoreLogSum(problem.args.log_sums, row, head, totals_[which]);
+      }
     }
   }
 

@@ -67,7 +67,7 @@ cudaError_t LaunchWarpgroupLatentAttention(const Queue& queue,
   status = Launch<latent::LatentAttentionKernel>(
       queue, {problem.blocks, latent::kThreads, sizeof(latent::Shared)},
       problem);
-  const int max_keys = CountLatentKeys(args, batch.max_seq_length - 1);
+  const int max_keys = MostLatentKeys(args, cache, batch.max_seq_length);
   if (status != cudaSuccess || max_keys <= latent::kMinSegmentKeys) {
     return status;
   }

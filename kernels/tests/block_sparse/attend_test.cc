@@ -33,21 +33,10 @@ class BlockAttentionTest : public HeadsTest {
     }
   }
 
-  // Each row and head selects at random, not always its own block, and now and
-  // then fewer than it could.
   Text MakeSelectingText(const Heads& heads, int length,
                          const StepOptions& options) {
     Text text = MakeUnevenText(heads, length);
-    for (int line = 0; line < length * heads.kv; ++line) {
-      const int count = line / heads.kv / options.block_size + 1;
-      std::vector<int32_t> blocks = random_.Permutation(count);
-      if (line % 3 != 0)
-        std::swap(blocks[0], *std::ranges::max_element(blocks));
-      blocks.resize(std::min(count, options.top_k - (line % 7 == 0 ? 1 : 0)));
-      std::ranges::sort(blocks);
-      blocks.resize(options.top_k, -1);
-      text.blocks.insert(text.blocks.end(), blocks.begin(), blocks.end());
-    }
+    text.blocks = RandomBlocks(heads, length, options, random_);
     return text;
   }
 };

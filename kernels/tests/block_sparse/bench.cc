@@ -64,7 +64,7 @@ class Bench {
   void Dense(const Load& load) {
     const double seconds = Time(load, [&](const Batch& batch) {
       device_.Attention(batch, Queries(batch), kv_, ScaleFor(heads_),
-                        out_.First(batch.num_rows));
+                        out_.First(batch.num_rows), {});
     });
     CheckOutput(load, Stored(kv_, load, {}));
     Report("dense", load, seconds, 1.0 * load.seqs * load.length * BytesOf(kv_),
@@ -76,7 +76,7 @@ class Bench {
     cache.window = window;
     const double seconds = Time(load, [&](const Batch& batch) {
       device_.Attention(batch, Queries(batch), cache, ScaleFor(heads_),
-                        out_.First(batch.num_rows));
+                        out_.First(batch.num_rows), {});
     });
     std::vector<int32_t> blocks(window / kShape.block_size);
     std::iota(blocks.begin(), blocks.end(),
@@ -100,7 +100,7 @@ class Bench {
     const double attend = Time(load, [&](const Batch& batch) {
       device_.block_sparse().Attention(batch, Queries(batch), kv_, selection_,
                                        ScaleFor(heads_),
-                                       out_.First(batch.num_rows));
+                                       out_.First(batch.num_rows), {});
     });
     CheckOutput(load, Stored(kv_, load, blocks));
     // Each row reads its own blocks, though often from L2.

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/tests/attention_cases.h"
 #include "kernels/tests/conformance.h"
 #include "kernels/tests/latent/reference.h"
 
@@ -36,6 +37,8 @@ struct Step {
   int page_size = 16;
   Padding padding;
   float query_deviation = 2.5f;
+  int team = 1;
+  int member = 0;
 
   std::vector<int32_t> Positions() const {
     std::vector<int32_t> positions;
@@ -61,6 +64,14 @@ struct Step {
                                           : top_k;
     return Choose(random, first_key, position, count);
   }
+
+  std::vector<int32_t> OwnKeys(int position) const {
+    std::vector<int32_t> keys = Keys(position);
+    std::erase_if(keys, [&](int key) {
+      return key / (page_size / team) % team != member;
+    });
+    return keys;
+  }
 };
 
 // One shape and cache format on a fresh device.
@@ -81,6 +92,11 @@ class Layer {
 
   int width() const { return shape.rank + shape.rope_dim; }
   bool fp8() const { return format.quantization == Quantization::kFp8; }
+
+  void Deal(const DealtSlots& dealt) {
+    format.dealt = dealt;
+    format.page_size = dealt.own_page_size();
+  }
 
   Text MakeText(const Tensor& tokens) const {
     Text text = {Encode(format, tokens)};
@@ -105,7 +121,8 @@ class Layer {
     Sequences sequences(rig, step.Specs(), step.page_size);
     Batch batch = sequences.MakeBatch(step.padding);
     batch.first_key = step.first_key;
-    format.page_size = step.page_size;
+    const bool dealt = step.team > 1;
+    Deal({step.page_size, step.team, step.member});
     Pool pool(rig, sequences, format);
     for (size_t seq = 0; seq < step.chunks.size(); ++seq) {
       pool.Write(seq, text.encoded,
@@ -120,7 +137,7 @@ class Layer {
       std::vector<int32_t> keys = step.Keys(position);
       keys.resize(step.top_k, -1);
       selection.insert(selection.end(), keys.begin(), keys.end());
-      selection.push_back(kGarbage);
+      if (!dealt) selection.push_back(kGarbage);
     }
     const int real_rows = q.rows;
     q.Append(Tensor(step.padding.rows, q.cols, std::nanf("")));
@@ -129,36 +146,42 @@ class Layer {
       rig.Sync();
       workspace_ = rig.device().Allocate(workspace_bytes_ = bytes);
     }
-    const LatentAttendArgs args = {
+    int32_t* selected = step.top_k == 0 ? nullptr : rig.Put(selection);
+    LatentAttendArgs args = {
         .q = rig.Put(q),
         .out = rig.PoisonedRows(q.rows, shape.heads * shape.rank),
         .scale = Scale(),
-        .selection = step.top_k == 0 ? nullptr : rig.Put(selection),
-        .selection_stride = step.top_k + 1,
+        .selection = selected,
+        .selection_stride = step.top_k + (dealt ? 0 : 1),
         .top_k = step.top_k,
         .workspace = workspace_.get(),
         .workspace_bytes = bytes};
+    if (dealt)
+      args.log_sums = rig.PoisonedRows(q.rows, shape.heads, DType::kFloat32);
+    if (dealt && selected != nullptr) {
+      auto* counts = rig.Poisoned<int32_t>(q.rows);
+      ops.KeepOwnKeys(real_rows, format.dealt, selected, step.top_k, counts);
+      args.own_counts = counts;
+    }
     rig.device().BeginStep(batch);
     const auto graph =
         rig.device().Capture([&] { ops.Attend(batch, args, pool.cache()); });
     if (graph != nullptr) graph->Launch();
-    return rig.Get(args.out).RowRange(0, real_rows);
+    const Tensor out = rig.Get(args.out);
+    return (dealt ? WithLogSums(out, rig.Get(args.log_sums)) : out)
+        .RowRange(0, real_rows);
   }
 
   void ExpectReference(const Text& text, const Step& step,
                        double score_error = 2e-5) {
     const Tensor actual = Attend(text, step);
-    // Tensor cores take the softmax's weights in bfloat16.
-    const double weight_error =
-        score_error + (rig.on_cpu() ? 0 : RoundingError(DType::kBFloat16));
     int row = 0;
     for (const int position : step.Positions()) {
       const reference::Attended expected =
           latent::Attend(shape, Queries(step, position)[0], text.tokens,
-                         step.Keys(position), Scale());
-      ASSERT_TRUE(Near(
-          actual.RowRange(row++, 1), expected.out,
-          {RoundingError(rig.dtype()), weight_error, &expected.magnitudes}))
+                         step.OwnKeys(position), Scale());
+      ASSERT_TRUE(Agree(
+          AttendedError(rig, actual.RowRange(row++, 1), expected, score_error)))
           << "position " << position << ", top_k " << step.top_k;
     }
   }
@@ -396,6 +419,75 @@ TEST_P(LatentTest, SelectingEverythingIsDenseAttention) {
     const Text text = layer.RandomText(600);
     EXPECT_TRUE(SameBits(layer.Attend(text, {{{0, 70}, {598, 2}}, 2048}),
                          layer.Attend(text, {{{0, 70}, {598, 2}}})));
+  });
+}
+
+TEST_P(LatentTest, EachMemberStoresItsOwnSlots) {
+  ForEach({kTiny, kPublished}, [&](Layer& layer) {
+    Rig& rig = layer.rig;
+    const LatentStoreArgs args = {
+        rig.Put(Normal(60, layer.width(), 0.3f)),
+        PutVector(rig, Floats(layer.shape.rank)),
+        0.01f,
+        {PutVector(rig, reference::Rotations(70, layer.shape.rope_dim))}};
+    const auto store = [&](const DealtSlots& dealt) {
+      Sequences sequences(rig, {{10, 60}}, dealt.page_size);
+      const Batch batch = sequences.MakeBatch();
+      layer.Deal(dealt);
+      Pool pool(rig, sequences, layer.format);
+      rig.device().BeginStep(batch);
+      layer.ops.Store(batch, args, pool.cache());
+      return Decode(layer.format, pool.Read({10}, {70}));
+    };
+    const Tensor whole = store({32});
+    Tensor second = whole.RowRange(16 - 10, 16);
+    second.Append(whole.RowRange(48 - 10, 16));
+    EXPECT_TRUE(SameBits(store({32, 2, 1}), second));
+    Tensor first = whole.RowRange(0, 6);
+    first.Append(whole.RowRange(64 - 10, 6));
+    EXPECT_TRUE(SameBits(store({64, 4, 0}), first));
+  });
+}
+
+// A member has no keys for the first rows, nor for many of a short selection.
+TEST_P(LatentTest, EachMemberAttendsToItsOwnSlots) {
+  ForEach({kTiny, kPublished}, [&](Layer& layer) {
+    const Text text = layer.RandomText(2300);
+    for (const int top_k : {0, 3, 2200}) {
+      for (const DealtSlots& dealt :
+           {DealtSlots{32, 2, 0}, {32, 2, 1}, {128, 4, 3}}) {
+        SCOPED_TRACE(testing::Message() << "member " << dealt.member);
+        layer.ExpectReference(
+            text, {.chunks = {{1, 2}, {14, 4}, {95, 2}, {127, 2}, {2298, 1}},
+                   .top_k = top_k,
+                   .first_key = top_k == 3 ? 0 : 1,
+                   .page_size = dealt.page_size,
+                   .padding = {1, 2, top_k == 0},
+                   .team = dealt.team,
+                   .member = dealt.member});
+      }
+    }
+  });
+}
+
+// On a GPU the row is split when alone, and whole among many.
+TEST_P(LatentTest, AMembersRowsDoNotDependOnTheBatch) {
+  const int length = on_cpu() ? 300 : 5000;
+  const int rows = on_cpu() ? 9 : 300;
+  ForEach({on_cpu() ? kOdd : kManyHeads}, [&](Layer& layer) {
+    const Text text = layer.RandomText(length);
+    for (const int top_k : {0, length / 2}) {
+      Step step = {.chunks = {{length - 2, 1}},
+                   .top_k = top_k,
+                   .page_size = 32,
+                   .team = 2,
+                   .member = 1};
+      layer.ExpectReference(text, step);
+      const Tensor alone = layer.Attend(text, step);
+      step.chunks = {{0, 3}, {length - 1 - rows, rows}};
+      EXPECT_TRUE(
+          SameBits(layer.Attend(text, step).RowRange(rows + 2, 1), alone));
+    }
   });
 }
 

@@ -104,10 +104,14 @@ Pool::Pool(Rig& rig, const Sequences& sequences, const LatentCache& format)
   cache_.data = memory_ + cache_.page_stride_bytes / 2;
 }
 
+bool Pool::Holds(int position) const {
+  return position / cache_.page_size % cache_.dealt.team == cache_.dealt.member;
+}
+
 int64_t Pool::OffsetOf(int seq, int position) const {
   const int32_t page =
       pages_[sequences_.seat(seq) * sequences_.table().pages_stride +
-             position / cache_.page_size];
+             position / cache_.page_size / cache_.dealt.team];
   return page * cache_.page_stride_bytes + cache_.page_stride_bytes / 2 +
          int64_t{position % cache_.page_size} * TokenBytes(cache_);
 }
@@ -115,6 +119,7 @@ int64_t Pool::OffsetOf(int seq, int position) const {
 void Pool::Write(int seq, const std::vector<uint8_t>& encoded, int count) {
   const size_t size = TokenBytes(cache_);
   for (int first = 0; first < count; first += cache_.page_size) {
+    if (!Holds(first)) continue;
     rig_.device().Upload(&encoded[first * size], memory_ + OffsetOf(seq, first),
                          std::min(cache_.page_size, count - first) * size);
   }
@@ -126,6 +131,7 @@ std::vector<uint8_t> Pool::Read(const std::vector<int>& firsts,
   std::vector<uint8_t> taken;
   for (size_t seq = 0; seq < firsts.size(); ++seq) {
     for (int position = firsts[seq]; position < ends[seq]; ++position) {
+      if (!Holds(position)) continue;
       uint8_t* token = &image[OffsetOf(seq, position)];
       taken.insert(taken.end(), token, token + TokenBytes(cache_));
       std::fill_n(token, TokenBytes(cache_), kPoison);
@@ -192,13 +198,17 @@ reference::Attended Attend(const LatentShape& shape, const float* q,
                            const Tensor& tokens,
                            const std::vector<int32_t>& keys, float scale) {
   reference::Attended result = {Tensor(1, shape.heads * shape.rank),
-                                Tensor(1, shape.heads * shape.rank)};
+                                Tensor(1, shape.heads * shape.rank),
+                                Tensor(1, shape.heads)};
   Tensor scores(1, keys.size());
   for (int64_t head = 0; head < shape.heads; ++head) {
     for (size_t i = 0; i < keys.size(); ++i) {
       scores.values[i] =
           scale * Dot(q + head * tokens.cols, tokens[keys[i]], tokens.cols);
     }
+    result.log_sums.values[head] = static_cast<float>(
+        reference::LogSum({scores.values.begin(), scores.values.end()}));
+    if (keys.empty()) continue;
     const std::vector<double> weights = reference::Softmax(scores, 1);
     std::vector<double> sums(shape.rank);
     std::vector<double> magnitudes(shape.rank);

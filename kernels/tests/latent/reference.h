@@ -19,7 +19,8 @@ int32_t TokenBytes(const LatentCache& format);
 std::vector<uint8_t> Encode(const LatentCache& format, const Tensor& tokens);
 Tensor Decode(const LatentCache& format, const std::vector<uint8_t>& bytes);
 
-// A cache of one layer in a pool of two, filled with poison.
+// A cache of one layer in a pool of two, filled with poison. If it is dealt,
+// it passes over other members' positions.
 class Pool {
  public:
   Pool(Rig& rig, const Sequences& sequences, const LatentCache& format);
@@ -34,6 +35,7 @@ class Pool {
                             const std::vector<int>& ends);
 
  private:
+  bool Holds(int position) const;
   int64_t OffsetOf(int seq, int position) const;
 
   Rig& rig_;
