@@ -276,7 +276,7 @@ absl::Status Benchmark(const std::string& model, EngineOptions options,
                              .max_rows = plan.chunk_tokens + kSeqs,
                              .max_seqs = kSeqs,
                              .vocab_size = plan.config.vocab_size};
-  AddToWorkload(plan.config, workload);
+  AddToWorkload(plan.config, plan.shard, workload);
   const Checkpoint empty;
   DeviceArena arena(*device);
   RandomLoader loader(

@@ -36,6 +36,10 @@ absl::StatusOr<Shard> ChooseShard(const EngineOptions& options,
                                   const Plan& plan) {
   Parallelism parallelism = options.parallelism;
   BATON_RETURN_IF_ERROR(CheckParallelism(plan.config, parallelism));
+  if (const ModelConfig* drafter = plan.draft.OwnModel()) {
+    BATON_RETURN_IF_ERROR(
+        Annotate(CheckDivides(*drafter, parallelism), "--draft"));
+  }
   const int32_t step = kPageSizeStep * parallelism.context_ranks;
   if (options.page_size % step != 0) {
     return InvalidArgument(
@@ -129,12 +133,12 @@ absl::StatusOr<Plan> MakePlan(const std::string& model_dir,
 }
 
 std::string UnsupportedLayers(const Plan& plan, kernels::Ops& ops) {
-  std::string why =
-      UnsupportedLayers(plan.config, plan.layout, RegionOwner::kTarget, ops);
+  std::string why = UnsupportedLayers(plan.config, plan.shard, plan.layout,
+                                      RegionOwner::kTarget, ops);
   const DraftLayer draft = plan.draft.LayerIn(plan.config);
   if (!why.empty() || draft.config == nullptr) return why;
-  return UnsupportedLayers(*draft.config, plan.layout, RegionOwner::kDraft,
-                           ops);
+  return UnsupportedLayers(*draft.config, plan.shard, plan.layout,
+                           RegionOwner::kDraft, ops);
 }
 
 absl::StatusOr<Plan> MakeCachePlan(const std::string& model_dir,

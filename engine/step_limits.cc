@@ -36,11 +36,10 @@ kernels::Workload WorkloadOf(const Plan& plan) {
                              .max_rows = LimitsOf(plan).rows,
                              .max_seqs = plan.max_running,
                              .vocab_size = plan.config.vocab_size};
-  AddToWorkload(plan.config, workload);
-  if (plan.draft.kind == DraftKind::kEagle3)
-    AddToWorkload(plan.draft.eagle3.layer, workload);
-  if (plan.draft.kind == DraftKind::kAssistant)
-    AddToWorkload(plan.draft.assistant.model, workload);
+  AddToWorkload(plan.config, plan.shard, workload);
+  if (const ModelConfig* drafter = plan.draft.OwnModel()) {
+    AddToWorkload(*drafter, plan.shard, workload);
+  }
   return workload;
 }
 

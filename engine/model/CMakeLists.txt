@@ -3,4 +3,4 @@ target_sources(baton_engine_plan PRIVATE
   device_arena.cc experts.cc gated_mlp.cc gemma.cc gemma_inputs.cc
   gemma_layer.cc generation_config.cc grouped_attention.cc kimi.cc
   latent_attention.cc llama.cc minimax.cc model_loader.cc qwen.cc rope.cc
-  routed_experts.cc shard.cc token_indexer.cc workload.cc)
+  routed_experts.cc shard.cc split_ops.cc token_indexer.cc workload.cc)

@@ -1,5 +1,8 @@
 // The parts of a decoder layer. Calls only queue work, so they can be
 // captured in a graph.
+//
+// Attention and feed-forward blocks load the loader's shard. Where that splits
+// them, they take whole rows and give this rank's part of a sum.
 #ifndef BATON_ENGINE_MODEL_BLOCKS_H_
 #define BATON_ENGINE_MODEL_BLOCKS_H_
 

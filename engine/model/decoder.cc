@@ -66,11 +66,12 @@ void Decoder::LoadEmbeddingsAndHead(const ModelConfig& config,
   const Weights table =
       loader.FindMatrix(tied && only_head ? head_name : embeddings_name,
                         config.vocab_size, config.hidden_size);
-  embeddings_ = loader.Load({table.Plain()});
+  embeddings_ = {table, loader};
   if (tied) loader.Ignore(head_name);
-  head_ = tied
-              ? embeddings_
-              : loader.Matrix(head_name, config.vocab_size, config.hidden_size);
+  head_ = tied ? OutputHead::TiedTo(embeddings_, table, loader)
+               : OutputHead(loader.FindMatrix(head_name, config.vocab_size,
+                                              config.hidden_size),
+                            loader);
 }
 
 void Decoder::AttachCache(CacheBinder& binder) {
@@ -96,12 +97,12 @@ Rows Decoder::Forward(kernels::Ops& ops, const kernels::Batch& batch,
 
 void Decoder::Embed(kernels::Ops& ops, const kernels::Batch& batch,
                     Rows out) const {
-  ops.Embed(batch, *embeddings_, out);
+  embeddings_.Run(ops, batch, out);
   if (embedding_scale_ != 1) ops.rowwise().Scale(out, embedding_scale_);
 }
 
 void Decoder::Logits(kernels::Ops& ops, Rows hidden, Rows logits) const {
-  ops.MatMul(hidden, *head_, nullptr, logits);
+  head_.Run(ops, hidden, logits);
   if (logit_cap_ > 0) ops.rowwise().SoftCap(logits, logit_cap_);
 }
 

@@ -13,7 +13,8 @@
 
 namespace baton {
 
-// Calls only queue work, so they can be captured in a graph.
+// Calls only queue work, so they can be captured in a graph. With several
+// ranks, all make the same calls, and each gets whole results.
 class Decoder {
  public:
   // Told of each layer's input, the residual stream, when the layers before it
@@ -41,14 +42,14 @@ class Decoder {
   void Logits(kernels::Ops& ops, kernels::Rows hidden,
               kernels::Rows logits) const;
 
-  const kernels::Matrix* embeddings() const { return embeddings_; }
-  const kernels::Matrix* head() const { return head_; }
+  const TokenEmbeddings& embeddings() const { return embeddings_; }
+  const OutputHead& head() const { return head_; }
 
  private:
   void LoadEmbeddingsAndHead(const ModelConfig& config, ModelLoader& loader);
 
-  const kernels::Matrix* embeddings_ = nullptr;
-  const kernels::Matrix* head_ = nullptr;
+  TokenEmbeddings embeddings_;
+  OutputHead head_;
   float embedding_scale_ = 1;
   float logit_cap_ = 0;  // None if 0.
   std::optional<LayerInputs> layer_inputs_;

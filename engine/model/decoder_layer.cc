@@ -8,9 +8,16 @@ namespace {
 std::unique_ptr<FeedForwardBlock> LoadFeedForward(const ModelConfig& config,
                                                   const LayerPlace& place,
                                                   ModelLoader& loader) {
-  std::string prefix = place.prefix + "block_sparse_moe.";  // MiniMax's name.
-  if (!loader.HasAnyUnder(prefix)) prefix = place.prefix + "mlp.";
   const LayerKind kind = config.KindOf(place.index);
+  // A plan has no tensors to go by, and a quantisation's rules use the names
+  // that the family publishes.
+  const std::string minimax = place.prefix + "block_sparse_moe.";
+  std::string prefix = place.prefix + "mlp.";
+  if (loader.HasAnyUnder(minimax) ||
+      (!loader.HasAnyUnder(prefix) && kind.has_experts &&
+       config.model_type.starts_with("minimax"))) {
+    prefix = minimax;
+  }
   if (config.gemma) {  // Its experts are part of its OutputBlock.
     const bool wide = config.gemma->double_wide_mlp && !kind.owns_kv();
     return LoadGatedMlp(config, prefix,
@@ -50,15 +57,18 @@ DecoderLayer::DecoderLayer(const ModelConfig& config, const LayerPlace& place,
       mlp_(LoadFeedForward(config, place, loader)),
       outputs_(config.gemma
                    ? LoadGemmaOutputs(config, *config.gemma, place, loader)
-                   : nullptr) {}
+                   : nullptr),
+      sum_(loader) {}
 
 kernels::Rows DecoderLayer::Run(kernels::Ops& ops, const kernels::Batch& batch,
                                 kernels::Rows x, kernels::Rows residual,
                                 kernels::Rows delta) const {
   attention_->Run(ops, batch, x, delta);
+  sum_.Run(delta);
   if (outputs_) outputs_->AfterAttention(ops, delta);
   mlp_norm_.AddAndRun(ops, delta, residual, delta);
   mlp_->Run(ops, batch, delta, delta);
+  sum_.Run(delta);
   if (!outputs_) return delta;
   outputs_->AfterFeedForward(ops, batch, delta, residual);
   return {};

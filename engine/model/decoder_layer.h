@@ -6,6 +6,7 @@
 #include <string>
 
 #include "engine/model/blocks.h"
+#include "engine/model/split_ops.h"
 
 namespace baton {
 
@@ -61,6 +62,7 @@ class DecoderLayer {
   RmsNorm mlp_norm_;
   std::unique_ptr<FeedForwardBlock> mlp_;
   std::unique_ptr<OutputBlock> outputs_;  // Null in most families.
+  RankSum sum_;
 };
 
 }  // namespace baton

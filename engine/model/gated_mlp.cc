@@ -4,29 +4,32 @@
 namespace baton {
 namespace {
 
+using kernels::Range;
 using kernels::Rows;
 
 // Published apart. transformers saves them fused for MiniMax's text model.
 Linear LoadGateAndUp(const ModelConfig& config, const std::string& prefix,
-                     int32_t width, ModelLoader& loader) {
+                     int32_t width, Range own, ModelLoader& loader) {
+  Projection gate = {"gate_proj", width, config.mlp_bias, own};
+  Projection up = {"up_proj", width, config.mlp_bias, own};
   if (loader.HasMatrix(prefix + "gate_up_proj.weight")) {
-    return loader.Projections(prefix, {{"gate_up_proj", 2 * width}},
-                              config.hidden_size, config.mlp_bias);
+    gate = up = {"gate_up_proj", int64_t{2} * width, config.mlp_bias, own};
+    up.kept.first += width;
   }
-  return loader.Projections(prefix, {{"gate_proj", width}, {"up_proj", width}},
-                            config.hidden_size, config.mlp_bias);
+  return loader.Projections(prefix, {gate, up}, config.hidden_size);
 }
 
 class GatedMlp final : public FeedForwardBlock {
  public:
   GatedMlp(const ModelConfig& config, const std::string& prefix, int32_t width,
-           ModelLoader& loader)
+           Range own, ModelLoader& loader)
       : gating_(config.gating),
-        gate_up_(LoadGateAndUp(config, prefix, width, loader)),
-        down_(loader.Projections(prefix, {{"down_proj", config.hidden_size}},
-                                 width, config.mlp_bias)),
-        scratch_(loader.Activations("gate_up", 2 * width)),
-        gated_(loader.Activations("gated", width)) {}
+        gate_up_(LoadGateAndUp(config, prefix, width, own, loader)),
+        down_(loader.Projections(
+            prefix, {{"down_proj", config.hidden_size, config.mlp_bias}}, width,
+            own)),
+        scratch_(loader.Activations("gate_up", 2 * own.count)),
+        gated_(loader.Activations("gated", own.count)) {}
 
   void Run(kernels::Ops& ops, const kernels::Batch&, Rows x,
            Rows out) const override {
@@ -50,7 +53,8 @@ std::unique_ptr<FeedForwardBlock> LoadGatedMlp(const ModelConfig& config,
                                                const std::string& prefix,
                                                int32_t width,
                                                ModelLoader& loader) {
-  return std::make_unique<GatedMlp>(config, prefix, width, loader);
+  return std::make_unique<GatedMlp>(config, prefix, width,
+                                    loader.shard().Width(width), loader);
 }
 
 }  // namespace baton

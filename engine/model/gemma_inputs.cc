@@ -41,9 +41,10 @@ LayerInputs::LayerInputs(const ModelConfig& config, const GemmaConfig& gemma,
       eps_(config.norm_eps * static_cast<float>(config.hidden_size)),
       inputs_(Results(config, gemma, loader)),
       projected_(PackedRows("layer projections", inputs_.cols, loader)),
-      embeddings_(
-          loader.Matrix(config.BodyPrefix() + "embed_tokens_per_layer.weight",
-                        gemma.layer_input_vocab_size, inputs_.cols)),
+      embeddings_(loader.FindMatrix(
+                      config.BodyPrefix() + "embed_tokens_per_layer.weight",
+                      gemma.layer_input_vocab_size, inputs_.cols),
+                  loader),
       projection_(loader.Matrix(
           config.BodyPrefix() + "per_layer_model_projection.weight",
           inputs_.cols, config.hidden_size)),
@@ -54,7 +55,7 @@ void LayerInputs::Run(kernels::Ops& ops, const kernels::Batch& batch,
                       Rows embedded) const {
   const Rows inputs = inputs_.First(embedded.rows);
   const Rows projected = projected_.First(embedded.rows);
-  ops.Embed(batch, *embeddings_, inputs);
+  embeddings_.Run(ops, batch, inputs);
   ops.rowwise().Scale(inputs, EmbeddingScale(size_, inputs.dtype));
   ops.MatMul(embedded, *projection_, nullptr, projected);
   ops.rowwise().AddNormed(CutInto(projected, size_), norm_, eps_,

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "engine/model/blocks.h"
+#include "engine/model/split_ops.h"
 
 namespace baton {
 
@@ -37,7 +38,7 @@ class LayerInputs {
   const float eps_;
   const kernels::Rows inputs_;
   const kernels::Rows projected_;
-  const kernels::Matrix* const embeddings_;
+  const TokenEmbeddings embeddings_;
   const kernels::Matrix* const projection_;
   const float* const norm_;
 };

@@ -43,7 +43,8 @@ class SideExperts {
         output_norm_(config, prefix + "post_feedforward_layernorm_2", loader),
         logits_(loader.Activations("router", config.experts.count,
                                    kernels::DType::kFloat32)),
-        work_(loader.Activations("side experts", config.hidden_size)) {
+        work_(loader.Activations("side experts", config.hidden_size)),
+        sum_(loader) {
     routing_.expert_scales =
         loader.Vector(prefix + "router.per_expert_scale", config.experts.count);
     const std::vector<float> scales = HostVector(
@@ -63,6 +64,7 @@ class SideExperts {
     routed_.Route(ops, batch, logits, routing_);
     input_norm_.Run(ops, residual, work);
     routed_.Mix(ops, work, {}, work);
+    sum_.Run(work);
     dense_norm_.Run(ops, dense, dense);
     output_norm_.RunAndAdd(ops, work, dense);
   }
@@ -78,6 +80,7 @@ class SideExperts {
   const RmsNorm output_norm_;
   const Rows logits_;
   const Rows work_;
+  const RankSum sum_;
 };
 
 // Adds the layer's share of LayerInputs, gated by the stream.

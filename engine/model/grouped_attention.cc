@@ -72,7 +72,7 @@ kernels::RopeArgs RopeArgsOf(const ModelConfig& config, const LayerKind& kind,
   const RopeConfig& rope = config.RopeOf(kind);
   const float* rotations = loader.Rotations(rope);
   if (rotations != nullptr) rotations += int64_t{place.rope_offset} * rope.dim;
-  return {.q_heads = config.q_heads,
+  return {.q_heads = loader.shard().Heads(config.q_heads).count,
           .norm_eps = config.norm_eps,
           .rotations = rotations,
           .rotary_dim = rope.dim,
@@ -99,12 +99,14 @@ class GroupedAttention final : public AttentionBlock {
     const IndexConfig& index = config.index;
 
     heads_.rope = RopeArgsOf(config, kind_, place, loader);
-    const int32_t queries = config.q_heads * kind_.head_dim;
-    const int32_t keys = kind_.kv_heads * kind_.head_dim;
-    const int32_t index_cols = sparse ? (index.heads + 1) * index.dim : 0;
-    std::vector<Projection> inputs = {{"q_proj", queries, config.qkv_bias}};
+    const Shard& shard = loader.shard();
+    const auto heads = [&](const char* name, int32_t count) {
+      return OwnHeads(name, count, kind_.head_dim, config.qkv_bias, shard);
+    };
+    const Projection queries = heads("q_proj", config.q_heads);
+    std::vector<Projection> inputs = {queries};
     if (kind_.owns_kv()) {
-      inputs.push_back({"k_proj", keys, config.qkv_bias});
+      inputs.push_back(heads("k_proj", kind_.kv_heads));
     } else {
       // Published checkpoints have them all the same.
       for (const char* name : {"k_proj.", "v_proj.", "k_norm.", "v_norm."}) {
@@ -112,15 +114,16 @@ class GroupedAttention final : public AttentionBlock {
       }
     }
     if (heads_.rope.projected == Projected::kKeysAndValues) {
-      inputs.push_back({"v_proj", keys, config.qkv_bias});
+      inputs.push_back(heads("v_proj", kind_.kv_heads));
     }
-    heads_.cols = queries + static_cast<int32_t>(inputs.size() - 1) * keys;
+    heads_.cols = KeptOutputs(inputs);
     if (sparse) {
-      inputs.push_back({index_name + "q_proj", index_cols - index.dim});
+      inputs.push_back(OwnHeads(index_name + "q_proj", index.heads, index.dim,
+                                /*has_bias=*/false, shard));
       inputs.push_back({index_name + "k_proj", index.dim});
     }
     inputs_ = loader.Projections(prefix, inputs, place.attention_inputs);
-    projected_ = loader.Activations("qkv", heads_.cols + index_cols);
+    projected_ = loader.Activations("qkv", KeptOutputs(inputs));
 
     if (config.qk_norm)
       heads_.LoadNorms(config, prefix, kind_.head_dim, loader);
@@ -129,9 +132,10 @@ class GroupedAttention final : public AttentionBlock {
     } else if (index.switched_off) {
       loader.Ignore(prefix + index_name);
     }
-    output_ = loader.Projections(prefix, {{"o_proj", config.hidden_size}},
-                                 queries, config.output_bias);
-    attended_ = loader.Activations("attended", queries);
+    output_ = loader.Projections(
+        prefix, {{"o_proj", config.hidden_size, config.output_bias}},
+        queries.outputs, queries.kept);
+    attended_ = loader.Activations("attended", queries.kept.count);
   }
 
   void AttachCache(CacheBinder& binder) override {
@@ -181,9 +185,9 @@ class GroupedAttention final : public AttentionBlock {
         BlockIndexer{.heads = heads_, .local_blocks = index.local_blocks});
     indexer.heads.first = heads_.cols;
     indexer.heads.cols = projected_.cols - heads_.cols;
-    indexer.heads.rope.q_heads = index.heads;
+    indexer.heads.rope.q_heads = loader.shard().Heads(index.heads).count;
     indexer.heads.LoadNorms(config, prefix, index.dim, loader);
-    const int64_t stride = int64_t{index.heads} * index.top_k;
+    const int64_t stride = int64_t{indexer.heads.rope.q_heads} * index.top_k;
     indexer.selection = {
         .blocks = static_cast<int32_t*>(loader.Workspace(
             "blocks", sizeof(int32_t) * stride * loader.limits().rows)),

@@ -1,4 +1,5 @@
 // Multi-head latent attention, over every token or over an indexer's choice.
+// Ranks divide the heads. Each computes the latents and the choice for itself.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -20,13 +21,18 @@ class LatentAttention final : public AttentionBlock {
   LatentAttention(const ModelConfig& config, const LatentConfig& latent,
                   const LayerPlace& place, ModelLoader& loader)
       : number_(place.number),
-        shape_(LatentShapeOf(config, latent)),
+        shape_(LatentShapeOf(config, latent, loader.shard())),
         query_cols_(latent.q_rank > 0 ? latent.q_rank : QueryWidth()) {
     const std::string prefix = place.prefix + "self_attn.";
     const LayerKind kind = config.KindOf(place.index);
+    const auto heads = [&](const char* name, int32_t size) {
+      return OwnHeads(name, config.q_heads, size, /*has_bias=*/false,
+                      loader.shard());
+    };
+    const int32_t query_size = shape_.nope_dim + shape_.rope_dim;
     std::vector<Projection> inputs = {
         latent.q_rank > 0 ? Projection{"q_a_proj", query_cols_, config.qkv_bias}
-                          : Projection{"q_proj", query_cols_},
+                          : heads("q_proj", query_size),
         {"kv_a_proj_with_mqa", TokenWidth(), config.qkv_bias}};
     if (kind.has_indexer()) {
       indexer_.emplace(config, prefix, loader);
@@ -35,15 +41,15 @@ class LatentAttention final : public AttentionBlock {
         inputs.push_back(input);
     }
     inputs_ = loader.Projections(prefix, inputs, place.attention_inputs);
-    int64_t width = 0;
-    for (const Projection& input : inputs) width += input.outputs;
-    projected_ = loader.Activations("latents", static_cast<int32_t>(width));
+    projected_ = loader.Activations("latents", KeptOutputs(inputs));
 
     if (latent.q_rank > 0) {
       query_norm_ =
           loader.Vector(prefix + "q_a_layernorm.weight", latent.q_rank);
-      query_up_ = loader.Matrix(prefix + "q_b_proj.weight", QueryWidth(),
-                                latent.q_rank);
+      query_up_ = loader
+                      .Projections(prefix, {heads("q_b_proj", query_size)},
+                                   latent.q_rank)
+                      .weight;
       query_latents_ = loader.Activations("query latents", latent.q_rank);
       queries_ = loader.Activations("queries", QueryWidth());
     }
@@ -51,14 +57,18 @@ class LatentAttention final : public AttentionBlock {
         .norm = loader.Vector(prefix + "kv_a_layernorm.weight", shape_.rank),
         .norm_eps = kLatentNormEps,
         .rope = {loader.Rotations(config.rope), latent.interleaved}};
-    const Weights up = loader.FindMatrix(
-        prefix + "kv_b_proj.weight",
-        int64_t{shape_.heads} * (shape_.nope_dim + shape_.value_dim),
-        shape_.rank);
-    up_ = loader.Load({up.Plain()});
-    values_ = loader.Activations("attended", shape_.heads * shape_.value_dim);
-    output_ = loader.Projections(prefix, {{"o_proj", config.hidden_size}},
-                                 values_.cols, config.output_bias);
+    const Projection up =
+        heads("kv_b_proj.weight", shape_.nope_dim + shape_.value_dim);
+    up_ = loader.Load(
+        {loader.FindMatrix(prefix + up.name, up.outputs, shape_.rank)
+             .Part(up.kept)
+             .Plain()});
+    const kernels::Range values =
+        Times(loader.shard().Heads(config.q_heads), shape_.value_dim);
+    values_ = loader.Activations("attended", values.count);
+    output_ = loader.Projections(
+        prefix, {{"o_proj", config.hidden_size, config.output_bias}},
+        int64_t{config.q_heads} * shape_.value_dim, values);
     PrepareAttend(config, kind, loader);
   }
 

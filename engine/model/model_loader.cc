@@ -28,6 +28,20 @@ void Assume(const WeightScheme& scheme, HostMatrix& matrix) {
 
 }  // namespace
 
+Projection OwnHeads(std::string name, int32_t heads, int32_t size,
+                    bool has_bias, const Shard& shard) {
+  return {std::move(name), int64_t{heads} * size, has_bias,
+          Times(shard.Heads(heads), size)};
+}
+
+int32_t KeptOutputs(const std::vector<Projection>& projections) {
+  int32_t width = 0;
+  for (const Projection& part : projections) {
+    width += part.kept.CountOf(part.outputs);
+  }
+  return width;
+}
+
 bool ModelLoader::HasAnyUnder(std::string_view prefix) const {
   const auto next = checkpoint_->tensors().lower_bound(prefix);
   return next != checkpoint_->tensors().end() &&
@@ -172,7 +186,8 @@ Linear ModelLoader::Projections(const std::string& prefix,
   }
   const kernels::Matrix* matrix = Load(weights);
   if (arena() == nullptr) return {};
-  return {matrix, any_bias ? arena_->Floats(biases) : nullptr};
+  const bool biased = any_bias && kept_inputs.first == 0;
+  return {matrix, biased ? arena_->Floats(biases) : nullptr};
 }
 
 Linear ModelLoader::Projections(

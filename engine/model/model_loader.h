@@ -47,6 +47,13 @@ struct Projection {
   kernels::Range kept;  // Of its outputs.
 };
 
+// A projection to `heads` heads of `size` outputs each, of which the shard's
+// are kept.
+Projection OwnHeads(std::string name, int32_t heads, int32_t size,
+                    bool has_bias, const Shard& shard);
+// Of all of them together.
+int32_t KeptOutputs(const std::vector<Projection>& projections);
+
 // After a failure calls return null, and Finish says why. Not thread-safe.
 class ModelLoader {
  public:
@@ -89,7 +96,8 @@ class ModelLoader {
                                 int64_t cols) {
     return Load({FindMatrix(name, rows, cols)});
   }
-  // Stacks projections of one input.
+  // Stacks projections of one input. Over only some inputs the result is part
+  // of a sum, and of those parts only the first has the biases.
   Linear Projections(const std::string& prefix,
                      const std::vector<Projection>& projections, int64_t inputs,
                      kernels::Range kept_inputs = {});

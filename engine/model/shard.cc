@@ -58,11 +58,27 @@ absl::Status CheckParallelism(const ModelConfig& config,
     return InvalidArgument(
         "attention can be data-parallel or context-parallel, but not both");
   }
+  BATON_RETURN_IF_ERROR(CheckDivides(config, parallelism));
+  for (int32_t layer = 0; layer < config.layers + config.mtp_layers; ++layer) {
+    BATON_RETURN_IF_ERROR(
+        CheckContext(config, config.KindOf(layer), parallelism));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckDivides(const ModelConfig& config,
+                          const Parallelism& parallelism) {
   const int32_t ranks = parallelism.tensor_ranks();
   if (config.q_heads % ranks != 0) {
     return Undivided(ranks, "num_attention_heads", config.q_heads);
   }
-  for (int32_t layer = 0; layer < config.layers; ++layer) {
+  for (const int32_t width :
+       {config.intermediate_size, config.experts.shared_width}) {
+    if (width > 0 && width < ranks) {
+      return Undivided(ranks, "the width of an MLP", width);
+    }
+  }
+  for (int32_t layer = 0; layer < config.layers + config.mtp_layers; ++layer) {
     const LayerKind kind = config.KindOf(layer);
     if (!config.latent && kind.kv_heads % ranks != 0 &&
         ranks % kind.kv_heads != 0) {
@@ -72,12 +88,6 @@ absl::Status CheckParallelism(const ModelConfig& config,
       return Undivided(parallelism.ranks, "the number of routed experts",
                        config.experts.count);
     }
-    const int32_t width = kind.has_experts ? config.experts.shared_width
-                                           : config.intermediate_size;
-    if (width > 0 && width < ranks) {
-      return Undivided(ranks, "the width of an MLP", width);
-    }
-    BATON_RETURN_IF_ERROR(CheckContext(config, kind, parallelism));
   }
   return absl::OkStatus();
 }

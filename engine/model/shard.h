@@ -24,6 +24,8 @@ struct Parallelism {
 
   // Those that share a request's heads and dense layers.
   int32_t tensor_ranks() const { return data_parallel ? 1 : ranks; }
+  // Each has requests and pages of its own.
+  int32_t pools() const { return data_parallel ? ranks : 1; }
   // Those that deal out the slots of a cache of so many KV heads: the context
   // ranks if they would all hold the same head, or else 1.
   int32_t ContextRanksFor(int32_t kv_heads) const {
@@ -39,8 +41,12 @@ struct Parallelism {
 // Fails, naming the key and its value, unless `parallelism` divides `config`.
 absl::Status CheckParallelism(const ModelConfig& config,
                               const Parallelism& parallelism);
+// Only its heads, widths and experts. That is all a drafter needs: it is
+// divided as its target is, as far as its own attention allows.
+absl::Status CheckDivides(const ModelConfig& config,
+                          const Parallelism& parallelism);
 
-// One rank's share of a model that has passed that check. No rank's is larger
+// One rank's share of a model that has passed those checks. No rank's is larger
 // than rank 0's.
 struct Shard {
   Parallelism parallelism;
@@ -49,8 +55,6 @@ struct Shard {
   int32_t tensor_rank() const { return parallelism.data_parallel ? 0 : rank; }
   // Whether a block's outputs are only parts of a sum.
   bool splits() const { return parallelism.tensor_ranks() > 1; }
-  // Whether it adds what such a sum must have once, such as a bias.
-  bool adds_whole_terms() const { return tensor_rank() == 0; }
 
   // Of query, KV or index heads. If there are fewer than ranks, consecutive
   // ranks have copies of one.

@@ -5,47 +5,50 @@
 namespace baton {
 namespace {
 
-std::string UnsupportedRegion(const ModelConfig& config,
+std::string UnsupportedRegion(const ModelConfig& config, const Shard& shard,
                               const CacheRegion& region, kernels::Ops& ops) {
   if (region.kind == RegionKind::kKv) return "";
   if (!config.latent) {
     return ops.block_sparse().Unsupported(
-        {.kv_heads = config.kv_heads,
+        {.kv_heads = shard.Heads(config.kv_heads).count,
          .head_dim = config.head_dim,
-         .index_heads = config.index.heads,
+         .index_heads = shard.Heads(config.index.heads).count,
          .index_dim = config.index.dim,
          .block_size = config.index.block_size,
          .top_k = config.index.top_k,
          .local_blocks = config.index.local_blocks});
   }
   return region.kind == RegionKind::kLatent
-             ? ops.latent().Unsupported(LatentShapeOf(config, *config.latent),
-                                        region.quantization)
+             ? ops.latent().Unsupported(
+                   LatentShapeOf(config, *config.latent, shard),
+                   region.quantization)
              : ops.indexer().Unsupported(
                    IndexerShapeOf(config, region.dtype, region.quantization));
 }
 
 }  // namespace
 
-void AddToWorkload(const ModelConfig& config, kernels::Workload& workload) {
+void AddToWorkload(const ModelConfig& config, const Shard& shard,
+                   kernels::Workload& workload) {
   if (config.latent) return;
   for (const bool slides : {false, true}) {
     for (int32_t i = 0; i < config.layers; ++i) {
       const LayerKind kind = config.KindOf(i);
       if (kind.slides != slides) continue;
-      workload.heads.push_back({config.q_heads, kind.kv_heads, kind.head_dim,
+      workload.heads.push_back({shard.Heads(config.q_heads).count,
+                                shard.Heads(kind.kv_heads).count, kind.head_dim,
                                 config.RopeOf(kind).dim});
       break;  // The others of its type have the same heads.
     }
   }
 }
 
-std::string UnsupportedLayers(const ModelConfig& config,
+std::string UnsupportedLayers(const ModelConfig& config, const Shard& shard,
                               const CacheLayout& layout, RegionOwner owner,
                               kernels::Ops& ops) {
   for (const CacheRegion& region : layout.regions) {
     if (region.owner != owner) continue;
-    std::string why = UnsupportedRegion(config, region, ops);
+    std::string why = UnsupportedRegion(config, shard, region, ops);
     if (why.empty() && config.experts.count > 0) {
       why = ops.experts().Unsupported(ExpertShapeOf(config, region.dtype),
                                       RoutingOf(config));
@@ -75,8 +78,9 @@ kernels::Routing RoutingOf(const ModelConfig& config) {
 }
 
 kernels::LatentShape LatentShapeOf(const ModelConfig& config,
-                                   const LatentConfig& latent) {
-  return {.heads = config.q_heads,
+                                   const LatentConfig& latent,
+                                   const Shard& shard) {
+  return {.heads = shard.Heads(config.q_heads).count,
           .rank = latent.kv_rank,
           .nope_dim = latent.nope_dim,
           .rope_dim = config.rope.dim,

@@ -13,12 +13,13 @@
 
 namespace baton {
 
-// Adds the shapes that `config`'s layers run.
-void AddToWorkload(const ModelConfig& config, kernels::Workload& workload);
+// Adds the shapes that `config`'s layers run on a rank.
+void AddToWorkload(const ModelConfig& config, const Shard& shard,
+                   kernels::Workload& workload);
 
 // Why `ops` cannot run the experts, latent attention or indexers that `config`
 // has, on `layout`'s regions of `owner`; or empty.
-std::string UnsupportedLayers(const ModelConfig& config,
+std::string UnsupportedLayers(const ModelConfig& config, const Shard& shard,
                               const CacheLayout& layout, RegionOwner owner,
                               kernels::Ops& ops);
 
@@ -26,7 +27,8 @@ kernels::ExpertShape ExpertShapeOf(const ModelConfig& config,
                                    kernels::DType dtype);
 kernels::Routing RoutingOf(const ModelConfig& config);  // Without its bias.
 kernels::LatentShape LatentShapeOf(const ModelConfig& config,
-                                   const LatentConfig& latent);
+                                   const LatentConfig& latent,
+                                   const Shard& shard);
 kernels::IndexerShape IndexerShapeOf(
     const ModelConfig& config, kernels::DType dtype,
     kernels::Quantization quantization = kernels::Quantization::kNone);

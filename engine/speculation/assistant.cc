@@ -42,9 +42,14 @@ class Head {
     // Its embeddings have no other use: it reads the target's.
     const bool tied = model.tied_embeddings && !loader.Has(kHead);
     loader.Ignore(kEmbeddings);
-    head_.weights = loader.Matrix(tied ? kEmbeddings : kHead, model.vocab_size,
-                                  model.hidden_size);
-    if (config.clusters == 0) return;
+    const Weights weights = loader.FindMatrix(
+        tied ? kEmbeddings : kHead, model.vocab_size, model.hidden_size);
+    if (config.clusters == 0) {
+      all_ = {weights, loader};
+      return;
+    }
+    // Few of its rows are read, and any may be, so every rank has them all.
+    head_.weights = loader.Load({weights});
     head_.tokens = LoadOrdering(model.vocab_size, loader);
     head_.chosen = config.chosen_clusters;
     centroids_ = loader.Matrix("masked_embedding.centroids.weight",
@@ -54,14 +59,14 @@ class Head {
   }
 
   void Run(kernels::Ops& ops, Rows x, Rows logits) const {
-    if (centroids_ == nullptr)
-      return ops.MatMul(x, *head_.weights, nullptr, logits);
+    if (centroids_ == nullptr) return all_.Run(ops, x, logits);
     const Rows scores = scores_.First(x.rows);
     ops.MatMul(x, *centroids_, nullptr, scores);
     ops.speculation().ScoreClusters(x, scores, head_, logits);
   }
 
  private:
+  OutputHead all_;  // Without clusters.
   kernels::ClusteredHead head_;
   const kernels::Matrix* centroids_ = nullptr;
   Rows scores_;

@@ -51,6 +51,11 @@ struct DraftConfig {
   const std::string& dir() const {
     return kind == DraftKind::kAssistant ? assistant.dir : eagle3.dir;
   }
+  // That checkpoint's layers, or null.
+  const ModelConfig* OwnModel() const {
+    if (kind == DraftKind::kEagle3) return &eagle3.layer;
+    return kind == DraftKind::kAssistant ? &assistant.model : nullptr;
+  }
   // Whether it needs the target's state of the last cached position.
   bool HasState() const {
     return kind != DraftKind::kNone && kind != DraftKind::kNgram;

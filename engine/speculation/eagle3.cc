@@ -78,11 +78,14 @@ class Eagle3Drafter final : public LayerDrafter {
     mix_ = loader.Matrix("fc.weight", width, wide.hidden_size);
 
     const bool may_share = width == target_config.hidden_size;
-    embeddings_ = loader.Has(kEmbeddings) || !may_share
-                      ? loader.Matrix(kEmbeddings, vocab_size, width)
-                      : target.embeddings();
+    embeddings_ =
+        loader.Has(kEmbeddings) || !may_share
+            ? TokenEmbeddings(loader.FindMatrix(kEmbeddings, vocab_size, width),
+                              loader)
+            : target.embeddings();
     head_ = loader.Has(kHead) || !may_share || config.vocab_size != vocab_size
-                ? loader.Matrix(kHead, config.vocab_size, width)
+                ? OutputHead(loader.FindMatrix(kHead, config.vocab_size, width),
+                             loader)
                 : target.head();
     shortlist_ = LoadShortlist(config.vocab_size, vocab_size, loader);
     loader.Fail(loader.Finish({""}));

@@ -34,12 +34,12 @@ void LayerDrafter::Propose(kernels::Ops& ops, const kernels::Batch& batch,
   if (batch.look_ahead == 0) {
     ops.speculation().ShiftRows(batch, states_, states_, work.state);
   }
-  ops.Embed(batch, *embeddings_, work.spare);
+  embeddings_.Run(ops, batch, work.spare);
   layer_.Run(ops, batch, Join(ops, work), work.residual, work.spare);
   kernels::SampleArgs args = sampling;
-  args.logits = sampling.logits.Columns(0, head_->rows());
+  args.logits = sampling.logits.Columns(0, head_.tokens());
   args.shortlist = shortlist_;
-  ops.MatMul(Finish(ops, work), *head_, nullptr, args.logits);
+  head_.Run(ops, Finish(ops, work), args.logits);
   ops.Sample(batch, args);
 }
 
@@ -51,7 +51,7 @@ void LayerDrafter::CatchUp(kernels::Ops& ops, const kernels::Batch& batch,
   const Rows states = StatesOf(ops, hidden, work.spare);
   ops.speculation().ShiftRows(batch, states, states_, work.state);
   ops.speculation().CarryRows(batch, states, states_);
-  ops.Embed(batch, *embeddings_, work.spare);
+  embeddings_.Run(ops, batch, work.spare);
   // A head of another width keeps the id that stands in for an image's.
   if (batch.num_images > 0 && batch.image_rows.cols == work.spare.cols) {
     ops.vision().PlaceImages(batch, work.spare);

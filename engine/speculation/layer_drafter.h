@@ -47,8 +47,8 @@ class LayerDrafter : public Drafter {
   const RmsNorm& input_norm() const { return layer_.input_norm(); }
 
   // Set by the derived class's constructor.
-  const kernels::Matrix* embeddings_ = nullptr;
-  const kernels::Matrix* head_ = nullptr;
+  TokenEmbeddings embeddings_;
+  OutputHead head_;
   kernels::Shortlist shortlist_;
 
  private:
