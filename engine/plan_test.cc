@@ -67,6 +67,21 @@ TEST_F(ModelFolder, OldAndNewRopeKeysMeanTheSame) {
   EXPECT_EQ(Make()->config.Arithmetic(), expected);
 }
 
+TEST_F(ModelFolder, MiniMaxNamesWhereItsTowerIsNotAsPublished) {
+  Use("images/minimax");
+  const auto named = [&] {
+    const ModelConfig config = ReadModelConfig(dir_).value();
+    return config.vision ? config.vision->arithmetic : NamedValues{{"no", ""}};
+  };
+  Patch(R"({"vision_config": {
+    "hidden_size": 1280, "num_attention_heads": 16, "hidden_act": "gelu",
+    "layer_norm_eps": 1e-5, "rope_parameters": null, "rope_mode": "3d"}})");
+  EXPECT_EQ(named(), NamedValues());
+  Patch(R"({"vision_config": {"rope_mode": null, "rope_theta": 100}})");
+  EXPECT_EQ(named(), (NamedValues{{"vision.rope_theta", "100"},
+                                  {"vision.rope_mode", "none"}}));
+}
+
 TEST_F(ModelFolder, YarnExtendsTheContext) {
   Patch(R"({"max_position_embeddings": 1024})");
   EXPECT_EQ(Make()->max_context, 4096);

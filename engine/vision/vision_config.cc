@@ -32,8 +32,6 @@ const TowerFamily& FamilyOf(const ImageFormat& format) {
 // What the weights' shapes do not already settle.
 NamedValues ArithmeticOf(const ImageFormat& format, const TowerConfig& tower) {
   NamedValues values;
-  // Its workers must still pair with those of releases that served only text.
-  if (format.family == ImageFormat::Family::kMiniMax) return values;
   const auto add = [&](const char* name, const auto& value) {
     values.emplace_back(std::string("vision.") + name,
                         fmt::format("{}", value));
@@ -47,7 +45,26 @@ NamedValues ArithmeticOf(const ImageFormat& format, const TowerConfig& tower) {
   add("rescale_factor", format.rescale);
   add("image_mean", fmt::format("{}", fmt::join(format.mean, ",")));
   add("image_std", fmt::format("{}", fmt::join(format.deviation, ",")));
-  add("max_image_tokens", MaxImageTokens(format));
+  if (format.family != ImageFormat::Family::kMiniMax) {
+    add("max_image_tokens", MaxImageTokens(format));
+    return values;
+  }
+  add("rope_mode", tower.three_axes ? "3d" : "none");
+  // As published, it must still pair with releases that served only its text.
+  const NamedValues published = {
+      {"vision.num_attention_heads", "16"},
+      {"vision.merge_size", "2"},
+      {"vision.hidden_act", "gelu"},
+      {"vision.norm_eps", "1e-05"},
+      {"vision.projector_eps", "0"},
+      {"vision.rope_theta", "10000"},
+      {"vision.rescale_factor", "0.003921569"},
+      {"vision.image_mean", "0.48145467,0.4578275,0.40821072"},
+      {"vision.image_std", "0.26862955,0.2613026,0.2757771"},
+      {"vision.rope_mode", "3d"}};
+  std::erase_if(values, [&](const auto& value) {
+    return std::ranges::count(published, value) > 0;
+  });
   return values;
 }
 
