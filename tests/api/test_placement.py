@@ -9,6 +9,8 @@ from faults.support import router_metric
 from harness import Cluster, wait_until
 from harness.answers import ask, ask_at_once, random_prompt
 from harness.fleet import Fleet
+from images.pictures import url_of
+from images.support import IMAGE_ID, IMAGES
 
 ENDLESS = {"prompt": [1], "max_tokens": 4000, "ignore_eos": True, "stream": True}
 
@@ -56,6 +58,17 @@ def test_any_router_sends_a_prompt_where_its_prefix_is(role):
         cached = [ask(fleet, [*prompt, 5], max_tokens=1).cached_tokens for prompt in prompts]
         assert cached == [992] * 6
         assert router_metric(fleet, "baton_router_cached_prompt_tokens_total") == 6 * 992
+
+
+def test_a_router_names_the_pages_of_an_image_as_the_workers_do():
+    """The prompts differ only in their picture, which fills their first 64 tokens."""
+    same = {"prompt": [IMAGE_ID, *random_prompt(940)], "max_tokens": 1, "cache_salt": "tenant"}
+    bodies = [same | {"images": [url_of(f"A{i}")]} for i in range(6)]
+    with Fleet(prefills=0, decodes=3, model=IMAGES / "kimi") as fleet:
+        assert [answer.cached_tokens for answer in ask_at_once(fleet, bodies)] == [0] * 6
+        restart_router(fleet)
+        ask(fleet, [1], max_tokens=200)
+        assert [ask(fleet, **body).cached_tokens for body in bodies] == [992] * 6
 
 
 @pytest.fixture(scope="module")
