@@ -5,8 +5,8 @@ baton_library(baton_text
   SOURCES chat_prompt.cc chat_template.cc detokenizer.cc error.cc
           reply_format.cc reply_grammar.cc reply_parser.cc settings.cc
           stop_strings.cc tokenizer.cc unicode.cc uri.cc
-          chat/control_tokens.cc chat/deepseek.cc chat/kimi.cc chat/probe.cc
-          chat/variables.cc
+          chat/control_tokens.cc chat/deepseek.cc chat/kimi.cc
+          chat/kimi_tools.cc chat/probe.cc chat/variables.cc
           grammar/calls.cc grammar/gemma_arguments.cc grammar/parts.cc
           grammar/pattern.cc grammar/scalars.cc grammar/schema.cc
           grammar/schema_logic.cc

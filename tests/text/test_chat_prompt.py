@@ -228,6 +228,78 @@ def test_kimi_sees_calls_by_the_ids_that_it_would_write(family):
     assert re.findall(r"functions\.plan:(\d)", text) == list("01102332")
 
 
+def declared(family, *functions):
+    tools = [{"type": "function", "function": function} for function in functions]
+    return family("kimi").text([USER], tools=tools).split("<|im_middle|>")[1].split("<|im_end|>")[0]
+
+
+def test_kimi_sees_tools_in_typescript(family):
+    stop = {"type": "object", "description": "A halt.", "properties": {"at": STRING}}
+    properties = {
+        "stops": {"type": "array", "items": {"$ref": "#/$defs/Stop"}, "minItems": 1},
+        "days": {"type": "integer", "minimum": 1, "maximum": 9, "default": 2},
+        "by": {"enum": ["rail", None, 2], "description": "How.\n\nOr not.", "default": "rail"},
+        "tags": {"type": "array", "items": {"type": "string", "pattern": "^a"}, "default": [1, 2]},
+        "note": {"anyOf": [{"type": ["integer", "array"]}, {}], "default": None},
+        "costs": {"type": "object", "additionalProperties": {"type": "number"}},
+    }
+    parameters = {"properties": properties, "required": ["stops"], "additionalProperties": False}
+    trip = {"name": "plan", "description": "Plans.", "parameters": parameters}
+    parameters["$defs"] = {"Stop": stop}
+    links = {"next": {"$ref": "#"}, "last": {"type": "boolean", "default": False}}
+    chain = {"name": "link", "parameters": {"properties": links, "required": ["next"]}}
+    assert declared(family, trip, chain, {"name": "rest"}).splitlines() == [
+        "# Tools",
+        "",
+        "## functions",
+        "namespace functions {",
+        "// A halt.",
+        "interface Stop {",
+        "  at?: string",
+        "}",
+        "// Plans.",
+        "type plan = (_: {",
+        "  // minItems: 1",
+        "  stops: Array<Stop>,",
+        "  // How.",
+        "",
+        "  // Or not.",
+        '  // Default: "rail"',
+        '  by?: "rail" | None | 2,',
+        "  costs?: {",
+        "    [k: string]: number",
+        "  },",
+        "  // maximum: 9, minimum: 1",
+        "  // Default: 2",
+        "  days?: number,",
+        "  note?: number | Array<any> | any,",
+        "  // Default: [1, 2]",
+        "  tags?: Array<",
+        "    // pattern: ^a",
+        "    string",
+        "  >,",
+        "  [k: string]: never",
+        "}) => any;",
+        "interface parameters {",
+        "  // Default: False",
+        "  last?: boolean,",
+        "  next: parameters",
+        "}",
+        "type link = (_: parameters) => any;",
+        "type rest = (_: {}) => any;",
+        "}",
+    ]
+
+
+@pytest.mark.parametrize(
+    "schema", [{"oneOf": [STRING]}, {"$ref": "#/$defs/None"}, {"type": 1}, {"enum": 1}, [], "a"]
+)
+def test_kimi_sees_json_where_a_schema_has_no_typescript(family, schema):
+    function = {"parameters": {"properties": {"a": schema}}, "name": "plan"}
+    tools = [{"type": "function", "function": function}]
+    assert declared(family, function) == json.dumps(tools, sort_keys=True, separators=(",", ":"))
+
+
 def everywhere(text):
     tool = {"function": {"name": "plan", "description": text, text.strip("<>"): 1}}
     reply = {"role": "assistant", "content": "", "reasoning": text}

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "text/chat/deepseek.h"
 #include "text/chat/kimi.h"
+#include "text/chat/kimi_tools.h"
 #include "text/error.h"
 #include "text/json_fields.h"
 #include "text/marks.h"
@@ -97,6 +98,18 @@ class Builder {
     if (!dialect_.shows_tools) DescribeInSystemMessage(messages);
     kwargs["tools"] = std::move(tools);
     return schemas;
+  }
+
+  // After AddTools. Kimi's tokenizer also sorts the keys.
+  void DeclareInTypeScript(OrderedJson& kwargs) const {
+    Json tools = Json::array();
+    kwargs["tools"] = OrderedJson::array();
+    for (const std::string& text : conversation_.tools_json) {
+      tools.push_back(ValueOrThrow(ParseJson(text)));
+      kwargs["tools"].push_back(Object(tools.back().dump(), "tools"));
+    }
+    if (const std::optional<std::string> text = DeclareKimiTools(tools))
+      kwargs.emplace(kKimiToolsVariable, Text(*text, "tools"));
   }
 
  private:
@@ -288,6 +301,8 @@ absl::StatusOr<Rendering> RenderConversation(const Conversation& conversation,
     if (!conversation.tools_json.empty()) {
       rendering.tools =
           std::make_shared<const Json>(builder.AddTools(messages, kwargs));
+      if (Find(chat_template.source(), kKimiToolsVariable) != std::string::npos)
+        builder.DeclareInTypeScript(kwargs);
     }
     absl::StatusOr<std::string> text = chat_template.Render(
         messages, !conversation.continue_final_message, kwargs);
