@@ -1,9 +1,11 @@
-// The device memory that a model takes, from its config alone.
+// The device memory that a rank's share of a model takes.
 #ifndef BATON_ENGINE_FOOTPRINT_H_
 #define BATON_ENGINE_FOOTPRINT_H_
 
 #include <cstdint>
+#include <string>
 
+#include "absl/status/status.h"
 #include "engine/model/model_loader.h"
 #include "engine/plan.h"
 
@@ -15,8 +17,16 @@ struct Footprint {
   int64_t working_bytes = 0;
 };
 
-// Of the target and its drafter, as their constructors ask.
+// Of the target and its drafter, as their constructors ask, from their configs
+// alone.
 Footprint MeasureFootprint(const Plan& plan, const StepLimits& limits);
+
+// Fails, saying by how much, if what the checkpoint holds for this rank would
+// leave no room for a pool in its share of a GPU's `memory`. It reads only the
+// files' headers.
+absl::Status CheckFitsGpu(const std::string& model_dir, const Plan& plan,
+                          const kernels::MemoryInfo& memory,
+                          double memory_fraction);
 
 }  // namespace baton
 

@@ -4,3 +4,6 @@ target_sources(baton_engine_plan PRIVATE
   gemma_layer.cc generation_config.cc grouped_attention.cc kimi.cc
   latent_attention.cc llama.cc minimax.cc model_loader.cc qwen.cc rope.cc
   routed_experts.cc shard.cc split_ops.cc token_indexer.cc workload.cc)
+
+baton_test(shard_test SOURCES shard_test.cc
+           DEPS baton_engine_plan baton_collectives_testing)
