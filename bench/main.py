@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import torch
 
-from bench import ceilings, checkpoint, long_context, serving, towers
+from bench import ceilings, checkpoint, long_context, quantized, serving, towers
 from harness import BIN, Cluster
 from harness.answers import Answer, ask, ask_at_once, measure, pages, random_prompt
 from harness.cluster import Json
@@ -180,6 +180,24 @@ def run_speculation(folder: Path) -> None:
     subprocess.run([program, folder, "1,8,32,64,128,256", *drafters], check=True)
 
 
+def run_fp8(folder: Path) -> None:
+    if not (folder / "config.json").exists():
+        note(f"writing the checkpoint to {folder}")
+        checkpoint.create(folder)
+    release_gpu_memory()
+    print("| Qwen3-8B shape | Decode, batch 1 | First of 4,096 | 64 at once |\n|---|---|---|---|")
+    for weights in ("none", "fp8"):
+        flags = ("--device", "cuda", "--prefill", 0, "--quantize", weights)
+        with Cluster(*flags, model=folder, patience=300, quiet=True) as cluster:
+            print(
+                f"| --quantize {weights} "
+                f"| {serving.decode_rate(cluster, SHORT_PROMPT, OUTPUT):.0f} tok/s "
+                f"| {1000 * serving.first_token_seconds(cluster, LONG_PROMPT):.0f} ms "
+                f"| {serving.throughput(cluster, 64, SHORT_PROMPT, OUTPUT):,.0f} tok/s |",
+                flush=True,
+            )
+
+
 def run_sparse() -> None:
     for kernel in ("expert", "indexer", "latent", "attention"):
         subprocess.run([BIN / f"baton-{kernel}-bench"], check=True)
@@ -190,7 +208,7 @@ def run_sparse() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument(
-        "--checkpoint", type=Path, metavar="DIR", help="keep the 16 GB checkpoint here between runs"
+        "--checkpoint", type=Path, metavar="DIR", help="keep the checkpoints here between runs"
     )
     parser.add_argument(
         "--no-compile", action="store_true", help="save minutes by not compiling transformers"
@@ -204,6 +222,13 @@ def main() -> None:
     parser.add_argument(
         "--images", action="store_true", help="measure the vision towers beside transformers"
     )
+    parser.add_argument("--fp8", action="store_true", help="measure FP8 weights beside BF16")
+    parser.add_argument(
+        "--deepseek",
+        type=int,
+        metavar="RANKS",
+        help="serve a few layers of DeepSeek-V3.2 in FP8, with so many ranks for each worker",
+    )
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("bench/run needs an NVIDIA GPU with about 60 GB of memory, and found none")
@@ -215,6 +240,15 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.checkpoint or Path(scratch)
+        if arguments.deepseek:
+            bandwidth = ceilings.bandwidth()
+            release_gpu_memory()
+            gpus = torch.cuda.device_count()
+            quantized.run(folder / "deepseek", arguments.deepseek, gpus, bandwidth)
+            return
+        if arguments.fp8:
+            run_fp8(folder)
+            return
         if arguments.speculation:
             run_speculation(folder / "with-drafters")
             return

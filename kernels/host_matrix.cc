@@ -95,8 +95,9 @@ bool IsLoadable(const HostMatrix& matrix) {
               scales.row_offset % 8 == 0);
     case Encoding::kNvFp4:
       return in_groups_of(16) && scales.type == ScaleType::kFp8;
-    case Encoding::kInt4:
     case Encoding::kMxFp4:
+      return in_groups_of(32) && scales.type == ScaleType::kExponent;
+    case Encoding::kInt4:
       return in_groups_of(32);
   }
   return false;

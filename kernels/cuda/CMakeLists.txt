@@ -20,7 +20,7 @@ set(architectures ${BATON_CUDA_ARCHITECTURES})
 if(NOT architectures)
   string(REGEX MATCHALL "([89]|1[0-9])[0-9]" architectures
          "${CMAKE_CUDA_ARCHITECTURES_NATIVE}")
-  list(TRANSFORM architectures REPLACE "^90$" 90a)
+  list(TRANSFORM architectures REPLACE "^(90|100)$" "\\1a")
 endif()
 if(NOT architectures)
   set(architectures 90a)
@@ -75,7 +75,7 @@ baton_program(baton-kernel-bench SOURCES bench.cc
 baton_test(kernels_cuda_test SOURCES cuda_test.cc
            DEPS baton_kernels_cuda baton_synthetic_model)
 
-foreach(family block_sparse collectives experts indexer latent speculation
-               vision)
+foreach(family block_sparse collectives experts indexer latent quantized
+               speculation vision)
   add_subdirectory(${family})
 endforeach()

@@ -33,6 +33,7 @@ struct Backend {
   }
 
   mutable Failure failure;
+  DeviceInfo info;
   Queue queue;
   MatrixStore matrices{queue, failure};
   Scratch scratch;  // Empty until Device::Prepare.

@@ -1,10 +1,11 @@
-// Times whole steps and single ops at the shape of Qwen3-8B on GPU 0. It needs
-// about 30 GB there, and checks nothing.
+// Times whole steps and single ops at the shape of Qwen3-8B on GPU 0, in BF16
+// and then in FP8. It needs about 30 GB there, and checks nothing.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <exception>
 #include <functional>
+#include <map>
 #include <numeric>
 #include <string>
 #include <utility>
@@ -31,15 +32,9 @@ double Seconds(const std::function<void()>& work) {
       .count();
 }
 
-void Report(const std::string& name, double seconds, const Cost& cost) {
-  std::printf("%-34s %10.1f us %6.0f GB/s %5.0f TFLOPS\n", name.c_str(),
-              seconds * 1e6, cost.bytes / seconds / 1e9,
-              cost.flops / seconds / 1e12);
-}
-
-Cost ProductCost(const Matrix& weights, int rows) {
+Cost ProductCost(const Matrix& weights, int rows, bool fp8) {
   const double size = static_cast<double>(weights.rows()) * weights.cols();
-  return {2 * size, 2 * size * rows};
+  return {(fp8 ? 1 : 2) * size, 2 * size * rows};
 }
 
 Cost AttentionCost(int seqs, Chunk chunk) {
@@ -56,8 +51,20 @@ std::string Describe(int seqs, Chunk chunk) {
 
 class Bench {
  public:
-  Bench(Device& device, SyntheticModel& model)
-      : device_(device), model_(model) {}
+  // `plain_seconds` are by name. A BF16 model sets them, and an FP8 one is
+  // compared with them.
+  Bench(Device& device, SyntheticModel& model,
+        std::map<std::string, double>& plain_seconds)
+      : device_(device), model_(model), plain_seconds_(plain_seconds) {}
+
+  void StepsAndProducts() {
+    for (const int seqs : {1, 4, 8, 16, 32, 64, 128, 256}) {
+      Step(seqs, {.cached = 384});
+    }
+    Step(1, {.cached = 32000});
+    for (const int rows : {128, 512, 4096}) Step(1, {.rows = rows});
+    for (const int rows : {1, 16, 64, 256, 4096}) Products(rows);
+  }
 
   // Decode steps run as graphs, and others eagerly.
   void Step(int seqs, Chunk chunk) {
@@ -72,13 +79,14 @@ class Bench {
       graph != nullptr ? graph->Launch() : step();
     });
 
-    Cost cost = ProductCost(model_.head(), seqs);
+    Cost cost = ProductCost(model_.head(), seqs, /*fp8=*/false);
     const int rows = seqs * chunk.rows;
     for (const SyntheticModel::Layer& layer : model_.layers()) {
       for (const Cost& part :
-           {ProductCost(*layer.qkv, rows), ProductCost(*layer.output, rows),
-            ProductCost(*layer.gate_up, rows), ProductCost(*layer.down, rows),
-            AttentionCost(seqs, chunk)}) {
+           {ProductCost(*layer.qkv, rows, fp8_),
+            ProductCost(*layer.output, rows, fp8_),
+            ProductCost(*layer.gate_up, rows, fp8_),
+            ProductCost(*layer.down, rows, fp8_), AttentionCost(seqs, chunk)}) {
         cost = {cost.bytes + part.bytes, cost.flops + part.flops};
       }
     }
@@ -109,7 +117,7 @@ class Bench {
       Report("matmul " + std::to_string(rows) + " x " +
                  std::to_string(first.rows()) + " x " +
                  std::to_string(first.cols()),
-             seconds, ProductCost(first, rows));
+             seconds, ProductCost(first, rows, fp8_));
     }
   }
 
@@ -134,6 +142,18 @@ class Bench {
   }
 
  private:
+  void Report(const std::string& name, double seconds, const Cost& cost) {
+    std::printf("%-34s %10.1f us %6.0f GB/s %5.0f TFLOPS", name.c_str(),
+                seconds * 1e6, cost.bytes / seconds / 1e9,
+                cost.flops / seconds / 1e12);
+    if (fp8_) {
+      std::printf(" %5.2f x BF16", plain_seconds_[name] / seconds);
+    } else {
+      plain_seconds_[name] = seconds;
+    }
+    std::printf("\n");
+  }
+
   // Leaves a step's activations and logits behind.
   void Begin(int seqs, Chunk chunk, const SampleParams& params) {
     model_.SetStep(std::vector(seqs, chunk), params);
@@ -167,23 +187,23 @@ class Bench {
 
   Device& device_;
   SyntheticModel& model_;
+  const bool fp8_ = model_.shape().fp8;
+  std::map<std::string, double>& plain_seconds_;
 };
 
-void Run(Device& device) {
+std::unique_ptr<SyntheticModel> LoadModel(Device& device, bool fp8) {
+  ModelShape shape = kShape;
+  shape.fp8 = fp8;
   std::unique_ptr<SyntheticModel> model;
-  const double load = Seconds(
-      [&] { model = std::make_unique<SyntheticModel>(device, kShape); });
+  const double load =
+      Seconds([&] { model = std::make_unique<SyntheticModel>(device, shape); });
   const double prepare = Seconds([&] { model->Prepare(); });
-  std::printf("%s: loaded in %.1f s, prepared in %.1f s\n",
-              device.info().name.c_str(), load, prepare);
+  std::printf("%s on %s: loaded in %.1f s, prepared in %.1f s\n",
+              fp8 ? "FP8" : "BF16", device.info().name.c_str(), load, prepare);
+  return model;
+}
 
-  Bench bench(device, *model);
-  for (const int seqs : {1, 8, 16, 32, 64, 128, 256}) {
-    bench.Step(seqs, {.cached = 384});
-  }
-  bench.Step(1, {.cached = 32000});
-  for (const int rows : {128, 512, 4096}) bench.Step(1, {.rows = rows});
-  for (const int rows : {1, 16, 64, 256, 4096}) bench.Products(rows);
+void RunOtherOps(Bench& bench) {
   for (const auto& [seqs, chunk] :
        std::vector<std::pair<int, Chunk>>{{1, {384, 1}},
                                           {1, {32000, 1}},
@@ -204,6 +224,16 @@ void Run(Device& device) {
                  {.repetition_penalty = 1.1f, .top_logprobs = 20});
   }
   for (const int pages : {16, 256}) bench.Checksum(pages);
+}
+
+void Run(Device& device) {
+  std::map<std::string, double> plain_seconds;
+  for (const bool fp8 : {false, true}) {
+    const auto model = LoadModel(device, fp8);
+    Bench bench(device, *model, plain_seconds);
+    bench.StepsAndProducts();
+    if (!fp8) RunOtherOps(bench);
+  }
 }
 
 }  // namespace

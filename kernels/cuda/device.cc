@@ -284,7 +284,7 @@ class CudaDevice final : public Device {
   void MatMul(Rows x, const Matrix& weights, const float* bias,
               Rows out) override {
     backend_.Run("MatMul", IsChunked(x), [&] {
-      return multiplier_->Run(queue_, {x, WeightsOf(weights), out, bias}, {});
+      return multiplier_->Run(queue_, weights, {x, {}, out, bias}, {});
     });
   }
 
@@ -292,8 +292,7 @@ class CudaDevice final : public Device {
                    Rows scratch, Rows out, const Gating& gating) override {
     backend_.Run("GatedMatMul", IsChunked(x), [&] {
       return multiplier_->Run(
-          queue_, {x, WeightsOf(weights), out, bias, /*gated=*/true, gating},
-          scratch);
+          queue_, weights, {x, {}, out, bias, /*gated=*/true, gating}, scratch);
     });
   }
 
@@ -374,7 +373,7 @@ class CudaDevice final : public Device {
   Backend backend_;
   Failure& failure_ = backend_.failure;
   Queue& queue_ = backend_.queue;
-  DeviceInfo info_;
+  DeviceInfo& info_ = backend_.info;
   OwnedStream stream_;
   bool capturing_ = false;
   Buffer scratch_;

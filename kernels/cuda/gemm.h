@@ -20,6 +20,13 @@ struct Product {
   Gating gating;
 };
 
+inline Rows Slice(const Rows& rows, int32_t first, int32_t count) {
+  Rows slice = rows.First(count);
+  slice.data = static_cast<std::byte*>(rows.data) +
+               first * rows.stride * SizeOf(rows.dtype);
+  return slice;
+}
+
 // Computes any product, and defines its bits: each output is one chain of
 // tensor-core steps over 16 inputs, first to last. Fastest with few rows.
 cudaError_t LaunchGemm(const Queue& queue, const Product& product);

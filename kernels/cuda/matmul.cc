@@ -4,17 +4,10 @@
 #include <iterator>
 #include <vector>
 
+#include "kernels/cuda/matrix_store.h"
+#include "kernels/cuda/quantized/dense.h"
+
 namespace baton::kernels::cuda {
-namespace {
-
-Rows Slice(const Rows& rows, int32_t first, int32_t count) {
-  Rows slice = rows.First(count);
-  slice.data = static_cast<std::byte*>(rows.data) +
-               first * rows.stride * SizeOf(rows.dtype);
-  return slice;
-}
-
-}  // namespace
 
 void Multiplier::Prepare(const Queue& queue, std::span<const Rows> matrices,
                          int32_t max_rows, Scratch scratch, Failure& failure) {
@@ -33,8 +26,38 @@ void Multiplier::Prepare(const Queue& queue, std::span<const Rows> matrices,
   }
 }
 
-cudaError_t Multiplier::Run(const Queue& queue, const Product& product,
-                            Rows gate_and_up) const {
+cudaError_t Multiplier::Run(const Queue& queue, const Matrix& weights,
+                            Product product, Rows gate_and_up) const {
+  const std::span<const Band> bands = BandsOf(weights);
+  if (bands.size() == 1 && !bands[0].is_quantized()) {
+    product.weights = bands[0].plain;
+    return RunPlain(queue, product, gate_and_up);
+  }
+  if (product.gated && !(IsChunked(product.out) && IsChunked(gate_and_up))) {
+    return cudaErrorInvalidValue;
+  }
+  if (bands.size() == 1 &&
+      (!product.gated || GatesAtOnce(queue, bands[0].quantized, product))) {
+    return MultiplyQuantized(queue, bands[0].quantized, product, scratch_);
+  }
+  const Rows& sums = product.gated ? gate_and_up : product.out;
+  for (const Band& band : bands) {
+    const Product part = {
+        product.x, band.plain, sums.Columns(band.first_row, band.rows),
+        product.bias == nullptr ? nullptr : product.bias + band.first_row};
+    const cudaError_t status =
+        band.is_quantized()
+            ? MultiplyQuantized(queue, band.quantized, part, scratch_)
+            : RunUngated(queue, part);
+    if (status != cudaSuccess) return status;
+  }
+  if (!product.gated) return cudaSuccess;
+  return LaunchGate(queue, sums, product.gating,
+                    product.out.First(product.x.rows));
+}
+
+cudaError_t Multiplier::RunPlain(const Queue& queue, const Product& product,
+                                 Rows gate_and_up) const {
   if (!product.gated) return RunUngated(queue, product);
   const Product both = {product.x, product.weights,
                         gate_and_up.Columns(0, product.weights.rows),

@@ -1,5 +1,6 @@
 // Sends each product to LaunchGemm or to a library algorithm that has been
-// seen to give the same bits. Used as its Device is.
+// seen to give the same bits, or else to MultiplyQuantized. Used as its Device
+// is.
 #ifndef BATON_KERNELS_CUDA_MATMUL_H_
 #define BATON_KERNELS_CUDA_MATMUL_H_
 
@@ -27,14 +28,17 @@ class Multiplier {
   void Prepare(const Queue& queue, std::span<const Rows> matrices,
                int32_t max_rows, Scratch scratch, Failure& failure);
 
-  // A gated product needs `gate_and_up`, with room for both.
-  cudaError_t Run(const Queue& queue, const Product& product,
+  // `weights` stand for the product's own. A gated product needs
+  // `gate_and_up`, with room for both.
+  cudaError_t Run(const Queue& queue, const Matrix& weights, Product product,
                   Rows gate_and_up) const;
 
  private:
   // Outputs, inputs and the output's type.
   using Shape = std::tuple<int32_t, int32_t, DType>;
 
+  cudaError_t RunPlain(const Queue& queue, const Product& product,
+                       Rows gate_and_up) const;
   cudaError_t RunUngated(const Queue& queue, const Product& product) const;
   // Null for LaunchGemm.
   const Algorithm* ChoiceFor(const Product& product) const;

@@ -33,23 +33,26 @@ __device__ inline void ArriveAfterCopies(uint32_t barrier) {
                : "memory");
 }
 
-// Waits for the end of the phase whose number has this parity. On a new
-// barrier, parity 1 passes at once.
-__device__ inline void AwaitPhase(uint32_t barrier, uint32_t parity) {
+// Of the phase whose number has this parity. On a new barrier, parity 1 has.
+__device__ inline bool HasPhaseEnded(uint32_t barrier, uint32_t parity) {
   uint32_t ended;
-  do {
-    asm volatile(
-        "{ .reg .pred ended;\n"
+  asm volatile(
+      "{ .reg .pred ended;\n"
 #if __CUDA_ARCH__ >= 900
-        "mbarrier.try_wait.parity.shared.b64 ended, [%1], %2;\n"
+      "mbarrier.try_wait.parity.shared.b64 ended, [%1], %2;\n"
 #else
-        "mbarrier.test_wait.parity.shared.b64 ended, [%1], %2;\n"
+      "mbarrier.test_wait.parity.shared.b64 ended, [%1], %2;\n"
 #endif
-        "selp.b32 %0, 1, 0, ended; }"
-        : "=r"(ended)
-        : "r"(barrier), "r"(parity)
-        : "memory");
-  } while (ended == 0);
+      "selp.b32 %0, 1, 0, ended; }"
+      : "=r"(ended)
+      : "r"(barrier), "r"(parity)
+      : "memory");
+  return ended != 0;
+}
+
+__device__ inline void AwaitPhase(uint32_t barrier, uint32_t parity) {
+  while (!HasPhaseEnded(barrier, parity)) {
+  }
 }
 
 #if __CUDA_ARCH__ >= 900

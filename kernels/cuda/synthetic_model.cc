@@ -68,13 +68,23 @@ Rows SyntheticModel::NewRows(int32_t rows, int32_t cols, DType dtype) {
           stride};
 }
 
-std::unique_ptr<Matrix> SyntheticModel::NewMatrix(int32_t rows, int32_t cols) {
+std::unique_ptr<Matrix> SyntheticModel::NewMatrix(int32_t rows, int32_t cols,
+                                                  bool fp8) {
   // Each part starts one element later, so that no two rows are equal.
-  const auto most = static_cast<int32_t>(kNoiseSize / cols - 1);
+  auto most = static_cast<int32_t>(kNoiseSize / cols - 1);
+  if (fp8) most -= most % kFp8Block;
   std::vector<HostMatrix> parts;
   for (int32_t first = 0; first < rows; first += most) {
-    parts.push_back({&noise_[parts.size()], DType::kBFloat16,
-                     std::min(most, rows - first), cols});
+    HostMatrix part = {&noise_[parts.size()], DType::kBFloat16,
+                       std::min(most, rows - first), cols};
+    if (fp8) {
+      // All the noise's scales are nearly the same, so any will do.
+      part.data = fp8_noise_.Row(0) + parts.size();
+      part.encoding = Encoding::kFp8;
+      part.scales = fp8_noise_.scales;
+      part.scales.stride = 1;
+    }
+    parts.push_back(part);
   }
   std::unique_ptr<Matrix> matrix = device_.LoadMatrix(parts, DType::kBFloat16);
   if (matrix == nullptr) throw std::runtime_error(device_.error());
@@ -87,15 +97,20 @@ SyntheticModel::SyntheticModel(Device& device, const ModelShape& shape)
   for (size_t i = 0; i < kNoiseSize; ++i) {
     noise_[i] = FloatToBFloat16(Uniform(i) * scale);
   }
+  if (shape.fp8) {
+    fp8_noise_ = QuantizedToFp8(
+        {noise_.data(), DType::kBFloat16, kNoiseSize / kFp8Block, kFp8Block});
+  }
   const int32_t q_cols = shape.q_heads * shape.head_dim;
   const int32_t qkv_cols = q_cols + 2 * shape.kv_heads * shape.head_dim;
   for (int32_t i = 0; i < shape.layers; ++i) {
-    layers_.push_back({NewMatrix(qkv_cols, shape.hidden),
-                       NewMatrix(shape.hidden, q_cols),
-                       NewMatrix(2 * shape.intermediate, shape.hidden),
-                       NewMatrix(shape.hidden, shape.intermediate)});
+    layers_.push_back(
+        {NewMatrix(qkv_cols, shape.hidden, shape.fp8),
+         NewMatrix(shape.hidden, q_cols, shape.fp8),
+         NewMatrix(2 * shape.intermediate, shape.hidden, shape.fp8),
+         NewMatrix(shape.hidden, shape.intermediate, shape.fp8)});
   }
-  head_ = NewMatrix(shape.vocab_size, shape.hidden);
+  head_ = NewMatrix(shape.vocab_size, shape.hidden, /*fp8=*/false);
 
   norm_ = Constant(Around(1, std::max(shape.hidden, shape.head_dim)));
   if (shape.biases)
@@ -115,9 +130,11 @@ SyntheticModel::SyntheticModel(Device& device, const ModelShape& shape)
     tokens[i] = Mix64(i % (shape.max_context + 1)) % shape.vocab_size;
   }
   const int32_t pages_stride = shape.max_context / shape.page_size + 1;
-  batch_ = {.table = {Constant(tokens), shape.max_context + 1,
-                      Allocate<int32_t>(seqs * pages_stride), pages_stride,
-                      Allocate<int32_t>(seqs)},
+  batch_ = {.table = {.tokens = Constant(tokens),
+                      .tokens_stride = shape.max_context + 1,
+                      .pages = Allocate<int32_t>(seqs * pages_stride),
+                      .pages_stride = pages_stride,
+                      .lengths = Allocate<int32_t>(seqs)},
             .seats = Allocate<int32_t>(seqs),
             .row_starts = Allocate<int32_t>(seqs + 1),
             .row_seats = Allocate<int32_t>(shape.max_rows),

@@ -22,6 +22,7 @@ struct ModelShape {
   int32_t intermediate = 12288;
   int32_t vocab_size = 151936;
   bool biases = false;  // On the products that follow a norm.
+  bool fp8 = false;     // In blocks, for the layers' weights.
 
   int32_t max_rows = 8192;
   int32_t max_seqs = 256;
@@ -71,6 +72,7 @@ class SyntheticModel {
   void Finish();
   std::vector<float> ReadLogits(int32_t seq);
 
+  const ModelShape& shape() const { return shape_; }
   const Batch& batch() const { return batch_; }
   const std::vector<Layer>& layers() const { return layers_; }
   const Matrix& head() const { return *head_; }
@@ -85,13 +87,14 @@ class SyntheticModel {
   template <typename T>
   void Upload(const std::vector<T>& values, const T* to);
   Rows NewRows(int32_t rows, int32_t cols, DType dtype = DType::kBFloat16);
-  std::unique_ptr<Matrix> NewMatrix(int32_t rows, int32_t cols);
+  std::unique_ptr<Matrix> NewMatrix(int32_t rows, int32_t cols, bool fp8);
   void FillCache();
   Rows Used(const Rows& rows) const { return rows.First(batch_.num_rows); }
 
   Device& device_;
   const ModelShape shape_;
   std::vector<uint16_t> noise_;
+  HostMatrix fp8_noise_;
   std::vector<Buffer> buffers_;
   std::vector<Layer> layers_;
   std::unique_ptr<Matrix> head_;  // Also the embeddings.

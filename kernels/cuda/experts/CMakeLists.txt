@@ -1,2 +1,2 @@
 target_sources(baton_kernels_cuda PRIVATE
-  combine.cu dispatch.cu pack.cu product.cu route.cu ops.cc weights.cc)
+  combine.cu dispatch.cu pack.cu product.cu route.cu mix.cc ops.cc weights.cc)

@@ -7,6 +7,7 @@
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/experts/kernels.h"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/quantized/inputs.cuh"
 
 namespace baton::kernels::cuda {
 namespace {
@@ -74,10 +75,7 @@ __device__ void CopyPiece(const BFloat16* row, int cols, int first_chunk,
   }
 #pragma unroll
   for (int i = 0; i < kChunksPerLane; ++i) {
-    const int step = (first_chunk + i * kWarpSize + lane) / kLineChunks;
-    if (step * kLineCols >= cols) break;
-    *reinterpret_cast<uint4*>(
-        to.Step(step) + OffsetInLines(slot, lane % kLineChunks)) = bits[i];
+    StoreInSlot(to, slot, cols, first_chunk + i * kWarpSize + lane, bits[i]);
   }
 }
 

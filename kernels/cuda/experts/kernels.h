@@ -54,10 +54,15 @@ struct PackedWeights {
 cudaError_t LaunchPackExpert(const Queue& queue, Rows from,
                              const PackedWeights& to, int32_t expert);
 
-// A slot holds one (row, expert) pair's activations. [step][slots] lines.
+// A slot holds one (row, expert) pair's activations. [step][slots] lines, in
+// the form that weights of `encoding` take.
 struct PackedSlots {
   std::byte* data = nullptr;
   int32_t slots = 0;
+  Encoding encoding = Encoding::kPlain;
+  // [step][slots] each. FP8 has the first, and block-scaled FP4 both.
+  float* scales = nullptr;
+  uint4* group_scales = nullptr;
 
   constexpr std::byte* Step(int step) const {
     return data + int64_t{step} * slots * kLineBytes;
@@ -78,7 +83,7 @@ struct ExpertPlan {
   int32_t tile_slots = 0;  // The most in a tile, from TileSlotsFor.
   int32_t* tile_count = nullptr;
   ExpertTile* tiles = nullptr;
-  int32_t* slot_of_pair = nullptr;  // -1 for padding.
+  int32_t* slot_of_pair = nullptr;  // -1 for padding, or an expert not held.
 };
 
 // At least `rows`, or else 256. It never changes a result.

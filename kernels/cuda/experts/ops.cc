@@ -1,42 +1,18 @@
-// ExpertOps on a GPU: checks each call's arguments, and divides the workspace.
-#include <algorithm>
-#include <cstddef>
+// ExpertOps on a GPU: checks each call's arguments, and passes it on.
+#include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/experts/kernels.h"
+#include "kernels/cuda/experts/mix.h"
 #include "kernels/cuda/experts/weights.h"
+#include "kernels/cuda/quantized/block_scaled_trial.h"
 #include "kernels/expert_ops.h"
 
 namespace baton::kernels::cuda {
 namespace {
-
-struct Workspace {
-  ExpertPlan plan;
-  PackedSlots inputs;
-  PackedSlots gated;
-  Rows results;  // Where the inputs were.
-};
-
-// Stays within ExpertWorkspaceBytes.
-Workspace Divide(const CudaExpertWeights& weights, int32_t rows, void* memory) {
-  const ExpertShape& shape = weights.shape();
-  const int32_t pairs = rows * shape.top_k;
-  const int32_t busy_experts = std::min(shape.held_count(), pairs);
-  const int32_t slots = pairs + busy_experts * (kSlotAlignment - 1);
-  Workspace parts;
-  parts.plan.tile_slots = TileSlotsFor(rows);
-  parts.inputs = {static_cast<std::byte*>(memory), slots};
-  parts.results = {memory, DType::kBFloat16, slots, shape.hidden, shape.hidden};
-  parts.gated = {parts.inputs.Step(weights.gate_up().steps), slots};
-  parts.plan.tiles =
-      reinterpret_cast<ExpertTile*>(parts.gated.Step(weights.down().steps));
-  parts.plan.slot_of_pair = reinterpret_cast<int32_t*>(
-      parts.plan.tiles + busy_experts + pairs / parts.plan.tile_slots);
-  parts.plan.tile_count = parts.plan.slot_of_pair + pairs;
-  return parts;
-}
 
 class CudaExpertOps final : public ExpertOps {
  public:
@@ -69,7 +45,10 @@ class CudaExpertOps final : public ExpertOps {
 
   std::unique_ptr<ExpertWeights> NewWeights(const ExpertShape& shape) override {
     if (!Admit(Unsupported(shape, {})) || !backend_.Ready()) return nullptr;
-    auto weights = std::make_unique<CudaExpertWeights>(shape, backend_);
+    const auto [entry, first] = block_scaled_.try_emplace(shape.encoding);
+    if (first) entry->second = TryBlockScaled(backend_, shape.encoding);
+    auto weights =
+        std::make_unique<CudaExpertWeights>(shape, entry->second, backend_);
     return backend_.failure.ok() ? std::move(weights) : nullptr;
   }
 
@@ -89,30 +68,11 @@ class CudaExpertOps final : public ExpertOps {
   void MixExperts(const ExpertWeights& weights, const MixArgs& args) override {
     if (!Admit(weights.Refusal(args)) || args.x.rows == 0) return;
     const auto& own = static_cast<const CudaExpertWeights&>(weights);
-    const Queue& queue = backend_.queue;
-    const Workspace parts = Divide(own, args.x.rows, args.workspace);
     const bool well_formed =
         IsChunked(args.x) && IsAligned(args.out) && IsAligned(args.workspace) &&
         (args.shared.data == nullptr || IsChunked(args.shared));
-    backend_.Run("MixExperts", well_formed, [&] {
-      cudaError_t status =
-          LaunchDispatch(queue, own.shape(), args.x, args.routes.experts,
-                         parts.plan, parts.inputs);
-      if (status != cudaSuccess) return status;
-      status = LaunchExpertProduct(queue, {.plan = parts.plan,
-                                           .weights = own.gate_up(),
-                                           .inputs = parts.inputs,
-                                           .gating = args.gating,
-                                           .gated = parts.gated});
-      if (status != cudaSuccess) return status;
-      status = LaunchExpertProduct(queue, {.plan = parts.plan,
-                                           .weights = own.down(),
-                                           .inputs = parts.gated,
-                                           .results = parts.results});
-      if (status != cudaSuccess) return status;
-      return LaunchCombine(queue, args, own.shape().top_k,
-                           parts.plan.slot_of_pair, parts.results);
-    });
+    backend_.Run("MixExperts", well_formed,
+                 [&] { return QueueMix(backend_.queue, own, args); });
   }
 
  private:
@@ -122,6 +82,7 @@ class CudaExpertOps final : public ExpertOps {
   }
 
   Backend& backend_;
+  std::map<Encoding, bool> block_scaled_;  // What TryBlockScaled found.
 };
 
 }  // namespace

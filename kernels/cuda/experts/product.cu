@@ -1,6 +1,5 @@
-// The grouped product. One block stays on each multiprocessor and takes its
-// share of the items, each a panel of one expert's weights by a tile of its
-// slots. One warp copies, and never pauses between items; eight multiply.
+// The grouped product for bfloat16 weights, with one block on each
+// multiprocessor. A stage is a panel's lines and then a tile's.
 //
 // Weights take the tensor cores' fixed side, and slots the side whose width can
 // vary, so an expert with few rows wastes little. No sum is ever divided, so
@@ -10,103 +9,10 @@
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/experts/kernels.h"
 #include "kernels/cuda/experts/multiply_step.cuh"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/mbarrier.cuh"
+#include "kernels/cuda/experts/pipeline.cuh"
 
 namespace baton::kernels::cuda {
 namespace {
-
-constexpr int kMultiplierWarps = kPanelLines / 16;
-constexpr int kMultipliers = kMultiplierWarps * kWarpSize;
-constexpr int kThreads = kMultipliers + kWarpSize;
-#if __CUDA_ARCH__ >= 900
-constexpr int kCopiers = 1;
-#else
-constexpr int kCopiers = kWarpSize;
-#endif
-
-// Four of the widest stages, with room left for the kernels before and after.
-constexpr int kMaxSharedBytes = 196 * 1024;
-constexpr int kMaxStages = 8;
-constexpr int kStageAlignment = 1024;
-
-// The ring of stages, and one role's place in it. A stage is a panel's lines
-// and then a tile's, with one barrier for when it is full and one for when it
-// is free.
-struct Ring {
-  __device__ uint32_t weights() const { return first + stage * stage_bytes; }
-  __device__ uint32_t inputs() const { return weights() + kPanelStepBytes; }
-  __device__ uint32_t full() const {
-    return first + stages * stage_bytes + stage * 2 * kBarrierBytes;
-  }
-  __device__ uint32_t free() const { return full() + kBarrierBytes; }
-
-  __device__ void Advance() {
-    if (++stage < stages) return;
-    stage = 0;
-    parity ^= 1;
-  }
-
-  uint32_t first;
-  int stage_bytes;
-  int stages;
-  int stage = 0;
-  uint32_t parity = 0;
-};
-
-struct Item {
-  int expert;
-  int panel;
-  int first_slot;
-  int slots;
-};
-
-// An expert's tiles of one panel are neighbours, and so find it in L2.
-__device__ Item ItemAt(const ExpertProduct& product, const ExpertTile& entry,
-                       int index) {
-  const int tiles = CeilDiv(entry.slots, product.plan.tile_slots);
-  const int size = RoundUp(CeilDiv(entry.slots, tiles), kSlotAlignment);
-  const int own = index - entry.first_tile * product.weights.panels;
-  const int skipped = own % tiles * size;
-  return {entry.expert, own / tiles, entry.first_slot + skipped,
-          min(size, entry.slots - skipped)};
-}
-
-// Fetches each item's entry during the item before.
-template <typename Body>
-__device__ void ForEachItem(const ExpertProduct& product, const Body& body) {
-  const int panels = product.weights.panels;
-  const int items = *product.plan.tile_count * panels;
-  int index = blockIdx.x;
-  if (index >= items) return;
-  ExpertTile entry = product.plan.tiles[index / panels];
-  while (index < items) {
-    const Item item = ItemAt(product, entry, index);
-    index += gridDim.x;
-    if (index < items) entry = product.plan.tiles[index / panels];
-    body(item);
-  }
-}
-
-__device__ void FillStage(const Ring& ring, const std::byte* weights,
-                          const std::byte* inputs, int input_bytes) {
-#if __CUDA_ARCH__ >= 900
-  ArriveExpecting(ring.full(), kPanelStepBytes + input_bytes);
-  CopyBulk(ring.weights(), weights, kPanelStepBytes, ring.full());
-  CopyBulk(ring.inputs(), inputs, input_bytes, ring.full());
-#else
-  const auto copy = [](uint32_t to, const std::byte* from, int bytes) {
-#pragma unroll 8
-    for (int i = threadIdx.x % kWarpSize * kChunkBytes; i < bytes;
-         i += kWarpSize * kChunkBytes) {
-      CopyAsync(to + i, from + i, true);
-    }
-  };
-  copy(ring.weights(), weights, kPanelStepBytes);
-  copy(ring.inputs(), inputs, input_bytes);
-  ArriveAfterCopies(ring.full());
-#endif
-}
 
 // The rest of a stage keeps old values, which reach no stored output.
 __device__ void CopyItem(const ExpertProduct& product, const Item& item,
@@ -116,17 +22,12 @@ __device__ void CopyItem(const ExpertProduct& product, const Item& item,
       weights.data + item.expert * weights.expert_bytes() +
       int64_t{item.panel} * weights.steps * kPanelStepBytes;
   for (int step = 0; step < weights.steps; ++step, ring.Advance()) {
-    AwaitPhase(ring.free(), ring.parity ^ 1);
-    FillStage(ring, panel + step * kPanelStepBytes,
-              product.inputs.Step(step) + item.first_slot * kLineBytes,
-              item.slots * kLineBytes);
+    FillStage(ring, {{ring.current(), panel + step * kPanelStepBytes,
+                      kPanelStepBytes},
+                     {ring.current() + kPanelStepBytes,
+                      product.inputs.Step(step) + item.first_slot * kLineBytes,
+                      item.slots * kLineBytes}});
   }
-}
-
-// Takes an 8x8 matrix, two columns to a lane as in WarpMma's results.
-__device__ uint32_t Transposed(uint32_t pair) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
-  return pair;
 }
 
 template <int kSlots>
@@ -180,7 +81,8 @@ __device__ __forceinline__ void MultiplyItem(const ExpertProduct& product,
   for (int step = 0; step < product.weights.steps; ++step, ring.Advance()) {
     AwaitPhase(ring.full(), ring.parity);
     __syncwarp();
-    MultiplyStep<kSlots>(sums, ring.weights(), ring.inputs());
+    MultiplyStep<kSlots>(sums, ring.current(),
+                         ring.current() + kPanelStepBytes);
     __syncwarp();
     if (threadIdx.x % kWarpSize == 0) Arrive(ring.free());
   }
@@ -192,34 +94,15 @@ __device__ __forceinline__ void MultiplyItem(const ExpertProduct& product,
 }
 
 template <bool kGated>
-__global__ void __launch_bounds__(kThreads, 1)
+__global__ void __launch_bounds__(kPipelineThreads, 1)
     ExpertProductKernel(const __grid_constant__ ExpertProduct product,
                         int stage_bytes, int stages) {
-  extern __shared__ char expert_stages[];
-  ReleaseNextKernel();
-  Ring ring = {RoundUp(SharedAddress(expert_stages), kStageAlignment),
-               stage_bytes, stages};
-  if (threadIdx.x < stages) {
-    Ring own = ring;
-    own.stage = threadIdx.x;
-    InitBarrier(own.full(), kCopiers);
-    InitBarrier(own.free(), kMultiplierWarps);
-  }
-  __syncthreads();
-  AwaitEarlierKernels();
-
-  if (threadIdx.x < kMultipliers) {
-    ForEachItem(product, [&](const Item& item) {
-      MultiplyItem<kGated>(product, item, ring);
-    });
-  } else if (threadIdx.x < kMultipliers + kCopiers) {
-    ForEachItem(product,
-                [&](const Item& item) { CopyItem(product, item, ring); });
-#if __CUDA_ARCH__ < 900
-    CommitCopies();
-    AwaitCopies<0>();
-#endif
-  }
+  RunPipeline(
+      product.plan, product.weights.panels, stage_bytes, stages,
+      [&](const Item& item, Ring& ring) {
+        MultiplyItem<kGated>(product, item, ring);
+      },
+      [&](const Item& item, Ring& ring) { CopyItem(product, item, ring); });
 }
 
 }  // namespace
@@ -230,13 +113,10 @@ int32_t TileSlotsFor(int32_t rows) {
 
 cudaError_t LaunchExpertProduct(const Queue& queue,
                                 const ExpertProduct& product) {
-  const Grid grid = {queue.multiprocessors, kThreads,
-                     std::min(queue.max_shared_bytes, kMaxSharedBytes)};
+  const Grid grid = PipelineGrid(queue, 1);
   const int stage_bytes =
       kPanelStepBytes + product.plan.tile_slots * kLineBytes;
-  const int stages =
-      std::min(kMaxStages, (grid.shared_bytes - kStageAlignment) /
-                               (stage_bytes + 2 * kBarrierBytes));
+  const int stages = StagesIn(grid, stage_bytes);
   return product.weights.gated ? Launch<ExpertProductKernel<true>>(
                                      queue, grid, product, stage_bytes, stages)
                                : Launch<ExpertProductKernel<false>>(

@@ -7,27 +7,40 @@
 
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/experts/kernels.h"
+#include "kernels/cuda/quantized/kernels.h"
 #include "kernels/expert_ops.h"
 
 namespace baton::kernels::cuda {
 
+template <typename Weights>
+struct Projections {
+  Weights gate_up;
+  Weights down;
+};
+
 class CudaExpertWeights final : public ExpertWeights {
  public:
   // Fails `backend`, which must outlive this, if memory runs out.
-  CudaExpertWeights(const ExpertShape& shape, Backend& backend);
+  CudaExpertWeights(const ExpertShape& shape, bool block_scaled,
+                    Backend& backend);
 
-  const PackedWeights& gate_up() const { return gate_up_; }
-  const PackedWeights& down() const { return down_; }
+  bool is_quantized() const { return shape().encoding != Encoding::kPlain; }
+  const Projections<PackedWeights>& plain() const { return plain_; }
+  const Projections<QuantizedWeights>& quantized() const { return quantized_; }
 
  private:
   bool Store(int32_t index, const HostExpert& expert) override;
+  void StorePlain(int32_t index, const HostExpert& expert);
+  template <typename Weights>
+  void Allocate(Projections<Weights>& projections);
   void Fail(const std::string& cause) override { backend_.failure.Set(cause); }
 
   Backend& backend_;
-  PackedWeights gate_up_;
-  PackedWeights down_;
+  // Only one of these has memory.
+  Projections<PackedWeights> plain_;
+  Projections<QuantizedWeights> quantized_;
   Buffer memory_;
-  // An expert's matrices before they are packed. Kept only while loading.
+  // A plain expert's matrices before they are packed. Kept only while loading.
   Buffer staging_;
   int32_t stored_ = 0;
 };

@@ -1,10 +1,11 @@
 // Times a mixture-of-experts layer on GPU 0, at published sizes with random
-// weights and routes, after checking a row against the ordinary products. It
-// needs about 35 GB there.
+// weights in each format and random routes, after checking a row against the
+// ordinary products. It needs about 35 GB there.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <exception>
+#include <map>
 #include <memory>
 #include <set>
 #include <stdexcept>
@@ -13,6 +14,7 @@
 
 #include "kernels/expert_ops.h"
 #include "kernels/portable.h"
+#include "kernels/tests/quantized/formats.h"
 #include "kernels/tests/rig.h"
 #include "kernels/tests/timing.h"
 
@@ -36,6 +38,8 @@ constexpr Model kModels[] = {
      {Routing::Score::kSigmoid, nullptr, 8, 4, true, 2.5f}},
     {"Qwen3-30B-A3B", {kType, 128, 8, 2048, 768}, {.normalize = true}}};
 
+constexpr Format kPlain = {"BF16", Encoding::kPlain};
+
 // Uniform, with a deviation of `deviation`.
 std::vector<uint16_t> RandomValues(size_t count, float deviation) {
   std::vector<uint16_t> values(count);
@@ -46,14 +50,29 @@ std::vector<uint16_t> RandomValues(size_t count, float deviation) {
   return values;
 }
 
+ExpertShape WithEncoding(ExpertShape shape, Encoding encoding) {
+  shape.encoding = encoding;
+  return shape;
+}
+
 class LayerBench {
  public:
-  explicit LayerBench(const Model& model)
+  LayerBench(const Model& model, const Format& format)
       : model_(model),
+        format_(format),
+        shape_(WithEncoding(model.shape, format.encoding)),
         values_(RandomValues(size_t{4} * shape_.hidden * shape_.intermediate,
                              1 / std::sqrt(shape_.hidden))),
         weights_(device_.experts().NewWeights(shape_)) {
     rig_.Sync();
+    if (format.encoding != Encoding::kPlain) {
+      Random random(1);
+      const int spare = 8 * (shape_.experts + 1);
+      wide_ = RandomWeights(format, shape_.intermediate + spare, shape_.hidden,
+                            random);
+      tall_ = RandomWeights(format, shape_.hidden + spare, shape_.intermediate,
+                            random);
+    }
     for (int i = 0; i < shape_.experts; ++i) weights_->Load(i, Expert(i));
     const HostMatrix router = {values_.data() + 1, kType, shape_.experts,
                                shape_.hidden};
@@ -72,11 +91,14 @@ class LayerBench {
     Route(args_);
   }
 
-  void Run() {
+  // `plain_seconds` are by rows. The BF16 run, which comes first, sets them.
+  void Run(std::map<int, double>& plain_seconds) {
     const double bandwidth = ReadBandwidth(rig_);
-    std::printf("%s on %s, which reads at %.0f GB/s\n", model_.name,
-                device_.info().name.c_str(), bandwidth / 1e9);
-    std::printf("  rows  router us  experts us  weights GB/s  share  TFLOPS\n");
+    std::printf("%s in %s on %s, %s, which reads at %.0f GB/s\n", model_.name,
+                format_.name, device_.info().name.c_str(),
+                device_.info().numerics.c_str(), bandwidth / 1e9);
+    std::printf(
+        "  rows  router us  experts us  weights GB/s  share  TFLOPS  x BF16\n");
     const std::vector<uint16_t> alone = FirstRow(1);
     Check(alone);
     const auto experts =
@@ -91,18 +113,20 @@ class LayerBench {
       double bytes = 0;
       for (int i = 0; i < calls; ++i) {
         const auto first = experts.begin() + i * rows * shape_.top_k;
-        bytes += std::set(first, first + rows * shape_.top_k).size() * size *
-                 SizeOf(kType) / calls;
+        bytes += std::set(first, first + rows * shape_.top_k).size() * 3.0 *
+                 HeldBytes(Expert(0).gate, kType) / calls;
       }
       const double router =
           SecondsPerCall(rig_, kCalls, [&](int) { Route(Part(0, rows)); });
       const double mix = SecondsPerCall(rig_, calls, [&](int i) {
         device_.experts().MixExperts(*weights_, Part(i * rows, rows));
       });
-      std::printf("%6d %10.1f %11.1f %13.0f %5.0f%% %7.0f\n", rows,
+      plain_seconds.try_emplace(rows, mix);
+      std::printf("%6d %10.1f %11.1f %13.0f %5.0f%% %7.0f %7.2f\n", rows,
                   router * 1e6, mix * 1e6, bytes / mix / 1e9,
                   100 * bytes / mix / bandwidth,
-                  2 * size * rows * shape_.top_k / mix / 1e12);
+                  2 * size * rows * shape_.top_k / mix / 1e12,
+                  plain_seconds[rows] / mix);
     }
   }
 
@@ -125,6 +149,11 @@ class LayerBench {
   HostExpert Expert(int index) const {
     const int hidden = shape_.hidden;
     const int size = shape_.intermediate;
+    if (shape_.encoding != Encoding::kPlain) {
+      return {wide_.RowsIn({8 * index, size}),
+              wide_.RowsIn({8 * index + 8, size}),
+              tall_.RowsIn({8 * index, hidden})};
+    }
     const uint16_t* first = values_.data() + index * 1001;
     return {{first, kType, size, hidden},
             {first + size * hidden, kType, size, hidden},
@@ -174,17 +203,27 @@ class LayerBench {
             std::fma(weights[i], BFloat16ToFloat(terms[col]), sums[col]);
       }
     }
-    if (!std::ranges::equal(first_row, sums, {}, {}, FloatToBFloat16) ||
-        !(std::ranges::max(sums) > 0.01f)) {
+    // Block-scaled products round their inputs in another way.
+    const float largest = std::ranges::max(sums);
+    const float slack =
+        device_.info().numerics.ends_with("block-scaled") ? largest / 16 : 0;
+    const auto agree = [&](uint16_t actual, float sum) {
+      return std::abs(BFloat16ToFloat(actual) -
+                      BFloat16ToFloat(FloatToBFloat16(sum))) <= slack;
+    };
+    if (!std::ranges::equal(first_row, sums, agree) || !(largest > 0.01f)) {
       throw std::runtime_error("the experts differ from the ordinary products");
     }
   }
 
   const Model& model_;
-  const ExpertShape& shape_ = model_.shape;
+  const Format format_;
+  const ExpertShape shape_;
   Rig rig_{{DeviceKind::kCuda, kType}};
   Device& device_ = rig_.device();
   const std::vector<uint16_t> values_;
+  HostMatrix wide_;  // Quantised experts are cut from these two.
+  HostMatrix tall_;
   const std::unique_ptr<ExpertWeights> weights_;
   std::unique_ptr<Matrix> router_;
   std::vector<Buffer> buffers_;
@@ -199,7 +238,12 @@ int main() {
   namespace test = baton::kernels::test;
   try {
     for (const test::Model& model : test::kModels) {
-      test::LayerBench(model).Run();
+      std::map<int, double> plain_seconds;
+      for (const test::Format& format :
+           {test::kPlain, test::kBlockFp8, test::kInt4, test::kNvFp4,
+            test::kMxFp4}) {
+        test::LayerBench(model, format).Run(plain_seconds);
+      }
     }
   } catch (const std::exception& exception) {
     std::fprintf(stderr, "%s\n", exception.what());
