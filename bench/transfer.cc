@@ -49,11 +49,12 @@ double HandOff(const Peer& peer, Side& side) {
   const Slice whole{0, kPageBytes};
   const v1::PrefillNotice notice = peer.Announce(ScatteredPages(1), whole);
   const std::vector<int32_t> destinations = ScatteredPages(2);
+  const Route route = side.service().RouteFor({}).value();
   return GigabytesPerSecond([&] {
     // Prefill's checksums cost what this does, on a like device.
     BATON_RETURN_IF_ERROR(
-        side.service().Announce(destinations, whole).status());
-    return link->Pull(notice, destinations);
+        side.service().Announce(route, {destinations, whole}).status());
+    return link->Pull(notice, destinations).status();
   });
 }
 
@@ -71,9 +72,10 @@ double PlainRead(const Peer& peer, Side& side, bool on_gpu) {
   const auto local =
       context->Register(side.service().pool().base, kBytes, on_gpu).value();
   Session session(*v1::Transfer::NewStub(peer.channel()));
+  v1::SessionRequest::Open open;
+  open.set_incarnation(remote.incarnation());
   const auto endpoint =
-      UcxEndpoint::Open(*context, session, remote.incarnation(),
-                        absl::Now() + absl::Minutes(1))
+      UcxEndpoint::Open(*context, session, open, absl::Now() + absl::Minutes(1))
           .value();
   // Where UCX can map the pool, this keeps each read from doing so anew.
   endpoint

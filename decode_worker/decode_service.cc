@@ -107,7 +107,6 @@ std::unique_ptr<PromptImport> DecodeService::Import(
   auto import = std::make_unique<PromptImport>(
       link, context, reservation,
       PromptImport::Settings{
-          .page_bytes = runtime.transfer->pool().page_bytes,
           .vocab_size = runtime.info.vocab_size(),
           .draft_state_bytes = runtime.model->draft_state_bytes(),
           .timeout = worker_.options().transfer_timeout()},

@@ -1,11 +1,8 @@
 #include "decode_worker/prefill_links.h"
 
-#include <grpcpp/channel.h>
-
 #include <utility>
 #include <vector>
 
-#include "common/grpc.h"
 #include "common/log.h"
 #include "common/status.h"
 
@@ -20,13 +17,12 @@ constexpr std::chrono::minutes kBrokenLinkMemory(1);
 absl::StatusOr<PrefillLinks::Pointer> PrefillLinks::Connect(
     const v1::PrefillPeer& prefill, kvtransfer::TransferService& transfer) {
   if (Pointer known = Find(prefill)) return known;
-  const std::shared_ptr<grpc::Channel> channel = OpenChannel(prefill.address());
   auto link = std::make_shared<PrefillLink>();
-  link->stub = v1::Prefill::NewStub(channel);
-  BATON_ASSIGN_OR_RETURN(link->pages,
-                         transfer.Connect(channel, prefill.incarnation()));
+  BATON_ASSIGN_OR_RETURN(
+      link->pages, transfer.Connect(prefill.address(), prefill.incarnation()));
+  link->stub = v1::Prefill::NewStub(link->pages->channel());
 
-  const v1::LinkPath path = link->pages->path();
+  const v1::LinkPath& path = link->pages->path();
   LogInfo("linked to the prefill worker at {} over {}{}", prefill.address(),
           path.kind(), path.staged() ? ", staged through host memory" : "");
   Entry entry{prefill.incarnation(),

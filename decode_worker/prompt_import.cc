@@ -31,7 +31,8 @@ absl::Status CheckFirstToken(const v1::SampledToken& token,
 
 Fallback CauseOfFailedPull(const absl::Status& status) {
   if (absl::IsDataLoss(status)) return Fallback::kChecksum;
-  if (absl::IsDeadlineExceeded(status)) return Fallback::kTimeout;
+  if (absl::IsDeadlineExceeded(status) || absl::IsCancelled(status))
+    return Fallback::kTimeout;
   return absl::IsInvalidArgument(status) ? Fallback::kPrefill
                                          : Fallback::kTransport;
 }
@@ -46,9 +47,10 @@ PromptImport::PromptImport(PrefillLinks::Pointer link,
       parent_(parent),
       first_page_(reservation.first_page),
       first_window_page_(reservation.first_window_page),
+      owner_(reservation.rank),
       settings_(settings),
       counters_(counters),
-      arrivals_(reservation.pages, settings.page_bytes),
+      arrivals_(reservation.pages, link_->pages->peer_page_bytes()),
       context_(grpc::ClientContext::FromServerContext(parent)),
       silence_(settings.timeout, [this] { context_->TryCancel(); }),
       stream_(link_->stub->Compute(context_.get())) {}
@@ -72,6 +74,8 @@ void PromptImport::Start(const v1::TokenRequest& request,
   start.set_first_page(first_page_);
   start.set_first_window_page(first_window_page_);
   start.set_incarnation(incarnation);
+  if (const v1::Split* split = link_->pages->split_for_peer())
+    *start.mutable_split() = *split;
   // Lent, only to be read: its images may be many megabytes.
   start.unsafe_arena_set_allocated_request(
       const_cast<v1::TokenRequest*>(&request));
@@ -124,21 +128,22 @@ absl::Status PromptImport::Pull(const v1::PrefillNotice& notice) {
   const auto cancelled = [this] {
     return parent_.IsCancelled() || silence_.expired();
   };
-  if (const absl::Status status = link_->pages->Pull(notice, pages, cancelled);
-      !status.ok()) {
-    cause_ = absl::IsCancelled(status) ? Fallback::kTimeout
-                                       : CauseOfFailedPull(status);
-    return status;
+  const absl::StatusOr<int64_t> bytes =
+      link_->pages->Pull(notice, pages, owner_, cancelled);
+  if (!bytes.ok()) {
+    cause_ = CauseOfFailedPull(bytes.status());
+    return bytes.status();
   }
   arrivals_.Confirm(notice);
-  counters_.CountBytes(notice.bytes() * notice.pages_size());
+  bytes_unreported_ += *bytes;
+  counters_.CountBytes(*bytes);
   return absl::OkStatus();
 }
 
 v1::PrefillControl PromptImport::Progress() {
   v1::PrefillControl control;
   control.mutable_progress()->set_bytes_pulled(
-      arrivals_.bytes() - std::exchange(bytes_reported_, arrivals_.bytes()));
+      std::exchange(bytes_unreported_, 0));
   return control;
 }
 

@@ -23,7 +23,6 @@ namespace baton {
 class PromptImport {
  public:
   struct Settings {
-    int64_t page_bytes = 0;
     int32_t vocab_size = 0;
     size_t draft_state_bytes = 0;
     std::chrono::milliseconds timeout;  // For prefill's silence.
@@ -59,6 +58,7 @@ class PromptImport {
   const grpc::ServerContext& parent_;
   const int32_t first_page_;
   const int32_t first_window_page_;
+  const int32_t owner_;
   const Settings settings_;
   DecodeCounters& counters_;
   kvtransfer::Arrivals arrivals_;
@@ -68,7 +68,7 @@ class PromptImport {
   const std::unique_ptr<
       grpc::ClientReaderWriter<v1::PrefillControl, v1::PrefillNotice>>
       stream_;
-  int64_t bytes_reported_ = 0;
+  int64_t bytes_unreported_ = 0;
   bool released_ = false;
   bool finished_ = false;
   Fallback cause_ = Fallback::kPrefill;

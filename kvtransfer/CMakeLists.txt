@@ -9,15 +9,15 @@ foreach(library ucp ucs)
 endforeach()
 
 baton_library(baton_kvtransfer
-  SOURCES arrivals.cc link.cc manifest.cc rpc_service.cc service.cc session.cc
-          spare_page.cc staging.cc transfer_plan.cc ucx/asked_reads.cc ucx/context.cc
-          ucx/endpoint.cc ucx/port_range.cc ucx/staging_buffers.cc
-          ucx/transport.cc ucx/worker.cc
-  DEPS baton_grpc baton_ops baton_proto_transfer
+  SOURCES arrivals.cc link.cc manifest.cc page_parts.cc rpc_service.cc service.cc
+          session.cc spare_page.cc staging.cc transfer_plan.cc
+          ranks/crew.cc ranks/rank.cc ranks/rank_plan.cc
+          ranks/relayed_session.cc ranks/route.cc
+          ucx/asked_reads.cc ucx/context.cc ucx/endpoint.cc ucx/port_range.cc
+          ucx/staging_buffers.cc ucx/transport.cc ucx/worker.cc
+  DEPS baton_group baton_grpc baton_ops baton_proto_transfer
        ${UCX_ucp} ${UCX_ucs})
 target_include_directories(baton_kvtransfer SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
-
-add_subdirectory(ranks)
 
 if(TARGET baton_nccl)
   target_sources(baton_kvtransfer
@@ -40,7 +40,8 @@ if(BATON_TESTS)
     DEPS baton_transfer_sides)
   target_include_directories(transfer_bench SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
   baton_test(kvtransfer_test
-    SOURCES conformance_test.cc protocol_test.cc
+    SOURCES conformance_test.cc page_parts_test.cc protocol_test.cc
+            ranks/groups_test.cc ranks/rank_plan_test.cc
     DEPS baton_transfer_sides)
   set_target_properties(transfer_peer transfer_bench kvtransfer_test PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/testbin)

@@ -28,7 +28,6 @@ absl::StatusOr<std::span<const int32_t>> Arrivals::Place(
 
 void Arrivals::Confirm(const v1::PrefillNotice& notice) {
   if (notice.pages().empty()) return;
-  bytes_ += notice.bytes() * notice.pages_size();
   partial_pages_ = notice.pages_size();
   offset_ = (offset_ + notice.bytes()) % page_bytes_;
   if (offset_ == 0) whole_pages_ += partial_pages_;

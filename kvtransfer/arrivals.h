@@ -15,7 +15,8 @@ namespace baton::kvtransfer {
 
 class Arrivals {
  public:
-  // `destinations` are the reserved pages, in the prompt's order.
+  // `destinations` are the reserved pages, in the prompt's order. `page_bytes`
+  // is prefill's, which notices speak of.
   Arrivals(std::vector<int32_t> destinations, int64_t page_bytes)
       : destinations_(std::move(destinations)), page_bytes_(page_bytes) {}
 
@@ -29,7 +30,6 @@ class Arrivals {
 
   // Leading destinations whose every byte is verified.
   int32_t whole_pages() const { return whole_pages_; }
-  int64_t bytes() const { return bytes_; }
 
  private:
   const std::vector<int32_t> destinations_;
@@ -38,7 +38,6 @@ class Arrivals {
   // The pages after those that have their first `offset_` bytes.
   int32_t partial_pages_ = 0;
   int64_t offset_ = 0;
-  int64_t bytes_ = 0;
 };
 
 }  // namespace baton::kvtransfer

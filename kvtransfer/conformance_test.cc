@@ -45,7 +45,7 @@ class Conformance : public ::testing::TestWithParam<Case> {
 
   absl::Status Pull(const std::vector<int32_t>& from,
                     const std::vector<int32_t>& to, Slice slice = kWhole) {
-    return link_->Pull(peer_->Announce(from, slice), to);
+    return link_->Pull(peer_->Announce(from, slice), to).status();
   }
 
   bool Holds(int32_t page, uint64_t seed, int32_t of_page) {
@@ -93,7 +93,8 @@ TEST_P(Conformance, CrossedTransfersDoNotDeadlock) {
         threads.emplace_back(
             [link, page, notice = peer.Announce({&page, 1}, kWhole)] {
               for (int round = 0; round < 5; ++round) {
-                EXPECT_EQ(link->Pull(notice, {&page, 1}), absl::OkStatus());
+                EXPECT_EQ(link->Pull(notice, {&page, 1}).status(),
+                          absl::OkStatus());
               }
             });
       }
@@ -108,10 +109,11 @@ TEST_P(Conformance, AWrongChecksumIsRetriedOnceAndBreaksTheLink) {
   Start();
   v1::PrefillNotice notice = peer_->Announce(std::vector{1, 2}, kWhole);
   notice.set_pages(0, kPages);
-  EXPECT_TRUE(absl::IsInvalidArgument(link_->Pull(notice, std::vector{0, 1})));
+  EXPECT_TRUE(
+      absl::IsInvalidArgument(link_->Pull(notice, std::vector{0, 1}).status()));
   notice.set_pages(0, 1);
   notice.set_checksums(1, notice.checksums(1) ^ 1);
-  EXPECT_EQ(link_->Pull(notice, std::vector{0, 1}),
+  EXPECT_EQ(link_->Pull(notice, std::vector{0, 1}).status(),
             DataLoss("prefill's page 2 failed its checksum twice"));
   EXPECT_EQ(side_->service().checksum_mismatches(), 2);
   EXPECT_FALSE(link_->health().ok());
@@ -148,7 +150,7 @@ TEST_P(Conformance, AReadEndsWhenItsPeerDiesWithManyRequestsQueued) {
   notice.mutable_checksums()->Resize(pages.size(), 0);
   peer_->Freeze();
   auto pull = std::async(std::launch::async,
-                         [&] { return link_->Pull(notice, pages); });
+                         [&] { return link_->Pull(notice, pages).status(); });
   EXPECT_EQ(pull.wait_for(std::chrono::milliseconds(200)),
             std::future_status::timeout);
   peer_->Kill();
@@ -166,7 +168,7 @@ TEST_P(Conformance, ADeadPeerIsNoticedAndItsSuccessorIsNew) {
 
   peer_.emplace(setup_, 3);
   EXPECT_TRUE(absl::IsUnavailable(
-      side_->service().Connect(peer_->channel(), kTheirs).status()));
+      side_->service().Connect(peer_->address(), kTheirs).status()));
   link_ = peer_->LinkFrom(*side_).value();
   EXPECT_TRUE(Pull({7}, {0}).ok());
   EXPECT_TRUE(Holds(0, 3, 7));

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,20 +17,26 @@ namespace {
 
 using Entries = std::vector<std::pair<std::string, std::string>>;
 
+constexpr char kRanksField[] = "ranks";
+
 // Causes come before their effects, so that the first difference is the one
-// an operator can act on.
-Entries EntriesOf(const v1::Manifest& manifest) {
+// an operator can act on. Only with `places` do they depend on how ranks share
+// the cache.
+Entries EntriesOf(const v1::Manifest& manifest, bool places) {
   Entries entries = {
       {"protocol_version", std::to_string(manifest.protocol_version())}};
   for (const auto& field : manifest.fields()) {
-    entries.emplace_back(field.name(), field.value());
+    if (places || field.name() != kRanksField)
+      entries.emplace_back(field.name(), field.value());
   }
   for (const auto& region : manifest.regions()) {
-    entries.emplace_back("region " + region.name(),
-                         fmt::format("{} in {} bytes at {}", region.format(),
-                                     region.bytes(), region.offset()));
+    entries.emplace_back("region " + region.name(), region.format());
+    if (!places) continue;
+    entries.back().second +=
+        fmt::format(" in {} bytes at {}", region.bytes(), region.offset());
   }
-  entries.emplace_back("page_bytes", std::to_string(manifest.page_bytes()));
+  if (places)
+    entries.emplace_back("page_bytes", std::to_string(manifest.page_bytes()));
   return entries;
 }
 
@@ -36,6 +44,43 @@ std::string ValueOf(const Entries& entries, const std::string& name) {
   const auto found =
       std::ranges::find(entries, name, &Entries::value_type::first);
   return found == entries.end() ? "absent" : found->second;
+}
+
+struct Difference {
+  std::string name;
+  std::string left;
+  std::string right;
+};
+
+std::optional<Difference> FirstDifference(const Entries& left,
+                                          const Entries& right) {
+  for (const Entries* side : {&right, &left}) {
+    for (const auto& [name, value] : *side) {
+      Difference values{name, ValueOf(left, name), ValueOf(right, name)};
+      if (values.left != values.right) return values;
+    }
+  }
+  return std::nullopt;
+}
+
+// Planes that did not add up would leave bytes behind, with no error.
+absl::Status AddToSplit(const Region& from, int64_t offset, v1::Split& split) {
+  const int32_t ranks = split.data_parallel() ? 1 : split.ranks();
+  const int64_t in_planes =
+      std::reduce(from.planes.begin(), from.planes.end(), int64_t{0}) *
+      std::max(from.heads / ranks, 1) * split.page_size() / from.context_ranks;
+  if (split.page_size() > 0 && in_planes != from.bytes) {
+    return FailedPrecondition("region {} has {} bytes, and its planes have {}",
+                              from.name, from.bytes, in_planes);
+  }
+  v1::Split::Region& region = *split.add_regions();
+  region.set_name(from.name);
+  region.set_table(from.table);
+  region.set_offset(offset);
+  region.set_heads(from.heads);
+  region.mutable_planes()->Add(from.planes.begin(), from.planes.end());
+  region.set_context_ranks(from.context_ranks);
+  return absl::OkStatus();
 }
 
 // Whatever the first difference is, these are what decode would be left
@@ -65,11 +110,20 @@ absl::StatusOr<v1::Manifest> MakeManifest(const CacheContents& contents,
   v1::Manifest manifest;
   manifest.set_protocol_version(kTransferVersion);
   manifest.set_page_bytes(pool.page_bytes);
-  for (const auto& [name, value] : contents.fields) {
+  const auto add_field = [&](const std::string& name,
+                             const std::string& value) {
     v1::Manifest::Field& field = *manifest.add_fields();
     field.set_name(name);
     field.set_value(value);
-  }
+  };
+  for (const auto& [name, value] : contents.fields) add_field(name, value);
+  if (contents.ranks > 1)
+    add_field(kRanksField, std::to_string(contents.ranks));
+  v1::Split& split = *manifest.mutable_split();
+  split.set_ranks(contents.ranks);
+  split.set_data_parallel(contents.data_parallel);
+  split.set_page_size(contents.page_size);
+  split.set_page_bytes(pool.page_bytes);
   for (const Region& from : contents.regions) {
     const int64_t offset = reinterpret_cast<intptr_t>(from.in_first_page) -
                            reinterpret_cast<intptr_t>(pool.base);
@@ -83,6 +137,7 @@ absl::StatusOr<v1::Manifest> MakeManifest(const CacheContents& contents,
     region.set_format(from.format);
     region.set_offset(offset);
     region.set_bytes(from.bytes);
+    BATON_RETURN_IF_ERROR(AddToSplit(from, offset, split));
   }
   return manifest;
 }
@@ -105,20 +160,33 @@ absl::Status CheckRegionsAreOffered(const v1::Manifest& manifest,
 
 absl::Status CompareManifests(const v1::Manifest& prefill,
                               const v1::Manifest& decode) {
-  const Entries of_prefill = EntriesOf(prefill);
-  const Entries of_decode = EntriesOf(decode);
-  for (const Entries* side : {&of_decode, &of_prefill}) {
-    for (const auto& [name, value] : *side) {
-      const std::string in_prefill = ValueOf(of_prefill, name);
-      const std::string in_decode = ValueOf(of_decode, name);
-      if (in_prefill != in_decode) {
-        return FailedPrecondition(
-            "the workers differ in {}: prefill has {}, decode has {}{}", name,
-            in_prefill, in_decode, DescribeMissingRegions(prefill, decode));
-      }
-    }
+  // Groups leave places to their splits. A release without those compares all.
+  const bool places =
+      !prefill.has_split() || !decode.has_split() ||
+      (prefill.split().ranks() == 1 && decode.split().ranks() == 1);
+  const std::optional<Difference> difference =
+      FirstDifference(EntriesOf(prefill, places), EntriesOf(decode, places));
+  if (!difference) return absl::OkStatus();
+  if (difference->name == kRanksField) {
+    return FailedPrecondition(
+        "the workers differ in ranks: the {} worker's release cannot pair with "
+        "a group",
+        prefill.has_split() ? "decode" : "prefill");
   }
-  return absl::OkStatus();
+  return FailedPrecondition(
+      "the workers differ in {}: prefill has {}, decode has {}{}",
+      difference->name, difference->left, difference->right,
+      DescribeMissingRegions(prefill, decode));
+}
+
+absl::Status CompareRanks(const v1::Manifest& first, const v1::Manifest& other,
+                          int32_t rank) {
+  const std::optional<Difference> difference = FirstDifference(
+      EntriesOf(first, /*places=*/true), EntriesOf(other, /*places=*/true));
+  if (!difference) return absl::OkStatus();
+  return FailedPrecondition(
+      "the ranks differ in {}: rank 0 has {}, rank {} has {}", difference->name,
+      difference->left, rank, difference->right);
 }
 
 }  // namespace baton::kvtransfer

@@ -2,11 +2,8 @@
 #ifndef BATON_KVTRANSFER_POOL_H_
 #define BATON_KVTRANSFER_POOL_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <span>
-
-#include "kernels/device.h"
 
 namespace baton::kvtransfer {
 
@@ -35,21 +32,31 @@ struct Pool {
            slice.bytes <= page_bytes - slice.offset && slice.offset % 16 == 0 &&
            slice.bytes % 16 == 0;
   }
-
-  kernels::PageSlices At(std::span<const int32_t> ids, Slice slice) const {
-    return {static_cast<std::byte*>(base) + slice.offset,
-            static_cast<size_t>(page_bytes), static_cast<size_t>(slice.bytes),
-            ids};
-  }
 };
 
-// `slice` of the peer's page sources[i] goes to our page destinations[i].
+// Contiguous bytes, as offsets into the peer's memory and ours.
+struct ByteRun {
+  int64_t source = 0;
+  int64_t destination = 0;
+  int64_t bytes = 0;
+
+  bool operator==(const ByteRun&) const = default;
+};
+
+inline int64_t BytesOf(std::span<const ByteRun> runs) {
+  int64_t bytes = 0;
+  for (const ByteRun& run : runs) bytes += run.bytes;
+  return bytes;
+}
+
+// `runs` of the peer's page sources[i] go to our page destinations[i]. Between
+// like workers there is one, with the same offset on both sides.
 struct Move {
   std::span<const int32_t> sources;
   std::span<const int32_t> destinations;
-  Slice slice;
+  std::span<const ByteRun> runs;
 
-  int64_t bytes() const { return slice.bytes * std::ssize(sources); }
+  int64_t bytes() const { return BytesOf(runs) * std::ssize(sources); }
 };
 
 }  // namespace baton::kvtransfer

@@ -14,19 +14,25 @@ namespace baton::kvtransfer {
 namespace {
 
 using Ids = std::vector<int32_t>;
+using Runs = std::vector<ByteRun>;
 
 TEST(PlanRuns, MergesWhatIsContiguousOnBothSides) {
-  EXPECT_EQ(PlanRuns({Ids{4, 5, 6, 7, 9}, Ids{0, 1, 2, 8, 9}, {0, 10}}, 10),
+  EXPECT_EQ(PlanRuns({Ids{4, 5, 6, 7, 9}, Ids{0, 1, 2, 8, 9}, Runs{{0, 0, 10}}},
+                     10, 10),
             (std::vector<ByteRun>{{40, 0, 30}, {70, 80, 10}, {90, 90, 10}}));
-  EXPECT_EQ(PlanRuns({Ids{6, 5, 4}, Ids{2, 1, 0}, {0, 10}}, 10),
+  EXPECT_EQ(PlanRuns({Ids{6, 5, 4}, Ids{2, 1, 0}, Runs{{0, 0, 10}}}, 10, 10),
             (std::vector<ByteRun>{{40, 0, 30}}));
-  EXPECT_EQ(PlanRuns({Ids{4, 5}, Ids{0, 1}, {2, 8}}, 10),
+  EXPECT_EQ(PlanRuns({Ids{4, 5}, Ids{0, 1}, Runs{{2, 2, 8}}}, 10, 10),
             (std::vector<ByteRun>{{42, 2, 8}, {52, 12, 8}}));
+  // Into pages of half the size: the end of one page runs on into the next.
+  EXPECT_EQ(PlanRuns({Ids{4, 5}, Ids{0, 1}, Runs{{0, 0, 2}, {7, 2, 3}}}, 10, 5),
+            (Runs{{40, 0, 2}, {47, 2, 5}, {57, 7, 3}}));
 }
 
 TEST(PlanPieces, FillsEachBuffer) {
   const Ids pages = {1, 3, 5, 7, 9};
-  const std::vector<Move> pieces = PlanPieces({pages, pages, {0, 16}}, 47);
+  const Runs runs = {{0, 0, 10}, {20, 10, 6}};
+  const std::vector<Move> pieces = PlanPieces({pages, pages, runs}, 47);
   ASSERT_EQ(pieces.size(), 3);
   EXPECT_EQ(pieces[1].sources[0], 5);
   EXPECT_EQ(pieces[1].bytes(), 32);
@@ -86,8 +92,9 @@ TEST_F(Manifests, PrefillGathersNothingFromOutsideItsPool) {
   const auto device = kernels::OpenCpuDevice(1);
   char buffer[256];
   const auto gather = [&](const Ids& pages, Slice slice, uint64_t number = 0) {
-    return Gather(AskFor({pages, pages, slice}, number).run(), 0, pool_,
-                  *device, buffer)
+    const Runs runs = {{slice.offset, 0, slice.bytes}};
+    return Gather(AskFor({pages, pages, runs}, number).run(), 0, pool_, *device,
+                  buffer)
         .ok();
   };
   EXPECT_TRUE(gather({3, 0}, {16, 112}));
@@ -148,7 +155,6 @@ TEST(Arrivals, APageCountsOnlyOnceEveryLayerHasCome) {
   }
   EXPECT_EQ(take(Notice(2, {48, 16}, true)), (Ids{3, 5}));
   EXPECT_EQ(arrivals.whole_pages(), 3);
-  EXPECT_EQ(arrivals.bytes(), 3 * 64);
 }
 
 }  // namespace

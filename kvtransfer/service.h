@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -14,17 +15,16 @@
 #include "kernels/device.h"
 #include "kvtransfer/link.h"
 #include "kvtransfer/manifest.h"
+#include "kvtransfer/ranks/route.h"
 #include "kvtransfer/transport.h"
-
-namespace grpc {
-class ChannelInterface;
-}
 
 namespace baton::group {
 class Group;
 }
 
 namespace baton::kvtransfer {
+
+class Rank;
 
 struct ServiceOptions {
   uint64_t incarnation = 0;
@@ -35,18 +35,29 @@ struct ServiceOptions {
   group::Group* group = nullptr;
 };
 
-// Thread-safe. Outlives its links.
+// `slice` of `pages` is finished, and stays pinned until the peer is done.
+struct Finished {
+  std::span<const int32_t> pages;
+  Slice slice;
+  int32_t owner = 0;                // Of a data-parallel worker's ranks.
+  std::span<const int32_t> tables;  // Each page's, if there are several.
+};
+
+// Every rank has one, and only rank 0's is called. Thread-safe. Outlives its
+// links.
 class TransferService {
  public:
   // `transport` serves `pool`. `device` holds it, outlives the result, and is
-  // used by no other thread during this call.
+  // used by no other thread during this call. It waits for the other ranks, and
+  // fails, naming the field, if their manifests differ.
   static absl::StatusOr<std::unique_ptr<TransferService>> Create(
       CacheContents contents, const Pool& pool, kernels::Device& device,
       std::unique_ptr<Transport> transport, ServiceOptions options);
+  ~TransferService();
 
-  const v1::Manifest& manifest() const { return manifest_; }
-  const Pool& pool() const { return local_.pool; }
-  const Transport& transport() const { return *transport_; }
+  const v1::Manifest& manifest() const;
+  const Pool& pool() const;
+  const Transport& transport() const;
   int64_t checksum_mismatches() const { return local_.checksum_mismatches; }
 
   // Prefill's side.
@@ -54,27 +65,29 @@ class TransferService {
       const v1::HandshakeRequest& request) const;
   absl::Status Serve(const v1::SessionRequest::Open& open,
                      PeerSession& session);
-  // `slice` of `pages` is finished, and stays pinned until the peer is done.
-  absl::StatusOr<v1::PrefillNotice> Announce(std::span<const int32_t> pages,
-                                             Slice slice) const;
+  // To the decode worker that has sent `start`.
+  absl::StatusOr<Route> RouteFor(const v1::PrefillControl::Start& start) const;
+  absl::StatusOr<v1::PrefillNotice> Announce(const Route& route,
+                                             const Finished& finished) const;
 
   // Decode's side. Shakes hands with the process `incarnation`, connects, and
   // tries a transfer. FailedPrecondition means that the two can never pair.
-  absl::StatusOr<std::unique_ptr<Link>> Connect(
-      const std::shared_ptr<grpc::ChannelInterface>& channel,
-      uint64_t incarnation);
+  absl::StatusOr<std::unique_ptr<Link>> Connect(const std::string& address,
+                                                uint64_t incarnation);
 
  private:
-  TransferService(v1::Manifest manifest, const Pool& pool,
-                  kernels::Device& device, std::unique_ptr<Transport> transport,
+  TransferService(std::unique_ptr<Rank> rank, std::vector<v1::PoolAccess> pools,
                   ServiceOptions options);
 
+  absl::Status Relay(const v1::SessionRequest::Open& open,
+                     PeerSession& session);
   absl::Status CheckSpeed(const v1::LinkPath& path) const;
 
-  const v1::Manifest manifest_;
   const ServiceOptions options_;
+  const std::vector<v1::PoolAccess> pools_;  // By rank.
+  const std::unique_ptr<Rank> rank_;
+  const std::unique_ptr<Crew> crew_;
   LocalSide local_;
-  const std::unique_ptr<Transport> transport_;
 };
 
 }  // namespace baton::kvtransfer

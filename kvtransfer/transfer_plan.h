@@ -10,20 +10,15 @@
 
 namespace baton::kvtransfer {
 
-// Contiguous bytes, as offsets into the peer's memory and ours.
-struct ByteRun {
-  int64_t source = 0;
-  int64_t destination = 0;
-  int64_t bytes = 0;
+// In order of source, with those that are neighbours on both sides merged.
+std::vector<ByteRun> Merged(std::vector<ByteRun> runs);
 
-  bool operator==(const ByteRun&) const = default;
-};
-
-// For reading in place: merges slices that are neighbours on both sides.
-std::vector<ByteRun> PlanRuns(const Move& move, int64_t page_bytes);
+// For reading in place: runs that count from the start of either pool.
+std::vector<ByteRun> PlanRuns(const Move& move, int64_t source_page_bytes,
+                              int64_t destination_page_bytes);
 
 // For gathering first: parts of `move`, in order, of at most `most_bytes`,
-// which is at least one slice.
+// which is at least what it takes of one page.
 std::vector<Move> PlanPieces(const Move& move, int64_t most_bytes);
 
 }  // namespace baton::kvtransfer

@@ -10,11 +10,19 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "baton/v1/transfer.pb.h"
+#include "kernels/device.h"
 #include "kvtransfer/pool.h"
 
 namespace baton::kvtransfer {
 
 class Session;
+
+// The pool of one of a prefill worker's ranks.
+struct RemotePool {
+  v1::SessionRequest::Open open;  // Names the worker and the rank.
+  v1::PoolAccess access;
+  int64_t page_bytes = 0;
+};
 
 // A way to read one peer's pool. Thread-safe.
 class Connection {
@@ -65,8 +73,7 @@ class Transport {
 
   // Decode's side. Opens `session`, which outlives the result.
   virtual absl::StatusOr<std::unique_ptr<Connection>> Connect(
-      const v1::HandshakeResponse& peer, Session& session,
-      absl::Time deadline) = 0;
+      const RemotePool& peer, Session& session, absl::Time deadline) = 0;
 
   // Prefill's side. Accepts the session, and does what the link asks until it
   // ends, allowing `timeout` for each thing.

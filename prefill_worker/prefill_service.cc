@@ -20,7 +20,8 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kSignOfLifeInterval(250);
 
 // Sends notices up to the last one.
-absl::Status Announce(const Runtime& runtime, Ticket& ticket, Watchdog& lease,
+absl::Status Announce(const Runtime& runtime, const kvtransfer::Route& route,
+                      Ticket& ticket, Watchdog& lease,
                       grpc::ServerContext& context,
                       PrefillService::Stream& stream) {
   FirstTokenTimer timer;
@@ -41,8 +42,11 @@ absl::Status Announce(const Runtime& runtime, Ticket& ticket, Watchdog& lease,
     for (const FinishedPages& finished : update.finished) {
       BATON_ASSIGN_OR_RETURN(
           v1::PrefillNotice notice,
-          runtime.transfer->Announce(finished.pages,
-                                     {finished.offset, finished.bytes}));
+          runtime.transfer->Announce(
+              route, {.pages = finished.pages,
+                      .slice = {finished.offset, finished.bytes},
+                      .owner = finished.rank,
+                      .tables = finished.tables}));
       if (last && &finished == &update.finished.back()) {
         SetContinuation(update, notice);
         *notice.mutable_times() = times;
@@ -95,7 +99,11 @@ absl::Status PrefillService::Serve(grpc::ServerContext& context,
   BATON_ASSIGN_OR_RETURN(
       const std::unique_ptr<Ticket> ticket,
       runtime->engine->Submit(std::move(request), HandOff::kExport));
-  BATON_RETURN_IF_ERROR(Announce(*runtime, *ticket, lease, context, stream));
+  // While the first step runs.
+  BATON_ASSIGN_OR_RETURN(const kvtransfer::Route route,
+                         runtime->transfer->RouteFor(start));
+  BATON_RETURN_IF_ERROR(
+      Announce(*runtime, route, *ticket, lease, context, stream));
 
   // The ticket pins the pages until decode closes its side or falls silent.
   while (stream.Read(&control)) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/status.h"
+#include "engine/cache/planes.h"
 #include "kvtransfer/nccl/transport.h"
 #include "kvtransfer/ucx/transport.h"
 
@@ -12,7 +13,11 @@ namespace {
 
 kvtransfer::CacheContents ContentsOf(const LoadedModel& model) {
   const Plan& plan = model.plan();
-  kvtransfer::CacheContents contents{.fields = plan.config.Arithmetic()};
+  kvtransfer::CacheContents contents{
+      .fields = plan.config.Arithmetic(),
+      .page_size = plan.layout.page_size,
+      .ranks = plan.shard.parallelism.ranks,
+      .data_parallel = plan.shard.parallelism.data_parallel};
   contents.fields.emplace_back("dtype", NameOf(plan.dtype));
   contents.fields.emplace_back("kv_dtype",
                                NameOf(plan.quantization, plan.dtype));
@@ -30,7 +35,11 @@ kvtransfer::CacheContents ContentsOf(const LoadedModel& model) {
          .format = bound.region->Format(),
          .in_first_page = bound.data,
          .page_stride = bound.page_stride_bytes,
-         .bytes = bound.region->bytes_per_token * bound.page_size});
+         .bytes = bound.region->bytes_per_token * bound.page_size,
+         .table = bound.table,
+         .heads = bound.region->whole_heads,
+         .planes = PlanesOf(*bound.region),
+         .context_ranks = bound.region->context_ranks});
   }
   return contents;
 }

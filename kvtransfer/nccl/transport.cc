@@ -88,10 +88,12 @@ Communicator::Patience Until(absl::Time deadline, const PeerSession& session) {
 class NcclConnection final : public Connection {
  public:
   NcclConnection(std::unique_ptr<Communicator> communicator, Session& session,
-                 Poster& poster, const Pool& pool, kernels::Device& device)
+                 Poster& poster, int64_t piece_bytes, const Pool& pool,
+                 kernels::Device& device)
       : communicator_(std::move(communicator)),
         session_(session),
         poster_(poster),
+        piece_bytes_(piece_bytes),
         pool_(pool),
         device_(device) {}
 
@@ -107,7 +109,7 @@ class NcclConnection final : public Connection {
   absl::Status Read(const Move& move, absl::Time deadline) override {
     // Time spent behind another link's stalled run must not break this one.
     const absl::Duration timeout = deadline - absl::Now();
-    for (const Move& piece : PlanPieces(move, StagingBytes(pool_))) {
+    for (const Move& piece : PlanPieces(move, piece_bytes_)) {
       BATON_RETURN_IF_ERROR(poster_.Run([&](void* buffer) {
         const absl::Status status =
             Receive(piece, buffer, Until(absl::Now() + timeout, session_));
@@ -136,6 +138,7 @@ class NcclConnection final : public Connection {
 
   Session& session_;
   Poster& poster_;
+  const int64_t piece_bytes_;
   const Pool pool_;
   kernels::Device& device_;
 };
@@ -156,19 +159,18 @@ class NcclTransport final : public Transport {
 
   // Joining takes a while and posts nothing, so it does not occupy the poster.
   absl::StatusOr<std::unique_ptr<Connection>> Connect(
-      const v1::HandshakeResponse& peer, Session& session,
-      absl::Time deadline) override {
+      const RemotePool& peer, Session& session, absl::Time deadline) override {
     device_.BindThread();
-    v1::SessionRequest::Open open;
-    open.set_incarnation(peer.incarnation());
+    v1::SessionRequest::Open open = peer.open;
     BATON_ASSIGN_OR_RETURN(*open.mutable_nccl_id(), Communicator::NewId());
     BATON_RETURN_IF_ERROR(session.Open(open, deadline).status());
     BATON_ASSIGN_OR_RETURN(
         std::unique_ptr<Communicator> communicator,
         Communicator::Join(open.nccl_id(), Communicator::Side::kReceiver,
                            Until(deadline, session)));
-    return std::make_unique<NcclConnection>(std::move(communicator), session,
-                                            poster_, pool_, device_);
+    return std::make_unique<NcclConnection>(
+        std::move(communicator), session, poster_,
+        PieceBytes(pool_, peer.page_bytes), pool_, device_);
   }
 
   absl::Status Serve(const v1::SessionRequest::Open& open, PeerSession& session,
@@ -181,10 +183,10 @@ class NcclTransport final : public Transport {
                            Until(absl::Now() + timeout, session)));
     v1::SessionRequest::Run run;
     for (uint64_t number = 0; session.Next(run); ++number) {
-      BATON_RETURN_IF_ERROR(poster_.Run([&](void* buffer) {
-        BATON_RETURN_IF_ERROR(Gather(run, number, pool_, device_, buffer));
-        absl::Status status =
-            communicator->Post(buffer, run.bytes() * run.pages_size());
+      BATON_RETURN_IF_ERROR(poster_.Run([&](void* buffer) -> absl::Status {
+        BATON_ASSIGN_OR_RETURN(const int64_t bytes,
+                               Gather(run, number, pool_, device_, buffer));
+        absl::Status status = communicator->Post(buffer, bytes);
         if (status.ok())
           status = communicator->Finish(Until(absl::Now() + timeout, session));
         if (!status.ok()) communicator.reset();  // Before the buffer is reused.

@@ -1,5 +1,5 @@
 // Moves pages between GPUs with NCCL's send and receive, through a staging
-// buffer on each, with one communicator for each pair of workers.
+// buffer on each, with one communicator for each pair of ranks.
 //
 // Why it cannot deadlock: a device only sends (prefill) or only receives
 // (decode), one run at a time, from one thread. Decode posts its receive and

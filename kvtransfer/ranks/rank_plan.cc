@@ -7,6 +7,7 @@
 
 #include "common/status.h"
 #include "kernels/collective_ops.h"
+#include "kvtransfer/transfer_plan.h"
 
 namespace baton::kvtransfer {
 namespace {
@@ -72,21 +73,6 @@ absl::Status Check(const SplitCache& prefill, const SplitCache& decode) {
     }
   }
   return absl::OkStatus();
-}
-
-std::vector<ByteRun> Merged(std::vector<ByteRun> pieces) {
-  std::ranges::sort(pieces, {}, &ByteRun::source);
-  std::vector<ByteRun> runs;
-  for (const ByteRun& next : pieces) {
-    if (!runs.empty() &&
-        runs.back().source + runs.back().bytes == next.source &&
-        runs.back().destination + runs.back().bytes == next.destination) {
-      runs.back().bytes += next.bytes;
-    } else {
-      runs.push_back(next);
-    }
-  }
-  return runs;
 }
 
 }  // namespace

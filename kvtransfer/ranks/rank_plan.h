@@ -10,7 +10,6 @@
 
 #include "absl/status/statusor.h"
 #include "kvtransfer/pool.h"
-#include "kvtransfer/transfer_plan.h"
 
 namespace baton::kvtransfer {
 
@@ -26,6 +25,8 @@ struct SplitRegion {
   std::vector<int32_t> planes;  // The bytes of one head and slot in each.
   // So many consecutive ranks have equal runs of a page's slots, not copies.
   int32_t context_ranks = 1;
+
+  bool operator==(const SplitRegion&) const = default;
 };
 
 // The ranks that hold one request: a single one, under data parallelism.
@@ -34,6 +35,8 @@ struct SplitCache {
   int32_t page_size = 0;
   int64_t page_bytes = 0;  // On each rank.
   std::vector<SplitRegion> regions;
+
+  bool operator==(const SplitCache&) const = default;
 };
 
 // For each page of `table`. Its runs count from the start of a page on either

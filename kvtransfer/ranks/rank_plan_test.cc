@@ -3,52 +3,11 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <numeric>
 
-namespace baton::kvtransfer {
+#include "kvtransfer/testing/split_caches.h"
+
+namespace baton::kvtransfer::testing {
 namespace {
-
-constexpr int32_t kPageSize = 64;
-constexpr int32_t kLayers = 4;
-
-// Each layer has keys, values and their scales, and a replicated index key.
-SplitCache CacheOf(int32_t ranks, int32_t heads, int32_t context_ranks = 1) {
-  SplitCache cache{.ranks = ranks, .page_size = kPageSize};
-  for (int32_t layer = 0; layer < kLayers; ++layer) {
-    for (SplitRegion region :
-         {SplitRegion{"kv", 0, 0, heads, {3, 3, 1, 1}, context_ranks},
-          SplitRegion{"index", 0, 0, 1, {2, 1}}}) {
-      region.offset = cache.page_bytes;
-      cache.page_bytes +=
-          int64_t{std::reduce(region.planes.begin(), region.planes.end())} *
-          std::max(region.heads / ranks, 1) * kPageSize / region.context_ranks;
-      cache.regions.push_back(region);
-    }
-  }
-  return cache;
-}
-
-// A rank's page, in which each byte is a number that says what it is part of.
-std::vector<int64_t> PageOf(const SplitCache& cache, int32_t rank) {
-  std::vector<int64_t> page;
-  int64_t planes = 0;
-  for (const SplitRegion& region : cache.regions) {
-    const int32_t first_head = rank * region.heads / cache.ranks;
-    const int32_t heads = std::max(region.heads / cache.ranks, 1);
-    const int32_t slots = kPageSize / region.context_ranks;
-    const int32_t first_slot = rank % region.context_ranks * slots;
-    for (const int32_t plane : region.planes) {
-      ++planes;
-      for (int32_t head = first_head; head < first_head + heads; ++head) {
-        for (int32_t byte = 0; byte < slots * plane; ++byte) {
-          page.push_back(planes << 32 | head << 16 |
-                         (first_slot * plane + byte));
-        }
-      }
-    }
-  }
-  return page;
-}
 
 // In two slices. Returns the bytes that each of prefill's ranks gave.
 std::vector<int64_t> ExpectArrival(const SplitCache& prefill,
@@ -80,7 +39,7 @@ TEST(RankPlan, GivesEachRankItsHeadsOnceFromSourcesSpreadEvenly) {
   for (const int32_t heads : {1, 2, 8}) {
     for (const int32_t from : {1, 2, 4}) {
       for (const int32_t to : {1, 2, 4, 8}) {
-        SCOPED_TRACE(testing::Message()
+        SCOPED_TRACE(::testing::Message()
                      << heads << " heads, " << from << " to " << to);
         const std::vector<int64_t> given =
             ExpectArrival(CacheOf(from, heads), CacheOf(to, heads));
@@ -137,4 +96,4 @@ TEST(RankPlan, RefusesCachesThatDifferOrAreMalformed) {
 }
 
 }  // namespace
-}  // namespace baton::kvtransfer
+}  // namespace baton::kvtransfer::testing

@@ -112,12 +112,14 @@ Peer::Peer(Setup setup, uint64_t seed) : setup_(std::move(setup)), seed_(seed) {
   close(ends[0]);
 }
 
+std::string Peer::address() const { return JoinHostPort("127.0.0.1", port_); }
+
 std::shared_ptr<grpc::ChannelInterface> Peer::channel() const {
-  return OpenChannel(JoinHostPort("127.0.0.1", port_));
+  return OpenChannel(address());
 }
 
 absl::StatusOr<std::unique_ptr<Link>> Peer::LinkFrom(Side& side) const {
-  return side.service().Connect(channel(), seed_);
+  return side.service().Connect(address(), seed_);
 }
 
 v1::PrefillNotice Peer::Announce(std::span<const int32_t> pages,

@@ -52,6 +52,7 @@ class Peer {
   Peer& operator=(const Peer&) = delete;
   ~Peer() { Kill(); }
 
+  std::string address() const;
   std::shared_ptr<grpc::ChannelInterface> channel() const;
   absl::StatusOr<std::unique_ptr<Link>> LinkFrom(Side& side) const;
   v1::PrefillNotice Announce(std::span<const int32_t> pages, Slice slice) const;

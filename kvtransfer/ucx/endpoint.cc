@@ -43,10 +43,8 @@ struct UcxEndpoint::Reads {
 };
 
 absl::StatusOr<std::unique_ptr<UcxEndpoint>> UcxEndpoint::Open(
-    UcxContext& context, Session& session, uint64_t incarnation,
+    UcxContext& context, Session& session, const v1::SessionRequest::Open& open,
     absl::Time deadline) {
-  v1::SessionRequest::Open open;
-  open.set_incarnation(incarnation);
   BATON_ASSIGN_OR_RETURN(const v1::SessionReply accepted,
                          session.Open(open, deadline));
   const std::string& address = accepted.ucx_address();

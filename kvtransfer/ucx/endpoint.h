@@ -27,12 +27,11 @@ class Session;
 // Thread-safe; it does all its work on the progress thread of its own worker.
 class UcxEndpoint {
  public:
-  // Opens `session` with the process `incarnation`, and connects to the worker
-  // that it makes for us. `context` and `session` outlive the result.
-  static absl::StatusOr<std::unique_ptr<UcxEndpoint>> Open(UcxContext& context,
-                                                           Session& session,
-                                                           uint64_t incarnation,
-                                                           absl::Time deadline);
+  // Opens `session`, and connects to the worker that the peer makes for us.
+  // `context` and `session` outlive the result.
+  static absl::StatusOr<std::unique_ptr<UcxEndpoint>> Open(
+      UcxContext& context, Session& session,
+      const v1::SessionRequest::Open& open, absl::Time deadline);
   ~UcxEndpoint();
 
   // The transports that UCX chose for it, such as "tcp" or "rc_mlx5".

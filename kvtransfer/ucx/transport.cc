@@ -6,6 +6,7 @@
 
 #include "common/log.h"
 #include "common/status.h"
+#include "kvtransfer/page_parts.h"
 #include "kvtransfer/session.h"
 #include "kvtransfer/staging.h"
 #include "kvtransfer/ucx/asked_reads.h"
@@ -55,23 +56,24 @@ class UcxConnection : public Connection {
 // always finishes.
 class MappedConnection final : public UcxConnection {
  public:
-  MappedConnection(std::unique_ptr<UcxEndpoint> endpoint, v1::UcxMemory remote,
-                   const Pool& local, kernels::Device& device)
+  MappedConnection(std::unique_ptr<UcxEndpoint> endpoint,
+                   const RemotePool& remote, const Pool& local,
+                   kernels::Device& device)
       : UcxConnection(std::move(endpoint), "cuda_ipc", /*staged=*/false),
-        remote_(std::move(remote)),
+        remote_(remote),
         local_(local),
         device_(device) {}
 
   absl::Status Read(const Move& move, absl::Time) override {
-    return endpoint().UseMapped(remote_, [&](void* base) {
-      const Pool peer{.base = base, .page_bytes = local_.page_bytes};
-      return CopyPages(device_, peer.At(move.sources, move.slice),
-                       local_.At(move.destinations, move.slice));
+    return endpoint().UseMapped(remote_.access.ucx_pool(), [&](void* base) {
+      const Pool peer{.base = base, .page_bytes = remote_.page_bytes};
+      return CopyParts(device_, {peer, move.sources, SourcesOf(move.runs)},
+                       {local_, move.destinations, DestinationsOf(move.runs)});
     });
   }
 
  private:
-  const v1::UcxMemory remote_;
+  const RemotePool remote_;
   const Pool local_;
   kernels::Device& device_;
 };
@@ -79,20 +81,21 @@ class MappedConnection final : public UcxConnection {
 class InPlaceConnection final : public UcxConnection {
  public:
   InPlaceConnection(std::unique_ptr<UcxEndpoint> endpoint,
-                    const std::string& kind, v1::UcxMemory remote,
+                    const std::string& kind, const RemotePool& remote,
                     Registration local, int64_t page_bytes)
       : UcxConnection(std::move(endpoint), kind, /*staged=*/false),
-        remote_(std::move(remote)),
+        remote_(remote),
         local_(std::move(local)),
         page_bytes_(page_bytes) {}
 
   absl::Status Read(const Move& move, absl::Time deadline) override {
-    return endpoint().Read(remote_, local_, PlanRuns(move, page_bytes_),
+    return endpoint().Read(remote_.access.ucx_pool(), local_,
+                           PlanRuns(move, remote_.page_bytes, page_bytes_),
                            deadline);
   }
 
  private:
-  const v1::UcxMemory remote_;
+  const RemotePool remote_;
   const Registration local_;
   const int64_t page_bytes_;
 };
@@ -101,11 +104,12 @@ class StagedConnection final : public UcxConnection {
  public:
   StagedConnection(std::unique_ptr<UcxEndpoint> endpoint,
                    const std::string& kind, Session& session,
-                   StagingBuffers::Loan buffer, const Pool& pool,
-                   kernels::Device& device)
+                   StagingBuffers::Loan buffer, int64_t piece_bytes,
+                   const Pool& pool, kernels::Device& device)
       : UcxConnection(std::move(endpoint), kind, /*staged=*/true),
         session_(session),
         buffer_(std::move(buffer)),
+        piece_bytes_(piece_bytes),
         pool_(pool),
         device_(device) {}
 
@@ -115,7 +119,7 @@ class StagedConnection final : public UcxConnection {
     // A failure leaves replies unread, which a later run would take for its
     // own.
     if (status_.ok())
-      status_ = ReadPieces(PlanPieces(move, StagingBytes(pool_)), deadline);
+      status_ = ReadPieces(PlanPieces(move, piece_bytes_), deadline);
     return status_;
   }
 
@@ -141,6 +145,7 @@ class StagedConnection final : public UcxConnection {
 
   Session& session_;
   const StagingBuffers::Loan buffer_;
+  const int64_t piece_bytes_;
   const Pool pool_;
   kernels::Device& device_;
   absl::Mutex mutex_;
@@ -185,34 +190,33 @@ class UcxTransport final : public Transport {
   }
 
   absl::StatusOr<std::unique_ptr<Connection>> Connect(
-      const v1::HandshakeResponse& peer, Session& session,
-      absl::Time deadline) override {
-    const v1::PoolAccess& remote = peer.pool();
+      const RemotePool& peer, Session& session, absl::Time deadline) override {
+    const v1::PoolAccess& remote = peer.access;
     BATON_ASSIGN_OR_RETURN(
         std::unique_ptr<UcxEndpoint> endpoint,
-        UcxEndpoint::Open(*context_, session, peer.incarnation(), deadline));
+        UcxEndpoint::Open(*context_, session, peer.open, deadline));
     const std::string network = NetworkOf(*endpoint);
 
     if (registration_ && remote.has_ucx_pool()) {
       const auto nothing = [](void*) { return absl::OkStatus(); };
       if (on_gpu_ && remote.on_gpu() &&
           endpoint->UseMapped(remote.ucx_pool(), nothing).ok()) {
-        return std::make_unique<MappedConnection>(
-            std::move(endpoint), remote.ucx_pool(), pool_, device_);
+        return std::make_unique<MappedConnection>(std::move(endpoint), peer,
+                                                  pool_, device_);
       }
       // Over other networks UCX would copy GPU memory a few kilobytes at a
       // time.
       if (network == "rdma" || (!on_gpu_ && !remote.on_gpu())) {
-        return std::make_unique<InPlaceConnection>(
-            std::move(endpoint), network, remote.ucx_pool(), *registration_,
-            pool_.page_bytes);
+        return std::make_unique<InPlaceConnection>(std::move(endpoint), network,
+                                                   peer, *registration_,
+                                                   pool_.page_bytes);
       }
     }
     BATON_ASSIGN_OR_RETURN(StagingBuffers::Loan buffer,
                            buffers_.Borrow(*context_));
-    return std::make_unique<StagedConnection>(std::move(endpoint), network,
-                                              session, std::move(buffer), pool_,
-                                              device_);
+    return std::make_unique<StagedConnection>(
+        std::move(endpoint), network, session, std::move(buffer),
+        PieceBytes(pool_, peer.page_bytes), pool_, device_);
   }
 
   // Only a staged link asks for anything.
@@ -232,7 +236,8 @@ class UcxTransport final : public Transport {
       if (!buffer) {
         BATON_ASSIGN_OR_RETURN(buffer, buffers_.Borrow(*context_));
       }
-      BATON_RETURN_IF_ERROR(Gather(run, number, pool_, device_, buffer->base));
+      BATON_RETURN_IF_ERROR(
+          Gather(run, number, pool_, device_, buffer->base).status());
       v1::SessionReply reply;
       *reply.mutable_staged() = buffer->for_peers;
       session.Reply(reply);

@@ -42,11 +42,14 @@ void Pull::Read() {
     return Return(health);
   }
   const std::span sources(notice_.pages().data(), destinations_.size());
+  const kvtransfer::ByteRun slice{notice_.offset(), notice_.offset(),
+                                  notice_.bytes()};
   const kvtransfer::Move move{sources.subspan(verified_),
                               std::span(destinations_).subspan(verified_),
-                              {notice_.offset(), notice_.bytes()}};
+                              {&slice, 1}};
+  const int64_t page_bytes = worker_.engine().options().layout.page_bytes;
   const std::vector<kvtransfer::ByteRun> runs =
-      PlanRuns(move, worker_.engine().options().layout.page_bytes);
+      PlanRuns(move, page_bytes, page_bytes);
   if (runs.size() < move.sources.size()) ++context_.tally["merged runs"];
   if (runs.size() > 1) ++context_.tally["scattered runs"];
   runs_left_ = runs.size();
