@@ -48,4 +48,33 @@ bool ModulePattern::Matches(const std::string& module) const {
                      0, 0, match.get(), nullptr) >= 0;
 }
 
+void ModuleIndex::Add(const ModulePattern& pattern, size_t number) {
+  const std::string& glob = pattern.glob_;
+  if (!glob.empty() && glob.find_first_of("*?[\\", 1) == glob.size() - 1) {
+    names_.try_emplace(glob.substr(1, glob.size() - 2), number);
+  } else {
+    others_.emplace_back(pattern, number);
+  }
+}
+
+std::optional<size_t> ModuleIndex::Find(const std::string& module) const {
+  std::optional<size_t> lowest;
+  const std::string dotted = Dotted(module);
+  const std::string_view name = dotted;
+  for (size_t first = 0; first != name.npos;
+       first = name.find('.', first + 1)) {
+    for (size_t last = first; last != name.npos;
+         last = name.find('.', last + 1)) {
+      const auto found = names_.find(name.substr(first, last + 1 - first));
+      if (found == names_.end()) continue;
+      if (!lowest || found->second < *lowest) lowest = found->second;
+    }
+  }
+  for (const auto& [pattern, number] : others_) {
+    if (lowest && number >= *lowest) break;
+    if (pattern.Matches(module)) return number;
+  }
+  return lowest;
+}
+
 }  // namespace baton

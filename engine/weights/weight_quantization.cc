@@ -24,7 +24,8 @@ struct WeightQuantization::Rules {
   };
 
   std::vector<Group> groups;
-  std::vector<ModulePattern> skipped;
+  ModuleIndex targets;  // Those of `groups`, by their places.
+  ModuleIndex skipped;
   bool spares_head = false;  // Whether or not `skipped` says so.
   bool at_load = false;
 };
@@ -38,6 +39,7 @@ constexpr int32_t kMaxBlock = 1 << 20;
 constexpr WeightScheme kTensorFp8 = {Encoding::kFp8};
 constexpr WeightScheme kChannelFp8 = {Encoding::kFp8, 1};
 constexpr WeightScheme kBlockFp8 = {Encoding::kFp8, 128, 128};
+constexpr WeightScheme kMxFp8 = {Encoding::kFp8, 1, 32};
 constexpr WeightScheme kNvFp4 = {Encoding::kNvFp4, 1, 16};
 constexpr WeightScheme kMxFp4 = {Encoding::kMxFp4, 1, 32};
 
@@ -162,7 +164,7 @@ WeightScheme ReadModelOptScheme(const ConfigReader& reader) {
       {"FP8_PB_WO", kBlockFp8},   {"FP8_BLOCK_SCALES", kBlockFp8},
       {"NVFP4", kNvFp4},          {"W4A16_NVFP4", kNvFp4},
       {"W4A8_NVFP4_FP8", kNvFp4}, {"MXFP4", kMxFp4},
-      {"W4A8_MXFP4_FP8", kMxFp4}};
+      {"W4A8_MXFP4_FP8", kMxFp4}, {"MXFP8", kMxFp8}};
   std::string name = reader.String("quant_algo", "");
   for (char& letter : name) {
     if (letter >= 'a' && letter <= 'z') letter += 'A' - 'a';
@@ -230,17 +232,25 @@ Rules ReadRules(const ConfigReader& section) {
     ReadModelOpt(reader, rules);
   } else if (method == "quark") {
     ReadQuark(reader, rules);
+  } else if (method == "mxfp8") {
+    rules.groups = {{kMxFp8}};
+    rules.spares_head = true;
   } else if (method == "mxfp4") {
     rules.groups = {{kMxFp4, ReadPatterns(reader, "", {"experts"})}};
   } else {
     reader.Reject("quant_method",
                   "unknown quantisation (supported: fp8, compressed-tensors, "
-                  "modelopt, quark, mxfp4)");
+                  "modelopt, quark, mxfp4, mxfp8)");
   }
   for (const char* key : {"modules_to_not_convert", "ignored_layers", "ignore",
                           "exclude_modules", "exclude"}) {
-    std::ranges::move(ReadPatterns(reader, key, reader.Strings(key)),
-                      std::back_inserter(rules.skipped));
+    for (const auto& pattern : ReadPatterns(reader, key, reader.Strings(key))) {
+      rules.skipped.Add(pattern, 0);
+    }
+  }
+  for (size_t i = 0; i < rules.groups.size(); ++i) {
+    for (const auto& pattern : rules.groups[i].targets)
+      rules.targets.Add(pattern, i);
   }
   return rules;
 }
@@ -298,15 +308,13 @@ WeightScheme WeightQuantization::SchemeOf(std::string_view name) const {
   if (!in_layer && (last != "lm_head" || rules_->spares_head)) return {};
 
   const std::string module(name);
-  const auto listed = [&](const std::vector<ModulePattern>& patterns) {
-    return std::ranges::any_of(
-        patterns, [&](const auto& pattern) { return pattern.Matches(module); });
-  };
-  if (listed(rules_->skipped)) return {};
-  for (const auto& [scheme, targets] : rules_->groups) {
-    if (targets.empty() || listed(targets)) return scheme;
-  }
-  return {};
+  const auto& groups = rules_->groups;
+  if (groups.empty() || rules_->skipped.Find(module)) return {};
+  if (const auto place = rules_->targets.Find(module))
+    return groups[*place].scheme;
+  const auto general = std::ranges::find_if(
+      groups, [](const auto& group) { return group.targets.empty(); });
+  return general == groups.end() ? WeightScheme{} : general->scheme;
 }
 
 std::string WeightQuantization::Describe() const {

@@ -91,6 +91,12 @@ def block_fp8_with_exponents(values: Array) -> Encoded:
     return {"": codes, "_scale_inv": stored("F8_E8M0", (exponents + 127).astype(np.uint8))}, result
 
 
+def mxfp8(values: Array) -> Encoded:
+    exponents = np.ceil(np.log2(largest(values, 1, 32) / 448))
+    codes, result = fp8(values, np.exp2(exponents), 1, 32)
+    return {"": codes, "_scale_inv": stored("U8", (exponents + 127).astype(np.uint8))}, result
+
+
 def channel_fp8(values: Array) -> Encoded:
     scales = bf16(largest(values, 1, 0) / 448)
     codes, result = fp8(values, floats(scales), 1, 0)
@@ -184,6 +190,7 @@ LAYOUTS = {
         r"^(?!.*\.k_proj)",
     ),
     "small_blocks": Layout(lambda values: block_fp8(values, 16), fp8_config(16)),
+    "mxfp8": Layout(mxfp8, {"quant_method": "mxfp8", "weight_block_size": [1, 32]}),
     "channel_fp8": Layout(
         channel_fp8, compressed_tensors({"type": "float", "num_bits": 8, "strategy": "channel"})
     ),

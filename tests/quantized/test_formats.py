@@ -42,6 +42,7 @@ def errors_against(model, answers):
         ("block_fp8", "gemma4_moe", ()),
         ("block_fp8_exponents", "qwen3_moe", ()),
         ("small_blocks", "qwen3_moe", ()),
+        ("mxfp8", "minimax_m3_vl", ()),
         ("channel_fp8", "minimax_m3_vl", ()),
         ("tensor_fp8", "qwen3", ()),
         ("int4", "deepseek_v3", MTP),

@@ -64,6 +64,24 @@ def test_plan_counts_quantize_and_each_kind_of_exception(tmp_path):
         assert weight_bytes(quantization_config=config) == fp8 + count * one_matrix
 
 
+def test_a_config_may_name_each_matrix(tmp_path):
+    def weight_bytes(**settings):
+        config = {"quantization_config": {"quant_method": "modelopt", **settings}}
+        return plan(write_config(tmp_path, CONFIGS["qwen3_moe"] | config))["weight_bytes"]
+
+    layers = {
+        f"model.layers.{layer}.mlp.experts.{expert}.{matrix}_proj": {"quant_algo": "NVFP4"}
+        for layer in range(48)
+        for expert in range(128)
+        for matrix in ("gate", "up", "down")
+    }
+    # MXFP8 is held as bfloat16.
+    layers["self_attn"] = {"quant_algo": "MXFP8"}
+    named = weight_bytes(quant_algo="MIXED_PRECISION", quantized_layers=layers)
+    assert named == weight_bytes(quant_algo="NVFP4", ignore=["lm_head", "self_attn"])
+    assert named < weight_bytes(quant_algo=None) / 3
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [
