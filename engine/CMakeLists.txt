@@ -22,11 +22,14 @@ baton_library(baton_engine
           scheduler_results.cc sequence.cc sequence_pages.cc
           step_inputs.cc step_masks.cc step_runner.cc
           cache/cache_journal.cc cache/page_pool.cc cache/window_pages.cc
-          parallel/orders.cc speculation/acceptance.cc
+          parallel/agreement.cc parallel/follower.cc parallel/joint_cache.cc
+          parallel/orders.cc parallel/own_steps.cc parallel/pace.cc
+          parallel/rank_links.cc parallel/schedulers.cc
+          parallel/shared_steps.cc speculation/acceptance.cc
           speculation/calibration.cc speculation/draft_budget.cc
           speculation/speculator.cc speculation/step_costs.cc
           ${build_id}
-  DEPS baton_engine_plan baton_prefix_key)
+  DEPS baton_engine_plan baton_group baton_prefix_key)
 
 baton_test(engine_test
   SOURCES engine_test.cc plan_test.cc scheduler_test.cc
@@ -34,6 +37,9 @@ baton_test(engine_test
           speculation/draft_budget_test.cc speculation/drafter_test.cc
   DEPS baton_engine baton_kernels baton_model_device)
 baton_test(parallel_test SOURCES parallel/parallel_test.cc DEPS baton_engine)
+baton_test(lockstep_test
+  SOURCES parallel/lockstep_test.cc parallel/schedulers_test.cc
+  DEPS baton_engine baton_kernels baton_model_device)
 
 if(BATON_TESTS)
   baton_program(long_context_bench

@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 
 #include "common/log.h"
@@ -17,17 +18,26 @@ constexpr std::chrono::microseconds kPollInterval(500);
 // says nothing of the device.
 constexpr std::chrono::milliseconds kLongestCheckGap(250);
 
+// "3", or "3+0+2+1" for the steps of four ranks.
+std::string CountsOf(const std::vector<Step>& steps) {
+  std::string counts;
+  for (const Step& step : steps)
+    counts +=
+        fmt::format("{}{}", counts.empty() ? "" : "+", step.entries.size());
+  return counts;
+}
+
 }  // namespace
 
 template <typename Change>
 void Engine::Poke(const Change& change) {
   const absl::MutexLock lock(&mutex_);
-  change(scheduler_);
+  change();
   changed_ = true;
 }
 
 Ticket::~Ticket() {
-  engine_.Poke([&](Scheduler& scheduler) { scheduler.Remove(*sequence_); });
+  engine_.Poke([&] { scheduler_.Remove(*sequence_); });
 }
 
 std::optional<Update> Ticket::Wait(std::chrono::milliseconds timeout) {
@@ -35,15 +45,12 @@ std::optional<Update> Ticket::Wait(std::chrono::milliseconds timeout) {
 }
 
 void Ticket::FinishImport(Continuation continuation) {
-  engine_.Poke([&](Scheduler& scheduler) {
-    scheduler.FinishImport(*sequence_, std::move(continuation));
-  });
+  engine_.Poke(
+      [&] { scheduler_.FinishImport(*sequence_, std::move(continuation)); });
 }
 
 void Ticket::AbandonImport(int32_t pages_filled) {
-  engine_.Poke([&](Scheduler& scheduler) {
-    scheduler.AbandonImport(sequence_, pages_filled);
-  });
+  engine_.Poke([&] { scheduler_.AbandonImport(sequence_, pages_filled); });
 }
 
 SchedulerOptions SchedulerOptionsFor(const LoadedModel& model) {
@@ -61,11 +68,14 @@ SchedulerOptions SchedulerOptionsFor(const LoadedModel& model) {
 }
 
 Engine::Engine(LoadedModel& model, kernels::Device& device,
-               SchedulerOptions options)
-    : plan_(model.plan()),
-      runner_(model.runner()),
+               const SchedulerOptions& options)
+    : model_(model),
+      plan_(model.plan()),
+      runners_(plan_.shard.parallelism.data_parallel
+                   ? RunOwnSteps(model.runner(), *model.group())
+                   : RunSharedSteps(model.runner(), model.group())),
       masks_(plan_.max_running, plan_.config.vocab_size),
-      scheduler_(std::move(options)),
+      schedulers_(options, plan_.shard.parallelism.pools()),
       loop_([this, &device] {
         device.BindThread();
         const absl::Status status = RunSteps();
@@ -83,7 +93,7 @@ void Engine::Abort(const absl::Status& cause) {
 void Engine::Stop(const absl::Status& cause) {
   health_.Update(cause);
   // Whatever the cause, another worker could serve them.
-  scheduler_.FailAll(Unavailable("{}", MessageOf(health_)));
+  schedulers_.FailAll(Unavailable("{}", MessageOf(health_)));
   changed_ = true;
 }
 
@@ -107,30 +117,42 @@ absl::StatusOr<std::unique_ptr<Ticket>> Engine::Submit(Request request,
 
   const absl::MutexLock lock(&mutex_);
   if (!health_.ok()) return Unavailable("{}", MessageOf(health_));
-  BATON_RETURN_IF_ERROR(scheduler_.Add(sequence));
+  BATON_ASSIGN_OR_RETURN(Scheduler * scheduler, schedulers_.Add(sequence));
   changed_ = true;
-  return std::unique_ptr<Ticket>(new Ticket(*this, std::move(sequence)));
+  return std::unique_ptr<Ticket>(
+      new Ticket(*this, *scheduler, std::move(sequence)));
 }
 
 SchedulerStats Engine::stats() const {
   const absl::MutexLock lock(&mutex_);
-  return scheduler_.stats();
+  return schedulers_.stats();
+}
+
+std::vector<SchedulerStats> Engine::StatsOfEach() const {
+  const absl::MutexLock lock(&mutex_);
+  return schedulers_.StatsOfEach();
 }
 
 std::vector<RequestReport> Engine::Report() const {
   const absl::MutexLock lock(&mutex_);
-  return scheduler_.Report();
+  return schedulers_.Report();
 }
 
 int32_t Engine::FlushCache() {
-  int32_t pages = 0;
-  Poke([&](Scheduler& scheduler) { pages = scheduler.FlushCache(); });
-  return pages;
+  const absl::MutexLock lock(&mutex_);
+  changed_ = true;
+  return schedulers_.FlushCache();
 }
 
-CacheChanges Engine::CacheChangesSince(std::optional<int64_t> cursor) const {
+CacheChanges Engine::CacheChangesSince(std::optional<int64_t> cursor) {
   const absl::MutexLock lock(&mutex_);
-  return scheduler_.pool().ChangesSince(cursor);
+  return schedulers_.CacheChangesSince(cursor);
+}
+
+ImageCounts Engine::image_counts() const {
+  const ImageCounts own = model_.image_counts();
+  const ImageCounts others = runners_->images_elsewhere();
+  return {own.encoded + others.encoded, own.reused + others.reused};
 }
 
 absl::Status Engine::CheckHealth(std::chrono::milliseconds step_timeout) {
@@ -153,50 +175,52 @@ absl::Status Engine::CheckHealth(std::chrono::milliseconds step_timeout) {
 // waits for the host.
 absl::Status Engine::RunSteps() {
   for (;;) {
-    const bool idle = runner_.steps_in_flight() == 0;
-    BATON_ASSIGN_OR_RETURN(const std::optional<Step> step, NextStep(idle));
-    if (step) {
-      runner_.Launch(*step);
-      LogDebug("launched a step of {} sequences", step->entries.size());
+    const bool idle = runners_->idle();
+    BATON_ASSIGN_OR_RETURN(const std::vector<Step> steps, NextSteps(idle));
+    if (!steps.empty()) {
+      BATON_RETURN_IF_ERROR(runners_->Launch(steps));
+      LogDebug("launched a step of {} sequences", CountsOf(steps));
     }
-    if (step || idle) continue;
+    if (!steps.empty() || idle) continue;
 
-    BATON_ASSIGN_OR_RETURN(const std::optional<StepRunner::Progress> progress,
-                           runner_.Collect(kPollInterval));
-    if (!progress) continue;
-    if (progress->drafts_to_mask) {
-      Mask(*progress->drafts_to_mask);
+    BATON_ASSIGN_OR_RETURN(const std::optional<RankProgress> news,
+                           runners_->Collect(kPollInterval));
+    if (!news) continue;
+    const auto& [rank, progress] = *news;
+    if (progress.drafts_to_mask) {
+      BATON_RETURN_IF_ERROR(Mask(rank, *progress.drafts_to_mask));
       continue;
     }
-    if (progress->result) LogDebug("finished a step");
+    if (progress.result) LogDebug("finished a step");
     const absl::MutexLock lock(&mutex_);
     stalled_.emplace(0);
-    if (progress->result) {
-      scheduler_.Complete(*progress->result);
+    if (progress.result) {
+      schedulers_[rank].Complete(*progress.result);
       changed_ = true;
     } else {
-      scheduler_.CompleteLayers(progress->finished_bytes);
+      schedulers_[rank].CompleteLayers(progress.finished_bytes);
     }
   }
 }
 
-void Engine::Mask(const std::vector<std::vector<int32_t>>& drafts) {
+absl::Status Engine::Mask(int32_t rank,
+                          const std::vector<std::vector<int32_t>>& drafts) {
   std::vector<MaskOrder> orders;
   {
     const absl::MutexLock lock(&mutex_);
-    orders = scheduler_.OrderMasks();
+    orders = schedulers_[rank].OrderMasks();
   }
   masks_.Clear();
   for (const MaskOrder& order : orders) {
     const absl::Status status = masks_.Add(order, drafts[order.entry]);
     const absl::MutexLock lock(&mutex_);
     stalled_.emplace(0);  // A slow grammar is no stuck device.
-    if (!status.ok()) scheduler_.Fail(*order.sequence, status);
+    if (!status.ok()) schedulers_[rank].Fail(*order.sequence, status);
   }
-  runner_.Sample(masks_);
+  return runners_->Sample(rank, masks_);
 }
 
-absl::StatusOr<std::optional<Step>> Engine::NextStep(bool idle) {
+absl::StatusOr<std::vector<Step>> Engine::NextSteps(bool idle) {
   const absl::MutexLock lock(&mutex_);
   if (idle) {
     stalled_.reset();
@@ -204,10 +228,10 @@ absl::StatusOr<std::optional<Step>> Engine::NextStep(bool idle) {
     stalled_.emplace(0);
   }
   BATON_RETURN_IF_ERROR(health_);
-  if (!changed_ || !runner_.has_room()) return std::nullopt;
-  std::optional<Step> step = scheduler_.Schedule();
-  changed_ = step.has_value();
-  return step;
+  if (!changed_ || !runners_->has_room()) return std::vector<Step>();
+  std::vector<Step> steps = schedulers_.Schedule();
+  changed_ = !steps.empty();
+  return steps;
 }
 
 }  // namespace baton

@@ -12,6 +12,8 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "engine/loaded_model.h"
+#include "engine/parallel/runners.h"
+#include "engine/parallel/schedulers.h"
 #include "engine/request.h"
 #include "engine/scheduler.h"
 
@@ -38,10 +40,13 @@ class Ticket {
 
  private:
   friend class Engine;
-  Ticket(Engine& engine, Scheduler::SequencePtr sequence)
-      : engine_(engine), sequence_(std::move(sequence)) {}
+  Ticket(Engine& engine, Scheduler& scheduler, Scheduler::SequencePtr sequence)
+      : engine_(engine),
+        scheduler_(scheduler),
+        sequence_(std::move(sequence)) {}
 
   Engine& engine_;
+  Scheduler& scheduler_;  // Under the engine's lock.
   const Scheduler::SequencePtr sequence_;
 };
 
@@ -51,8 +56,10 @@ SchedulerOptions SchedulerOptionsFor(const LoadedModel& model);
 class Engine {
  public:
   // Starts the loop, which has `model`'s runner and `device` to itself from
-  // now on. Both outlive the engine, and the engine outlives its tickets.
-  Engine(LoadedModel& model, kernels::Device& device, SchedulerOptions options);
+  // now on. Both outlive the engine, and the engine outlives its tickets. In a
+  // group, only rank 0 has one.
+  Engine(LoadedModel& model, kernels::Device& device,
+         const SchedulerOptions& options);
   ~Engine();
 
   absl::StatusOr<std::unique_ptr<Ticket>> Submit(Request request,
@@ -61,12 +68,14 @@ class Engine {
   // Ends every request as Unavailable, and runs nothing more.
   void Abort(const absl::Status& cause);
 
-  // These three are the scheduler's.
+  // These are the schedulers'.
   int32_t FlushCache();
   SchedulerStats stats() const;
+  std::vector<SchedulerStats> StatsOfEach() const;
   std::vector<RequestReport> Report() const;
   // As PagePool::ChangesSince.
-  CacheChanges CacheChangesSince(std::optional<int64_t> cursor) const;
+  CacheChanges CacheChangesSince(std::optional<int64_t> cursor);
+  ImageCounts image_counts() const;
   // An error means that the device has failed for good or is stuck, and that
   // every request has been told. Call it several times a second: the loop
   // cannot watch itself, since a stuck device may block it in any call. It is
@@ -76,22 +85,24 @@ class Engine {
  private:
   friend class Ticket;
 
-  // Runs `change` on the scheduler, and has the loop look for work again.
+  // Runs `change` under the lock, and has the loop look for work again.
   template <typename Change>
   void Poke(const Change& change);
 
   absl::Status RunSteps();
-  void Mask(const std::vector<std::vector<int32_t>>& drafts);
+  absl::Status Mask(int32_t rank,
+                    const std::vector<std::vector<int32_t>>& drafts);
   void Stop(const absl::Status& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Empty when there is nothing to launch. Sleeps until there is, if `idle`.
-  absl::StatusOr<std::optional<Step>> NextStep(bool idle);
+  absl::StatusOr<std::vector<Step>> NextSteps(bool idle);
 
+  const LoadedModel& model_;
   const Plan& plan_;
-  StepRunner& runner_;
+  const std::unique_ptr<Runners> runners_;
   StepMasks masks_;  // The loop's own.
 
   mutable absl::Mutex mutex_;
-  Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
+  Schedulers schedulers_ ABSL_GUARDED_BY(mutex_);
   bool changed_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Status health_ ABSL_GUARDED_BY(mutex_);
   // How long the loop has been without progress; empty while it has no work.

@@ -6,6 +6,8 @@
 
 #include "common/status.h"
 #include "engine/model/workload.h"
+#include "engine/parallel/agreement.h"
+#include "engine/parallel/rank_links.h"
 #include "engine/speculation/calibration.h"
 #include "engine/step_limits.h"
 
@@ -31,13 +33,15 @@ absl::StatusOr<std::unique_ptr<LoadedModel>> LoadedModel::Load(
   BATON_RETURN_IF_ERROR(CheckWeights(model_dir, plan));
   BATON_ASSIGN_OR_RETURN(Checkpoints checkpoints,
                          Checkpoints::Open(model_dir, plan.draft));
-  std::unique_ptr<LoadedModel> model(
-      new LoadedModel(std::move(plan), std::move(checkpoints), device));
-  std::future<void> fingerprints =
-      std::async(std::launch::async, [&model = *model] {
-        const Checkpoints& files = model.checkpoints_;
-        model.fingerprint_ = files.target.Fingerprint();
-        if (files.draft) model.draft_fingerprint_ = files.draft->Fingerprint();
+  std::unique_ptr<LoadedModel> model(new LoadedModel(
+      std::move(plan), std::move(checkpoints), device, options.group));
+  BATON_RETURN_IF_ERROR(model->JoinRanks(options.collectives));
+  std::future<NamedValues> own_fingerprints =
+      std::async(std::launch::async, [&, &files = model->checkpoints_] {
+        if (!options.fingerprints) return NamedValues{};
+        return NamedValues{
+            {"weights", files.target.Fingerprint()},
+            {"draft.weights", files.draft ? files.draft->Fingerprint() : ""}};
       });
 
   BATON_RETURN_IF_ERROR(model->LoadWeights());
@@ -45,15 +49,30 @@ absl::StatusOr<std::unique_ptr<LoadedModel>> LoadedModel::Load(
   if (options.capture_graphs) {
     BATON_RETURN_IF_ERROR(model->runner_->CaptureGraphs());
   }
-  fingerprints.get();
+  // After this no rank is still loading, so a collective's deadline is fair.
+  BATON_ASSIGN_OR_RETURN(const NamedValues fingerprints,
+                         Agree(options.group, own_fingerprints.get()));
+  model->fingerprint_ = fingerprints.front().second;
+  model->draft_fingerprint_ = fingerprints.back().second;
   BATON_RETURN_IF_ERROR(model->checkpoints_.CheckUnchanged());
   const DraftConfig& draft = model->plan_.draft;
   if (options.generates && draft.tokens > 0 && draft.dynamic) {
-    BATON_ASSIGN_OR_RETURN(model->step_costs_,
-                           MeasureStepCosts(model->plan_, *model->runner_,
-                                            options.capture_graphs));
+    BATON_ASSIGN_OR_RETURN(
+        model->step_costs_,
+        MeasureStepCosts(model->plan_, *model->runner_, options.capture_graphs,
+                         options.group));
   }
   return model;
+}
+
+ImageCounts LoadedModel::image_counts() const {
+  const ImageFeeder* feeder = images();
+  return feeder ? ImageCounts{feeder->encoded(), feeder->reused()}
+                : ImageCounts{};
+}
+
+std::string LoadedModel::collectives() const {
+  return links_ ? links_->communicator().Describe() : "";
 }
 
 absl::Status LoadedModel::CheckFiles() const {
@@ -62,8 +81,9 @@ absl::Status LoadedModel::CheckFiles() const {
 }
 
 LoadedModel::LoadedModel(Plan plan, Checkpoints checkpoints,
-                         kernels::Device& device)
+                         kernels::Device& device, group::Group* group)
     : device_(device),
+      group_(group),
       plan_(std::move(plan)),
       checkpoints_(std::move(checkpoints)),
       arena_(device) {}
@@ -71,9 +91,19 @@ LoadedModel::LoadedModel(Plan plan, Checkpoints checkpoints,
 // Queued work may still use the arena's memory.
 LoadedModel::~LoadedModel() { device_.Record()->Wait(std::chrono::minutes(1)); }
 
+absl::Status LoadedModel::JoinRanks(const kernels::CollectiveOptions& options) {
+  if (group_ == nullptr) return absl::OkStatus();
+  // Each rank samples for itself, so all must round alike.
+  BATON_RETURN_IF_ERROR(
+      Agree(group_, {{"their devices", device_.info().numerics}}).status());
+  BATON_ASSIGN_OR_RETURN(links_, RankLinks::Join(device_, *group_, options));
+  return absl::OkStatus();
+}
+
 absl::Status LoadedModel::LoadWeights() {
   BATON_ASSIGN_OR_RETURN(
-      parts_, ModelParts::Load(plan_, checkpoints_, LimitsOf(plan_), &arena_));
+      parts_, ModelParts::Load(plan_, checkpoints_, LimitsOf(plan_), &arena_,
+                               links_ ? &links_->communicator() : nullptr));
   runner_.emplace(plan_, device_, *parts_->decoder, parts_->drafter.get(),
                   arena_, parts_->images.get());
   BATON_RETURN_IF_ERROR(arena_.status());
@@ -84,30 +114,39 @@ absl::Status LoadedModel::LoadWeights() {
   return absl::OkStatus();
 }
 
+absl::StatusOr<int64_t> LoadedModel::PagesThatFit(
+    double memory_fraction) const {
+  // Workers that share a device start together, so each counts its own use
+  // instead of inferring it from what is free. CPU workers share one copy of
+  // the weights, in the page cache.
+  const bool on_gpu = device_.info().kind == kernels::DeviceKind::kCuda;
+  const int64_t overhead = on_gpu ? kGpuOverheadBytes : 0;
+  const auto used = on_gpu ? static_cast<int64_t>(arena_.bytes()) : 0;
+  const kernels::MemoryInfo memory = device_.memory();
+  const auto share =
+      static_cast<int64_t>(memory_fraction * static_cast<double>(memory.total));
+  const int64_t bytes =
+      std::min(share - used, static_cast<int64_t>(memory.free)) - overhead;
+  const int64_t most = std::max<int64_t>(kMostFullRequests, plan_.max_running) *
+                       plan_.PagesPerRequest();
+  const int64_t pages =
+      std::min({bytes / plan_.layout.page_bytes, most, kMostPages});
+  BATON_RETURN_IF_ERROR(Annotate(
+      Plan(plan_).SetPoolSize(pages),
+      fmt::format("this worker's share of {} is {} MiB, the model takes {} "
+                  "MiB, and {} MiB are free",
+                  device_.info().name, share >> 20, used >> 20,
+                  memory.free >> 20)));
+  return pages;
+}
+
 absl::Status LoadedModel::AllocatePool(double memory_fraction) {
-  const int64_t page_bytes = plan_.layout.page_bytes;
   if (plan_.pool_pages == 0) {
-    // Workers that share a device start together, so each counts its own use
-    // instead of inferring it from what is free. CPU workers share one copy of
-    // the weights, in the page cache.
-    const bool on_gpu = device_.info().kind == kernels::DeviceKind::kCuda;
-    const int64_t overhead = on_gpu ? kGpuOverheadBytes : 0;
-    const auto used = on_gpu ? static_cast<int64_t>(arena_.bytes()) : 0;
-    const kernels::MemoryInfo memory = device_.memory();
-    const auto share = static_cast<int64_t>(memory_fraction *
-                                            static_cast<double>(memory.total));
-    const int64_t bytes =
-        std::min(share - used, static_cast<int64_t>(memory.free)) - overhead;
-    const int64_t most =
-        std::max<int64_t>(kMostFullRequests, plan_.max_running) *
-        plan_.PagesPerRequest();
-    BATON_RETURN_IF_ERROR(Annotate(
-        plan_.SetPoolSize(std::min({bytes / page_bytes, most, kMostPages})),
-        fmt::format("this worker's share of {} is {} MiB, the model takes {} "
-                    "MiB, and {} MiB are free",
-                    device_.info().name, share >> 20, used >> 20,
-                    memory.free >> 20)));
+    BATON_ASSIGN_OR_RETURN(const int64_t own, PagesThatFit(memory_fraction));
+    BATON_ASSIGN_OR_RETURN(const int64_t pages, LeastOfAll(group_, own));
+    BATON_RETURN_IF_ERROR(plan_.SetPoolSize(pages));
   }
+  const int64_t page_bytes = plan_.layout.page_bytes;
   pool_ = arena_.Array<std::byte>(page_bytes * (plan_.pool_pages + 1));
   BATON_RETURN_IF_ERROR(Annotate(
       arena_.status(),

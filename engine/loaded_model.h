@@ -15,9 +15,15 @@
 #include "engine/plan.h"
 #include "engine/speculation/step_costs.h"
 #include "engine/step_runner.h"
+#include "kernels/communicator.h"
 #include "kernels/device.h"
 
 namespace baton {
+
+namespace group {
+class Group;
+}
+class RankLinks;
 
 struct LoadOptions {
   // The share of the device's memory to use, if the plan has no pool size.
@@ -25,6 +31,13 @@ struct LoadOptions {
   bool capture_graphs = false;
   // False for a worker that only computes prompts, and so never drafts.
   bool generates = true;
+
+  // Null for one rank. Otherwise all its ranks load together, and it outlives
+  // their models.
+  group::Group* group = nullptr;
+  kernels::CollectiveOptions collectives;
+  // False if another rank, on this host, fingerprints the same files.
+  bool fingerprints = true;
 };
 
 class LoadedModel {
@@ -47,23 +60,32 @@ class LoadedModel {
   const std::vector<BoundRegion>& regions() const { return regions_; }
   // Null without a vision tower.
   const ImageFeeder* images() const { return parts_->images.get(); }
+  ImageCounts image_counts() const;  // Any thread may call it.
   StepRunner& runner() { return *runner_; }
+  group::Group* group() const { return group_; }
+  // How the ranks exchange activations; empty for one.
+  std::string collectives() const;
 
   // Fails if weights that are read in place have changed on disk. Any thread
   // may call it.
   absl::Status CheckFiles() const;
 
  private:
-  LoadedModel(Plan plan, Checkpoints checkpoints, kernels::Device& device);
+  LoadedModel(Plan plan, Checkpoints checkpoints, kernels::Device& device,
+              group::Group* group);
 
+  absl::Status JoinRanks(const kernels::CollectiveOptions& options);
   absl::Status LoadWeights();
+  absl::StatusOr<int64_t> PagesThatFit(double memory_fraction) const;
   absl::Status AllocatePool(double memory_fraction);
 
   kernels::Device& device_;
+  group::Group* const group_;
   Plan plan_;
   const Checkpoints checkpoints_;  // The CPU reads weights from them in place.
   std::string fingerprint_;
   std::string draft_fingerprint_;
+  std::unique_ptr<RankLinks> links_;  // Outlives the graphs.
   DeviceArena arena_;
   std::optional<ModelParts> parts_;
   std::optional<StepRunner> runner_;

@@ -207,7 +207,7 @@ void Scheduler::FailAll(const absl::Status& status) {
 
 SchedulerStats Scheduler::stats() const {
   SchedulerStats stats = stats_;
-  stats.requests_waiting = static_cast<int32_t>(waiting_.size());
+  stats.requests_waiting = waiting();
   stats.pages = pool_.counts();
   for (const SequencePtr& sequence : waiting_) {
     if (sequence->hand_off != HandOff::kImport)

@@ -56,6 +56,8 @@ struct SchedulerOptions {
   int32_t whole_image_tokens = 0;
   int32_t image_fill_token = 0;  // As in ModelConfig.
 
+  int32_t rank = 0;  // Whose pages it has, under data-parallel attention.
+
   StepReach reach() const {
     return {std::max(chunk_tokens, whole_image_tokens), draft_tokens};
   }
@@ -78,12 +80,25 @@ struct SchedulerStats {
   SpeculationStats speculation;
 };
 
+// Fails if `request` may not join so many that wait.
+absl::Status CheckQueue(const Request& request, int32_t waiting,
+                        int32_t max_waiting);
+
 // Not thread-safe. News goes to each sequence's mailbox.
 class Scheduler {
  public:
   using SequencePtr = std::shared_ptr<Sequence>;
 
+  // What a request would find here.
+  struct Prospect {
+    bool has_room = false;    // A seat and pages, after all that wait.
+    int64_t live_tokens = 0;  // Of the other requests.
+    int32_t uncached_tokens = 0;
+  };
+
   explicit Scheduler(SchedulerOptions options);
+
+  Prospect ProspectOf(const Sequence& sequence) const;
 
   // Its bound at full length must fit the pool. Fails if the queue is full.
   // Otherwise Remove must follow, however the request ends.
@@ -119,6 +134,7 @@ class Scheduler {
   SchedulerStats stats() const;
   // Every live request.
   std::vector<RequestReport> Report() const;
+  int32_t waiting() const { return static_cast<int32_t>(waiting_.size()); }
   const PagePool& pool() const { return pool_; }
 
  private:
@@ -142,6 +158,7 @@ class Scheduler {
   };
   enum class Growth : uint8_t { kEnough, kStarved, kAwaitSteps };
 
+  int32_t UncachedTokens(const Sequence& sequence) const;
   bool Admit(Outline& outline);
   // The first table has `cached` of its pages, and it can start after `hits`.
   SequencePages::Claim ClaimOf(const Sequence& sequence, int32_t cached,

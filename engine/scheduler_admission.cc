@@ -19,6 +19,39 @@ bool Precedes(const Sequence& newcomer, const Sequence& other) {
 
 }  // namespace
 
+absl::Status CheckQueue(const Request& request, int32_t waiting,
+                        int32_t max_waiting) {
+  // A resumed request was admitted once, and its client is reading.
+  if (request.resumed_tokens > 0 || waiting < max_waiting)
+    return absl::OkStatus();
+  return ResourceExhausted("the worker's queue is full: {} requests wait",
+                           waiting);
+}
+
+int32_t Scheduler::UncachedTokens(const Sequence& sequence) const {
+  return sequence.prompt_length() -
+         LongestHit(sequence, pool_.CountCached(sequence.keys)) *
+             options_.layout.page_size;
+}
+
+Scheduler::Prospect Scheduler::ProspectOf(const Sequence& sequence) const {
+  const auto pages_of = [&](const Sequence& one) {
+    return PageBound(options_.layout, std::ssize(one.tokens), options_.reach());
+  };
+  Prospect prospect{.uncached_tokens = UncachedTokens(sequence)};
+  // As in ClaimOf, each that is seated needs room to grow.
+  int64_t pages = pages_of(sequence) + std::ssize(seated_);
+  for (const SequencePtr& other : waiting_) {
+    pages += pages_of(*other) + 1;
+    prospect.live_tokens += std::ssize(other->tokens);
+  }
+  for (const SequencePtr& other : seated_)
+    prospect.live_tokens += std::ssize(other->tokens);
+  prospect.has_room =
+      waiting_.size() < free_seats_.size() && pages <= pool_.available();
+  return prospect;
+}
+
 absl::Status Scheduler::Add(const SequencePtr& sequence) {
   const CacheLayout& layout = options_.layout;
   Request& request = sequence->request;
@@ -26,12 +59,8 @@ absl::Status Scheduler::Add(const SequencePtr& sequence) {
                         options_.reach()) <= options_.pool_pages);
   BATON_CHECK(sequence->hand_off != HandOff::kExport ||
               request.max_tokens == 1);
-  // A resumed request was admitted once, and its client is reading.
+  BATON_RETURN_IF_ERROR(CheckQueue(request, waiting(), options_.max_waiting));
   const bool resumed = request.resumed_tokens > 0;
-  if (!resumed && std::ssize(waiting_) >= options_.max_waiting) {
-    return ResourceExhausted("the worker's queue is full: {} requests wait",
-                             waiting_.size());
-  }
   auto place = resumed ? waiting_.begin() : waiting_.end();
   while (place != waiting_.begin() && Precedes(*sequence, **std::prev(place))) {
     --place;
@@ -40,10 +69,7 @@ absl::Status Scheduler::Add(const SequencePtr& sequence) {
   request.first_exported_window_page =
       std::max(request.first_exported_window_page,
                layout.FirstPageKept(sequence->prompt_length()));
-  sequence->uncached_on_arrival =
-      sequence->prompt_length() -
-      LongestHit(*sequence, pool_.CountCached(sequence->keys)) *
-          layout.page_size;
+  sequence->uncached_on_arrival = UncachedTokens(*sequence);
   ++stats_.requests;
   ++stats_.requests_received;
   stats_.prompt_tokens_received += sequence->uncached_on_arrival;
@@ -96,7 +122,7 @@ bool Scheduler::Admit(Outline& outline) {
           Reservation{first.full,
                       sequence->pages.HandedOff(
                           first, {0, options_.layout.PagesFor(length)}),
-                      first.window};
+                      first.window, options_.rank};
     });
     return true;
   }

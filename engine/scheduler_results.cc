@@ -201,6 +201,7 @@ void Scheduler::Announce(Sequence& sequence, int32_t end_page,
         {.pages = std::move(pages),
          .offset = sequence.bytes_announced,
          .bytes = end_byte - sequence.bytes_announced,
+         .rank = options_.rank,
          .tables = sequence.pages.TablesHandedOff(first, range)});
   });
   sequence.bytes_announced = end_byte;

@@ -118,33 +118,45 @@ absl::Status StepRunner::CaptureGraphs() {
   return speculator_->CaptureGraphs();
 }
 
-void StepRunner::Launch(const Step& step) {
-  BATON_CHECK(has_room());
-  ++steps_in_flight_;
-  const Clock::time_point launched = Clock::now();
+StepRunner::Shape StepRunner::ShapeOf(const Step& step,
+                                      const Pace& pace) const {
   Shape shape{.seqs = static_cast<int32_t>(step.entries.size()),
-              .rows = step.drafts.budget,
+              .rows = pace.rows,
               .samples = step.drafts.budget,
-              .max_seq_rows = 1 + step.drafts.depth};
-  int64_t awaited_bytes = 0;
+              .max_seq_rows = 1 + step.drafts.depth,
+              .max_seq_length = 1};
   for (const StepEntry& entry : step.entries) {
-    if (entry.awaited) awaited_bytes += entry.rows * bytes_per_token_;
-    shape.rows += entry.rows;
     shape.samples += entry.sampling ? 1 : 0;
     shape.max_seq_rows = std::max(shape.max_seq_rows, entry.rows);
     shape.max_seq_length = std::max(shape.max_seq_length, entry.reach);
   }
+  // Padding rows get padding sequences, as in a graph.
+  const auto rows_over = [&](int32_t each) {
+    return (pace.rows - 1) / each + 1;
+  };
+  shape.seqs = std::clamp(rows_over(shape.max_seq_rows), shape.seqs, max_seqs_);
+  shape.max_seq_rows = std::max(shape.max_seq_rows, rows_over(shape.seqs));
+  return shape;
+}
+
+void StepRunner::Launch(const Step& step, const Pace& pace) {
+  BATON_CHECK(has_room());
+  ++steps_in_flight_;
+  const Clock::time_point launched = Clock::now();
+  const Shape shape = ShapeOf(step, pace);
+  int64_t awaited_bytes = 0;
+  for (const StepEntry& entry : step.entries) {
+    if (entry.awaited) awaited_bytes += entry.rows * bytes_per_token_;
+  }
 
   UpdateTable(step);
-  if (speculator_) speculator_->Draft(step);
+  if (speculator_) speculator_->Draft(step, pace);
   const kernels::Batch batch = FeedImages(step);
   const bool masked = std::ranges::any_of(step.entries, &StepEntry::masked);
-  const bool with_drafts = step.drafts.budget > 0;
-  const auto& graphs = graphs_[with_drafts ? 1 : 0];
-  if (const auto graph = graphs.lower_bound(shape.rows);
-      graph != graphs.end() && shape.rows == shape.samples && !masked &&
-      batch.num_images == 0) {
-    inputs_.Upload(step, GraphShape(graph->first, with_drafts).seqs);
+  const auto& graphs = graphs_[pace.verifies ? 1 : 0];
+  if (const auto graph = graphs.lower_bound(pace.rows);
+      graph != graphs.end() && pace.only_generates) {
+    inputs_.Upload(step, GraphShape(graph->first, pace.verifies).seqs);
     graph->second->Launch();
     return QueueResults(step, shape.samples, {}, launched);
   }
@@ -165,13 +177,13 @@ void StepRunner::Launch(const Step& step) {
   QueueResults(step, shape.samples, scoring, launched);
 }
 
-void StepRunner::Sample(const StepMasks& masks) {
+void StepRunner::Sample(std::span<const kernels::MaskRange> ranges,
+                        std::span<const uint32_t> bits) {
   BATON_CHECK(unmasked_.has_value());
   auto [step, pass, launched] = *std::exchange(unmasked_, std::nullopt);
-  if (!masks.bits().empty()) {
-    device_.Upload(masks.ranges().data(), mask_ranges_,
-                   masks.ranges().size_bytes());
-    device_.Upload(masks.bits().data(), mask_bits_, masks.bits().size_bytes());
+  if (!bits.empty()) {
+    device_.Upload(ranges.data(), mask_ranges_, ranges.size_bytes());
+    device_.Upload(bits.data(), mask_bits_, bits.size_bytes());
     pass.sampling.masks = {mask_ranges_, mask_bits_};
   }
   QueueHead(pass);

@@ -8,11 +8,13 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/model/decoder.h"
 #include "engine/model/device_arena.h"
+#include "engine/parallel/pace.h"
 #include "engine/plan.h"
 #include "engine/prompt_scorer.h"
 #include "engine/speculation/speculator.h"
@@ -33,7 +35,8 @@ class StepRunner {
 
   // How far the oldest step has got.
   struct Progress {
-    // It has finished; what this points to is valid until the next Launch.
+    // It has finished; what this points to is valid until the step after the
+    // next is launched.
     std::optional<StepResult> result;
     // It goes on, but this many leading bytes of its pages are final.
     int64_t finished_bytes = 0;
@@ -63,9 +66,12 @@ class StepRunner {
   // Queues `step`, for which there is room, and returns. If an entry is masked,
   // it queues only the layers, and Collect asks for the masks once the step
   // before has finished.
-  void Launch(const Step& step);
-  // Queues the rest of that step.
-  void Sample(const StepMasks& masks);
+  void Launch(const Step& step) { Launch(step, PaceOf({&step, 1})); }
+  // The same beside other ranks' steps. `step` may then be empty.
+  void Launch(const Step& step, const Pace& pace);
+  // Queues the rest of that step, with the contents of a StepMasks.
+  void Sample(std::span<const kernels::MaskRange> ranges,
+              std::span<const uint32_t> bits);
 
   // Empty if the oldest step gets no further within `timeout`. An error means
   // that the device has failed.
@@ -111,6 +117,7 @@ class StepRunner {
     Clock::time_point launched;
   };
 
+  Shape ShapeOf(const Step& step, const Pace& pace) const;
   Shape GraphShape(int32_t rows, bool with_drafts) const;
   void* StateOf(int32_t seat) const;
   void UpdateTable(const Step& step);

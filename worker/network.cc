@@ -74,15 +74,18 @@ std::string RdmaDevices() {
   return list;
 }
 
-absl::Status Advertise(const std::string& ip, bool nccl) {
+absl::Status Advertise(const WorkerOptions& options) {
+  const std::string& ip = options.advertise_address;
+  const bool nccl = options.transport == "nccl";
   constexpr char kFlag[] = "--advertise-address";
   const bool ipv6 = ip.find(':') != std::string::npos;
   const auto device = InterfaceWith(ip, ipv6 ? AF_INET6 : AF_INET);
   BATON_RETURN_IF_ERROR(Annotate(device.status(), kFlag));
-  if (nccl) {
+  if (nccl || options.engine.parallelism.ranks > 1) {
     SetUnlessGiven("NCCL_SOCKET_IFNAME", "=" + *device, kFlag);
     SetUnlessGiven("NCCL_SOCKET_FAMILY", ipv6 ? "AF_INET6" : "AF_INET", kFlag);
-  } else {
+  }
+  if (!nccl) {
     SetUnlessGiven("UCX_NET_DEVICES", *device + RdmaDevices(), kFlag);
     if (ipv6) SetUnlessGiven("UCX_TCP_AF_PRIO", "inet6,inet", kFlag);
   }
@@ -93,8 +96,7 @@ absl::Status Advertise(const std::string& ip, bool nccl) {
 
 absl::Status ConfigureNetwork(const WorkerOptions& options) {
   if (!options.advertise_address.empty()) {
-    BATON_RETURN_IF_ERROR(
-        Advertise(options.advertise_address, options.transport == "nccl"));
+    BATON_RETURN_IF_ERROR(Advertise(options));
   } else if (options.on_loopback()) {
     setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
   }

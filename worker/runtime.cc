@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -10,6 +11,8 @@
 #include "common/status.h"
 #include "engine/build_id.h"
 #include "engine/vision/tower_config.h"
+#include "group/group.h"
+#include "kernels/cpu/host_limits.h"
 #include "worker/convert.h"
 #include "worker/transfers.h"
 
@@ -19,15 +22,35 @@ namespace {
 using kernels::DeviceKind;
 
 absl::StatusOr<std::unique_ptr<kernels::Device>> OpenDevice(
-    DeviceKind kind, const WorkerOptions& options) {
-  if (kind == DeviceKind::kCpu) {
-    return kernels::OpenCpuDevice(options.engine.threads);
+    const Membership& member, const WorkerOptions& options) {
+  if (member.device == DeviceKind::kCpu) {
+    const int share = std::max(1, kernels::cpu::UsableCores() / member.sharers);
+    return kernels::OpenCpuDevice(
+        options.engine.threads > 0 ? options.engine.threads : share);
   }
   std::string error;
   std::unique_ptr<kernels::Device> device =
-      kernels::OpenCudaDevice(options.gpu, error);
-  if (!device) return FailedPrecondition("--gpu {}: {}", options.gpu, error);
+      kernels::OpenCudaDevice(member.gpu, error);
+  if (!device) return FailedPrecondition("--gpu {}: {}", member.gpu, error);
   return device;
+}
+
+LoadOptions LoadOptionsOf(v1::WorkerRole role, const WorkerOptions& options,
+                          const Membership& member) {
+  const bool on_gpu = member.device == DeviceKind::kCuda;
+  LoadOptions load{.memory_fraction = options.memory_fraction,
+                   .capture_graphs = on_gpu,
+                   .generates = role == v1::WORKER_ROLE_DECODE,
+                   .group = member.group.get(),
+                   .fingerprints = IsFirstOnHost(options)};
+  if (load.memory_fraction == 0)
+    load.memory_fraction = (on_gpu ? 0.9 : 0.25) / member.sharers;
+  load.collectives.path = kernels::ParseCollectivePath(options.collectives)
+                              .value_or(kernels::CollectivePath::kAuto);
+  // The group notices a dead rank. One that is only slow may take a whole step.
+  kernels::LinkOptions& links = load.collectives.links;
+  links.timeout = std::max(links.timeout, options.step_timeout(on_gpu));
+  return load;
 }
 
 // The same weights under another config are another model to a stream.
@@ -57,81 +80,29 @@ v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
   sampling.set_repetition_penalty(generation.repetition_penalty);
   info.set_weights_fingerprint(model.weights_fingerprint());
   info.set_config_fingerprint(ConfigFingerprint(model));
+  const std::string ranks = plan.shard.parallelism.Describe();
   info.set_numerics(fmt::format(
-      "{} {}{} build {}", device.info().numerics, NameOf(plan.dtype),
+      "{} {}{}{} build {}", device.info().numerics, NameOf(plan.dtype),
       plan.quantization == kernels::Quantization::kNone
           ? ""
           : fmt::format(" cache {}", NameOf(plan.quantization, plan.dtype)),
-      BuildId()));
+      ranks.empty() ? "" : " " + ranks, BuildId()));
   return info;
 }
 
-// A router has checked all this, but the tower's memory depends on it.
-absl::Status CheckImage(const v1::PromptImage& message,
-                        const VisionConfig& config) {
-  const ImageSize size = {message.width(), message.height()};
-  BATON_ASSIGN_OR_RETURN(const int32_t tokens, TokensOfImage(config, size));
-  if (std::ssize(message.pixels()) != 3 * size.pixels()) {
-    return InvalidArgument("{} bytes are not {} by {} pixels",
-                           message.pixels().size(), size.width, size.height);
-  }
-  if (message.tokens() != tokens) {
-    return InvalidArgument("it fills {} tokens, not {}", tokens,
-                           message.tokens());
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
-    v1::WorkerRole role, const WorkerOptions& options, uint64_t incarnation) {
-  if (options.transport == "nccl" && !options.required_link.empty()) {
-    return InvalidArgument(
-        "--require-link needs --transport ucx: NCCL does not tell which path "
-        "it takes");
-  }
-  const int gpus =
-      options.engine.device == "cpu" ? 0 : kernels::CountCudaDevices();
-  BATON_ASSIGN_OR_RETURN(const DeviceKind kind,
-                         ChooseDevice(options.engine, gpus));
-  BATON_ASSIGN_OR_RETURN(Plan wanted,
-                         MakePlan(options.model, options.engine, kind));
-  BATON_ASSIGN_OR_RETURN(const std::string tokenizer,
-                         TokenizerFingerprint(options.model));
-  const bool on_gpu = kind == DeviceKind::kCuda;
-  LoadOptions load{.memory_fraction = options.memory_fraction,
-                   .capture_graphs = on_gpu,
-                   .generates = role == v1::WORKER_ROLE_DECODE};
-  if (load.memory_fraction == 0) load.memory_fraction = on_gpu ? 0.9 : 0.25;
-
-  auto runtime = std::make_unique<Runtime>();
-  BATON_ASSIGN_OR_RETURN(runtime->device, OpenDevice(kind, options));
-  kernels::Device& device = *runtime->device;
-  BATON_ASSIGN_OR_RETURN(
-      runtime->model,
-      LoadedModel::Load(options.model, std::move(wanted), load, device));
-  LoadedModel& model = *runtime->model;
+void LogModel(const LoadedModel& model, const kernels::Device& device,
+              bool generates) {
   const Plan& plan = model.plan();
-  runtime->info = InfoOf(model, device);
-  runtime->info.set_tokenizer_fingerprint(tokenizer);
-  runtime->grammars = std::make_unique<text::GrammarCompiler>(
-      options.model, tokenizer, plan.config.vocab_size);
-
-  BATON_ASSIGN_OR_RETURN(
-      runtime->transfer,
-      StartTransfers(model, device, /*group=*/nullptr, options, incarnation));
-  SchedulerOptions scheduling = SchedulerOptionsFor(model);
-  scheduling.local_prefill_tokens = options.local_prefill_tokens;
-  scheduling.max_waiting = options.engine.max_waiting;
-  runtime->engine =
-      std::make_unique<Engine>(model, device, std::move(scheduling));
-
   LogInfo("{} in {} on {}, with {} pages of {} tokens ({} MiB)",
           plan.config.model_type, NameOf(plan.dtype), device.info().name,
           plan.pool_pages, plan.layout.page_size,
           plan.pool_pages * plan.layout.page_bytes >> 20);
-  if (load.generates && plan.draft.tokens > 0) {
+  if (model.group() != nullptr) {
+    LogInfo("{} ranks ({}), each with those pages; collectives through {}",
+            plan.shard.parallelism.ranks, plan.shard.parallelism.Describe(),
+            model.collectives());
+  }
+  if (generates && plan.draft.tokens > 0) {
     LogInfo("{} drafts up to {} tokens a step, on a {} budget",
             NameOf(plan.draft.kind), plan.draft.tokens,
             plan.draft.dynamic ? "dynamic" : "fixed");
@@ -154,7 +125,71 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
     LogWarning("the pool limits a request to {} of the model's {} tokens",
                plan.max_context, plan.config.max_positions);
   }
+}
+
+// A router has checked all this, but the tower's memory depends on it.
+absl::Status CheckImage(const v1::PromptImage& message,
+                        const VisionConfig& config) {
+  const ImageSize size = {message.width(), message.height()};
+  BATON_ASSIGN_OR_RETURN(const int32_t tokens, TokensOfImage(config, size));
+  if (std::ssize(message.pixels()) != 3 * size.pixels()) {
+    return InvalidArgument("{} bytes are not {} by {} pixels",
+                           message.pixels().size(), size.width, size.height);
+  }
+  if (message.tokens() != tokens) {
+    return InvalidArgument("it fills {} tokens, not {}", tokens,
+                           message.tokens());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
+    v1::WorkerRole role, const WorkerOptions& options,
+    const Membership& member) {
+  if (options.transport == "nccl" && !options.required_link.empty()) {
+    return InvalidArgument(
+        "--require-link needs --transport ucx: NCCL does not tell which path "
+        "it takes");
+  }
+  BATON_ASSIGN_OR_RETURN(const std::string tokenizer,
+                         TokenizerFingerprint(options.model));
+  const LoadOptions load = LoadOptionsOf(role, options, member);
+
+  auto runtime = std::make_unique<Runtime>();
+  runtime->member = member;
+  BATON_ASSIGN_OR_RETURN(runtime->device, OpenDevice(member, options));
+  kernels::Device& device = *runtime->device;
+  BATON_ASSIGN_OR_RETURN(
+      runtime->model,
+      LoadedModel::Load(options.model, member.plan, load, device));
+  LoadedModel& model = *runtime->model;
+  runtime->info = InfoOf(model, device);
+  runtime->info.set_tokenizer_fingerprint(tokenizer);
+  BATON_ASSIGN_OR_RETURN(
+      runtime->transfer,
+      StartTransfers(model, device, load.group, options, member.incarnation));
+  if (member.plan.shard.rank > 0) return runtime;
+
+  runtime->grammars = std::make_unique<text::GrammarCompiler>(
+      options.model, tokenizer, model.plan().config.vocab_size);
+  SchedulerOptions scheduling = SchedulerOptionsFor(model);
+  scheduling.local_prefill_tokens = options.local_prefill_tokens;
+  scheduling.max_waiting = options.engine.max_waiting;
+  runtime->engine = std::make_unique<Engine>(model, device, scheduling);
+
+  LogModel(model, device, load.generates);
   return runtime;
+}
+
+absl::Status Runtime::Check() const {
+  if (member.group) BATON_RETURN_IF_ERROR(member.group->status());
+  // An idle loop would not notice a failure that a transfer ran into.
+  if (const std::string error = device->error(); !error.empty()) {
+    return Internal("{} failed: {}", device->info().name, error);
+  }
+  return model->CheckFiles();
 }
 
 absl::StatusOr<Request> Runtime::RequestOf(

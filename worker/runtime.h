@@ -11,19 +11,26 @@
 #include "kernels/device.h"
 #include "kvtransfer/service.h"
 #include "text/grammar/compiler.h"
+#include "worker/membership.h"
 #include "worker/options.h"
 
 namespace baton {
 
-// Each member uses those above it.
+// Each member uses those above it. Only rank 0 has `grammars` and `engine`.
 struct Runtime {
   // Errors name the file, tensor or flag.
   static absl::StatusOr<std::unique_ptr<Runtime>> Load(
-      v1::WorkerRole role, const WorkerOptions& options, uint64_t incarnation);
+      v1::WorkerRole role, const WorkerOptions& options,
+      const Membership& member);
+
+  // Fails if the group has ended, the device has failed, or the weights have
+  // changed. Any thread may call it.
+  absl::Status Check() const;
 
   // May take long, if the request has a grammar that is new here.
   absl::StatusOr<Request> RequestOf(const v1::TokenRequest& message) const;
 
+  Membership member;
   std::unique_ptr<kernels::Device> device;
   std::unique_ptr<LoadedModel> model;
   v1::ModelInfo info;

@@ -1,5 +1,6 @@
 #include "worker/status_metrics.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace baton {
@@ -142,6 +143,10 @@ void AddWorkerMetrics(const v1::WorkerStatus& status,
       "baton_worker_build_info", "The worker's version. Always 1.", 1,
       {{"release", status.release()},
        {"protocol_version", std::to_string(status.protocol_version())}});
+  samples.Add("baton_worker_ranks", "The worker's processes, one for each GPU.",
+              std::max(1, status.ranks()),
+              {{"parallelism", status.parallelism()},
+               {"collectives", status.collectives()}});
   AddLoad(status, samples);
   AddCounters(status, samples);
   if (status.has_speculation()) AddSpeculation(status.speculation(), samples);

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <future>
 #include <optional>
 #include <random>
 #include <thread>
@@ -18,6 +17,8 @@
 #include "common/signals.h"
 #include "common/status.h"
 #include "common/watchdog.h"
+#include "group/group.h"
+#include "worker/lifetime.h"
 #include "worker/metrics_service.h"
 #include "worker/network.h"
 #include "worker/status_service.h"
@@ -27,7 +28,6 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kSignalInterval(50);
 // For the last messages of calls whose requests have ended.
 constexpr milliseconds kShutdownGrace(2000);
 constexpr milliseconds kExitGrace(2000);
@@ -54,16 +54,38 @@ void ReportSpeculation(const DraftConfig& draft, const SpeculationStats& stats,
   report.set_budget(stats.latest.drafts.budget);
 }
 
+void ReportRanks(const Runtime& runtime, v1::WorkerStatus& status) {
+  const Parallelism& parallelism = runtime.model->plan().shard.parallelism;
+  status.set_ranks(parallelism.ranks);
+  status.set_parallelism(parallelism.Describe());
+  status.set_collectives(runtime.model->collectives());
+  for (const int64_t pid : runtime.member.pids)
+    status.add_rank_pids(static_cast<int32_t>(pid));
+  if (!parallelism.data_parallel) return;
+  for (const SchedulerStats& stats : runtime.engine->StatsOfEach()) {
+    v1::RankStatus& rank = *status.add_data_parallel_ranks();
+    rank.set_requests(stats.requests);
+    rank.set_pages_total(stats.pages.total);
+    rank.set_pages_pinned(stats.pages.pinned);
+    rank.set_pages_cached(stats.pages.cached);
+    rank.set_prompt_tokens_computed(stats.prompt_tokens_computed);
+    rank.set_tokens_generated(stats.tokens_generated);
+  }
+}
+
 }  // namespace
 
 Worker::Worker(v1::WorkerRole role, WorkerOptions options)
     : role_(role),
       options_(std::move(options)),
       incarnation_(NewIncarnation()) {
-  if (options_.id.empty()) {
-    options_.id = fmt::format(
-        "{}-{:08x}", role == v1::WORKER_ROLE_PREFILL ? "prefill" : "decode",
-        incarnation_ >> 32);
+  const std::string name =
+      role == v1::WORKER_ROLE_PREFILL ? "prefill" : "decode";
+  if (const int32_t rank = RankOf(options_); rank > 0) {
+    options_.id = fmt::format("{}/rank-{}",
+                              options_.id.empty() ? name : options_.id, rank);
+  } else if (options_.id.empty()) {
+    options_.id = fmt::format("{}-{:08x}", name, incarnation_ >> 32);
   }
   InitLogging(options_.id);
   SetLogFormat(options_.log_format);
@@ -76,6 +98,8 @@ int Worker::Run(Role& role) {
     LogError("{}", MessageOf(settings));
     return 1;
   }
+  if (RankOf(options_) > 0) return RunFollower(role_, options_);
+
   StatusService status_service(*this, role);
   std::vector<grpc::Service*> services = role.services();
   services.push_back(&status_service);
@@ -107,7 +131,14 @@ int Worker::Run(Role& role) {
   });
   if (status.ok()) {
     LogInfo("ready on {}", JoinHostPort(options_.host, grpc->port));
-    status = Serve(*Serving().value(), set_ready);
+    Runtime& loaded = *Serving().value();
+    status = Serve(loaded, set_ready);
+    if (!status.ok() && loaded.member.group) {
+      // At once, so that routers can resume the requests elsewhere.
+      loaded.engine->Abort(status);
+      SetState(v1::WORKER_STATE_DOWN);
+      loaded.member.group->Fail(status);
+    }
   }
   if (!status.ok()) LogError("{}", MessageOf(status));
   SetState(v1::WORKER_STATE_DOWN);
@@ -122,13 +153,9 @@ int Worker::Run(Role& role) {
 }
 
 absl::Status Worker::Load() {
-  auto loading = std::async(std::launch::async, Runtime::Load, role_, options_,
-                            incarnation_);
-  while (loading.wait_for(kSignalInterval) != std::future_status::ready) {
-    // Loading cannot be interrupted, and there is nothing to drain yet.
-    if (WaitForStopSignal(milliseconds(0)) || drain_requested_) std::_Exit(0);
-  }
-  BATON_ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, loading.get());
+  BATON_ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime,
+                         StartRank(role_, options_, incarnation_,
+                                   [&] { return drain_requested_.load(); }));
   const absl::MutexLock lock(&mutex_);
   runtime_ = std::move(runtime);
   state_ = v1::WORKER_STATE_READY;
@@ -145,12 +172,9 @@ absl::Status Worker::Serve(const Runtime& runtime,
   // A drain that a call began is not cut short by the orchestrator's SIGTERM.
   for (int signals = 0;;) {
     if (WaitForStopSignal(kSignalInterval)) ++signals;
+    if (DrainIsAsked(runtime)) RequestDrain();
+    BATON_RETURN_IF_ERROR(runtime.Check());
     BATON_RETURN_IF_ERROR(runtime.engine->CheckHealth(step_timeout));
-    // An idle loop would not notice a failure that a transfer ran into.
-    if (const std::string error = runtime.device->error(); !error.empty()) {
-      return Internal("{} failed: {}", runtime.device->info().name, error);
-    }
-    BATON_RETURN_IF_ERROR(runtime.model->CheckFiles());
 
     if (drain_deadline) {
       // A prefill worker's request lasts until its pages have been pulled, so
@@ -202,7 +226,8 @@ v1::WorkerStatus Worker::status() const {
   const absl::MutexLock lock(&mutex_);
   status.set_state(state_);
   if (!runtime_) return status;
-  const CacheLayout& layout = runtime_->model->plan().layout;
+  const Plan& plan = runtime_->model->plan();
+  const CacheLayout& layout = plan.layout;
   const SchedulerStats stats = runtime_->engine->stats();
   status.set_device(runtime_->device->info().name);
   *status.mutable_model() = runtime_->info;
@@ -218,7 +243,7 @@ v1::WorkerStatus Worker::status() const {
   status.set_prompt_tokens_queued(stats.prompt_tokens_queued);
   status.set_prompt_tokens_per_second(stats.prompt_tokens_per_second);
   status.set_local_prefill_tokens(options_.local_prefill_tokens);
-  status.set_max_running(runtime_->model->plan().max_running);
+  status.set_max_running(plan.max_running * plan.shard.parallelism.pools());
   status.set_max_waiting(options_.engine.max_waiting);
   status.set_requests_received(stats.requests_received);
   status.set_prompt_tokens_received(stats.prompt_tokens_received);
@@ -226,11 +251,11 @@ v1::WorkerStatus Worker::status() const {
   status.set_generating_seconds(stats.generating_seconds);
   status.set_preemptions(stats.preemptions);
   status.set_non_finite_logits(stats.non_finite_logits);
-  if (const ImageFeeder* images = runtime_->model->images()) {
-    status.set_images_encoded(images->encoded());
-    status.set_images_reused(images->reused());
-  }
-  const DraftConfig& draft = runtime_->model->plan().draft;
+  const ImageCounts images = runtime_->engine->image_counts();
+  status.set_images_encoded(images.encoded);
+  status.set_images_reused(images.reused);
+  ReportRanks(*runtime_, status);
+  const DraftConfig& draft = plan.draft;
   if (role_ == v1::WORKER_ROLE_DECODE && draft.tokens > 0)
     ReportSpeculation(draft, stats.speculation, status);
   status.set_checksum_mismatches(runtime_->transfer->checksum_mismatches());

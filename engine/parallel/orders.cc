@@ -1,5 +1,7 @@
 #include "engine/parallel/orders.h"
 
+#include <xxhash.h>
+
 #include <type_traits>
 #include <utility>
 
@@ -46,6 +48,14 @@ void Fields(Wire& wire, Step& step) {
   wire(entries, drafts);
 }
 
+template <typename Wire>
+void Fields(Wire& wire, SentProgress& sent) {
+  auto& [seconds, tokens, verdicts, draft_states, scores, finished_bytes,
+         drafts_to_mask, images] = sent;
+  wire(seconds, tokens, verdicts, draft_states, scores, finished_bytes,
+       drafts_to_mask, images);
+}
+
 namespace {
 
 enum class Kind : char { kLaunch = 'L', kSample = 'S' };
@@ -78,22 +88,46 @@ absl::StatusOr<Order> DecodeOrder(std::string_view bytes) {
   return Internal("rank 0 sent a malformed order");
 }
 
-std::string SentResult::Encode(const StepResult& result) {
-  const auto& [outcomes, scores, seconds] = result;
-  SentResult sent;
-  for (const auto& [tokens, verdict, draft_state] : outcomes) {
-    sent.tokens_.push_back(Copy(tokens));
-    sent.verdicts_.push_back(verdict);
-    sent.draft_states_.emplace_back(draft_state);
+std::string DigestOf(const StepResult& result) {
+  group::Writer writer;
+  const auto add = [&](std::span<const kernels::SampleResult> samples) {
+    for (const kernels::SampleResult& sample : samples) {
+      writer(sample.token);
+      if (sample.token != kernels::kNoToken) writer(sample.logprob);
+    }
+  };
+  for (const Outcome& outcome : result.outcomes) {
+    writer(outcome.verdict.verified, outcome.verdict.accepted);
+    add(outcome.tokens);
   }
-  return group::Encode(sent.tokens_, sent.verdicts_, sent.draft_states_,
-                       Copy(scores), seconds);
+  add(result.scores);
+  const std::string bytes = std::move(writer).Finish();
+  return group::Encode(XXH3_64bits(bytes.data(), bytes.size()));
 }
 
-absl::StatusOr<SentResult> SentResult::Decode(std::string_view bytes) {
-  SentResult sent;
-  if (group::Decode(bytes, sent.tokens_, sent.verdicts_, sent.draft_states_,
-                    sent.scores_, sent.seconds_) &&
+std::string SentProgress::Encode(const StepRunner::Progress& progress,
+                                 const ImageCounts& images) {
+  const auto& [result, finished_bytes, drafts_to_mask] = progress;
+  SentProgress sent;
+  sent.finished_bytes_ = finished_bytes;
+  sent.drafts_to_mask_ = drafts_to_mask;
+  sent.images_ = images;
+  if (result) {
+    const auto& [outcomes, scores, seconds] = *result;
+    for (const auto& [tokens, verdict, draft_state] : outcomes) {
+      sent.tokens_.push_back(Copy(tokens));
+      sent.verdicts_.push_back(verdict);
+      sent.draft_states_.emplace_back(draft_state);
+    }
+    sent.scores_ = Copy(scores);
+    sent.seconds_ = seconds;
+  }
+  return group::Encode(sent);
+}
+
+absl::StatusOr<SentProgress> SentProgress::Decode(std::string_view bytes) {
+  SentProgress sent;
+  if (group::Decode(bytes, sent) &&
       sent.verdicts_.size() == sent.tokens_.size() &&
       sent.draft_states_.size() == sent.tokens_.size()) {
     return sent;
@@ -101,12 +135,16 @@ absl::StatusOr<SentResult> SentResult::Decode(std::string_view bytes) {
   return Internal("a rank sent a malformed result");
 }
 
-StepResult SentResult::View() const {
-  StepResult result{.scores = scores_, .seconds = seconds_};
+StepRunner::Progress SentProgress::View() const {
+  StepRunner::Progress progress{.finished_bytes = finished_bytes_,
+                                .drafts_to_mask = drafts_to_mask_};
+  if (!seconds_) return progress;
+  StepResult& result = progress.result.emplace(
+      StepResult{.scores = scores_, .seconds = *seconds_});
   for (size_t i = 0; i < tokens_.size(); ++i) {
     result.outcomes.push_back({tokens_[i], verdicts_[i], draft_states_[i]});
   }
-  return result;
+  return progress;
 }
 
 }  // namespace baton

@@ -3,6 +3,7 @@
 #define BATON_ENGINE_PARALLEL_ORDERS_H_
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,19 +11,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/parallel/pace.h"
 #include "engine/step.h"
+#include "engine/step_runner.h"
 
 namespace baton {
-
-// What data-parallel ranks pad their own steps to, so that their collectives
-// match. Zeros if all ranks run the same step.
-struct Pace {
-  int32_t rows = 0;
-  int32_t draft_rows = 0;
-  int32_t draft_rounds = 0;
-
-  bool operator==(const Pace&) const = default;
-};
 
 struct LaunchOrder {
   Step step;
@@ -42,23 +35,36 @@ std::string EncodeSample(std::span<const kernels::MaskRange> ranges,
                          std::span<const uint32_t> bits);
 absl::StatusOr<Order> DecodeOrder(std::string_view bytes);
 
-// A StepResult that owns what it points to, and so can be sent.
-class SentResult {
+// What a rank answers to a step that all share. It covers the tokens, the bits
+// of their logprobs, and which drafts were verified.
+std::string DigestOf(const StepResult& result);
+
+// What a rank answers to a step of its own: a Progress that owns what it points
+// to.
+class SentProgress {
  public:
-  static std::string Encode(const StepResult& result);
-  static absl::StatusOr<SentResult> Decode(std::string_view bytes);
+  static std::string Encode(const StepRunner::Progress& progress,
+                            const ImageCounts& images);
+  static absl::StatusOr<SentProgress> Decode(std::string_view bytes);
 
   // Valid while this is.
-  StepResult View() const;
+  StepRunner::Progress View() const;
+  const ImageCounts& images() const { return images_; }
 
  private:
+  template <typename Wire>
+  friend void Fields(Wire& wire, SentProgress& sent);
+
+  std::optional<double> seconds_;  // Set with a result.
   // By outcome.
   std::vector<std::vector<kernels::SampleResult>> tokens_;
   std::vector<kernels::Verdict> verdicts_;
   std::vector<std::string> draft_states_;
-
   std::vector<kernels::SampleResult> scores_;
-  double seconds_ = 0;
+
+  int64_t finished_bytes_ = 0;
+  std::optional<std::vector<std::vector<int32_t>>> drafts_to_mask_;
+  ImageCounts images_;
 };
 
 }  // namespace baton

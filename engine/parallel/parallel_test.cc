@@ -143,6 +143,33 @@ TEST(Planes, PlaceAVectorWhereTheKernelsDo) {
   EXPECT_EQ(vector.scale, at(5));
 }
 
+TEST(Pace, IsTheMostThatAnyRankNeeds) {
+  const StepEntry plain{.rows = 1, .sampling = kernels::SampleParams{}};
+  StepEntry drafting = plain;
+  drafting.drafts = true;
+  std::vector<Step> steps = {{{plain, plain, plain}},
+                             {},
+                             {{drafting}, {.depth = 3, .budget = 3}},
+                             {{drafting, drafting}, {.depth = 1, .budget = 1}}};
+  EXPECT_EQ(PaceOf(steps), (Pace{4, 2, 3, true, true}));
+  steps[1].entries = {{.rows = 9}};
+  EXPECT_EQ(PaceOf(steps), (Pace{9, 2, 3, true, false}));
+  steps = {{{plain}}, {{plain}}};
+  EXPECT_EQ(PaceOf(steps), (Pace{1, 0, 0, false, true}));
+  steps[1].entries[0].masked = true;
+  EXPECT_FALSE(PaceOf(steps).only_generates);
+}
+
+TEST(Orders, ADigestChangesWithATokenOrItsLogprob) {
+  const auto digest = [](int32_t token, float logprob, double seconds) {
+    const kernels::SampleResult sample{.token = token, .logprob = logprob};
+    return DigestOf({.outcomes = {{{&sample, 1}}}, .seconds = seconds});
+  };
+  EXPECT_EQ(digest(1, -1, 0), digest(1, -1, 5));
+  EXPECT_NE(digest(1, -1, 0), digest(2, -1, 0));
+  EXPECT_NE(digest(1, -1, 0), digest(1, -1.0000001f, 0));
+}
+
 TEST(Orders, CarryAStep) {
   const auto pixels = std::make_shared<const std::string>("rgb");
   const Step step{
@@ -186,13 +213,13 @@ TEST(Orders, CarryMasksAndResults) {
 
   const std::vector<kernels::SampleResult> results = {{.token = 1},
                                                       {.token = 2}};
-  const SentResult sent =
-      SentResult::Decode(
-          SentResult::Encode({.outcomes = {{results, {.accepted = 1}, "state"}},
-                              .scores = std::span(results).first(1),
-                              .seconds = 0.25}))
-          .value();
-  const StepResult result = sent.View();
+  const StepResult own{.outcomes = {{results, {.accepted = 1}, "state"}},
+                       .scores = std::span(results).first(1),
+                       .seconds = 0.25};
+  const SentProgress sent =
+      SentProgress::Decode(SentProgress::Encode({own}, {.encoded = 3})).value();
+  const StepResult result = sent.View().result.value_or(StepResult{});
+  EXPECT_EQ(sent.images().encoded, 3);
   ASSERT_EQ(result.outcomes.size(), 1);
   EXPECT_EQ(result.outcomes[0].tokens.back().token, 2);
   EXPECT_EQ(result.outcomes[0].verdict.accepted, 1);

@@ -79,14 +79,19 @@ CostCurve Complete(CostCurve curve, int32_t most) {
 }  // namespace
 
 absl::StatusOr<StepCosts> MeasureStepCosts(const Plan& plan, StepRunner& runner,
-                                           bool with_graphs) {
+                                           bool with_graphs,
+                                           group::Group* group) {
   const Clock::time_point deadline =
       Clock::now() + milliseconds(with_graphs ? 2000 : 200);
   const int32_t depth = plan.draft.tokens;
   CostCurve verify;
   CostCurve draft;
   for (const int32_t rows : GraphSizes(MaxSamples(plan))) {
-    if (rows > kAlwaysMeasured && Clock::now() > deadline) break;
+    // No clock but this may decide anything: the ranks must run the same steps.
+    const bool in_time = rows <= kAlwaysMeasured || Clock::now() <= deadline;
+    BATON_ASSIGN_OR_RETURN(const int64_t all_in_time,
+                           LeastOfAll(group, in_time ? 1 : 0));
+    if (all_in_time == 0) break;
     const int32_t requests = std::min(rows, plan.max_running);
     if (!draft.contains(requests)) {
       BATON_ASSIGN_OR_RETURN(const double plain,

@@ -46,9 +46,10 @@ absl::Status Speculator::CaptureGraphs() {
 }
 
 // The drafter samples as the request does, and so with the target's noise.
-void Speculator::Draft(const Step& step) {
+void Speculator::Draft(const Step& step, const Pace& pace) {
+  if (pace.draft_rounds == 0) return;
   Step drafting;
-  int32_t reach = 0;
+  int32_t reach = 2;  // A draft layer's keys begin at position 1.
   for (const StepEntry& entry : step.entries) {
     if (!entry.drafts) continue;
     kernels::SampleParams sampling =
@@ -60,11 +61,13 @@ void Speculator::Draft(const Step& step) {
                                 .biases = entry.biases});
     reach = std::max(reach, entry.reach);
   }
-  const auto seqs = static_cast<int32_t>(drafting.entries.size());
-  if (seqs == 0) return;
-  const auto graphs = graphs_.lower_bound(seqs);
-  inputs_.Upload(drafting, graphs == graphs_.end() ? seqs : graphs->first);
-  for (int32_t number = 0; number < step.drafts.depth; ++number) {
+  const auto graphs = graphs_.lower_bound(pace.draft_rows);
+  const int32_t seqs =
+      graphs == graphs_.end() ? pace.draft_rows : graphs->first;
+  inputs_.Upload(drafting, seqs);
+  for (int32_t number = 0; number < pace.draft_rounds; ++number) {
+    // It has no pages for deeper drafts, and only serves other ranks' rows.
+    if (number == step.drafts.depth) inputs_.Upload({}, seqs);
     if (graphs == graphs_.end()) {
       QueueDraft(seqs, reach, number);
     } else {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/parallel/pace.h"
 #include "engine/plan.h"
 #include "engine/speculation/drafter.h"
 #include "engine/step_inputs.h"
@@ -30,7 +31,7 @@ class Speculator {
   absl::Status CaptureGraphs();
 
   // Makes the step's drafts. It cannot be captured.
-  void Draft(const Step& step);
+  void Draft(const Step& step, const Pace& pace);
   // After Draft, brings them to the host. Once an event after this has been
   // reached, DraftsOf gives those of each of the step's entries.
   void DownloadDrafts(const Step& step);

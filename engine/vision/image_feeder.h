@@ -22,6 +22,11 @@ struct ImagePart {
   int32_t end = 0;
 };
 
+struct ImageCounts {
+  int64_t encoded = 0;
+  int64_t reused = 0;
+};
+
 // Used as its Device is, but for the counters, which any thread may read.
 class ImageFeeder {
  public:
