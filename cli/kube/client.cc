@@ -18,6 +18,11 @@ std::string PatchQuery(bool dry_run) {
   return dry_run ? "?fieldManager=baton&dryRun=All" : "?fieldManager=baton";
 }
 
+const char* ResourceOf(Workload::Kind kind) {
+  return kind == Workload::Kind::kDeployment ? "deployments"
+                                             : "leaderworkersets";
+}
+
 }  // namespace
 
 absl::StatusOr<Client> Client::Open(const ConfigOptions& options) {
@@ -33,11 +38,20 @@ std::string Client::Name() const {
   return fmt::format("namespace {} of {}", config_.name_space, config_.origin);
 }
 
-absl::StatusOr<std::vector<Deployment>> Client::ListDeployments(
+absl::StatusOr<std::vector<Workload>> Client::ListDeployments(
     const std::string& selector) {
   return Get("list deployments",
-             DeploymentsPath() + "?labelSelector=" + PercentEncode(selector),
+             PathOf(Workload::Kind::kDeployment) +
+                 "?labelSelector=" + PercentEncode(selector),
              ParseDeployments);
+}
+
+absl::StatusOr<std::vector<Workload>> Client::ListLeaderWorkerSets(
+    const std::string& selector) {
+  return Get("list leaderworkersets",
+             PathOf(Workload::Kind::kLeaderWorkerSet) +
+                 "?labelSelector=" + PercentEncode(selector),
+             ParseLeaderWorkerSets);
 }
 
 absl::StatusOr<std::vector<Pod>> Client::ListPods(const std::string& selector) {
@@ -46,31 +60,41 @@ absl::StatusOr<std::vector<Pod>> Client::ListPods(const std::string& selector) {
              ParsePods);
 }
 
-absl::StatusOr<Scale> Client::GetScale(const std::string& deployment) {
-  return Get(
-      "get deployments/scale",
-      fmt::format("{}/{}/scale", DeploymentsPath(), PercentEncode(deployment)),
-      ParseScale);
+absl::StatusOr<Scale> Client::GetScale(const Workload& workload) {
+  return Get(fmt::format("get {}/scale", ResourceOf(workload.kind)),
+             fmt::format("{}/{}/scale", PathOf(workload.kind),
+                         PercentEncode(workload.name)),
+             ParseScale);
 }
 
-absl::Status Client::SetScale(const std::string& deployment, const Scale& scale,
+absl::Status Client::SetScale(const Workload& workload, const Scale& scale,
                               bool dry_run) {
-  return Call("patch deployments/scale",
-              fmt::format("{}/{}/scale{}", DeploymentsPath(),
-                          PercentEncode(deployment), PatchQuery(dry_run)),
-              fmt::format(R"({{"metadata":{{"resourceVersion":{}}},)"
-                          R"("spec":{{"replicas":{}}}}})",
-                          JsonString(scale.resource_version), scale.replicas))
+  return Call(fmt::format("patch {}/scale", ResourceOf(workload.kind)),
+              {.path = fmt::format("{}/{}/scale{}", PathOf(workload.kind),
+                                   PercentEncode(workload.name),
+                                   PatchQuery(dry_run)),
+               .patch = fmt::format(R"({{"metadata":{{"resourceVersion":{}}},)"
+                                    R"("spec":{{"replicas":{}}}}})",
+                                    JsonString(scale.resource_version),
+                                    scale.replicas)})
       .status();
 }
 
 absl::Status Client::SetDeletionCost(const std::string& pod,
                                      const std::string& cost, bool dry_run) {
   return Call("patch pods",
-              PodsPath() + "/" + PercentEncode(pod) + PatchQuery(dry_run),
-              fmt::format(R"({{"metadata":{{"annotations":{{"{}":{}}}}}}})",
-                          kDeletionCost,
-                          cost.empty() ? "null" : JsonString(cost)))
+              {.path =
+                   PodsPath() + "/" + PercentEncode(pod) + PatchQuery(dry_run),
+               .patch = fmt::format(
+                   R"({{"metadata":{{"annotations":{{"{}":{}}}}}}})",
+                   kDeletionCost, cost.empty() ? "null" : JsonString(cost))})
+      .status();
+}
+
+absl::Status Client::DeletePod(const std::string& pod, bool dry_run) {
+  return Call("delete pods", {.path = PodsPath() + "/" + PercentEncode(pod) +
+                                      (dry_run ? "?dryRun=All" : ""),
+                              .remove = true})
       .status();
 }
 
@@ -97,11 +121,9 @@ absl::StatusOr<Credential> Client::CurrentCredential() {
   return credential;
 }
 
-absl::StatusOr<HttpResponse> Client::Send(const std::string& path,
-                                          const std::string& patch) {
+absl::StatusOr<HttpResponse> Client::Send(HttpRequest request) {
   const User& user = config_.user;
-  HttpRequest request{
-      .path = path, .patch = patch, .headers = user.impersonation};
+  request.headers = user.impersonation;
   BATON_ASSIGN_OR_RETURN(request.credential, CurrentCredential());
   if (!user.username.empty()) {
     request.headers.emplace_back(
@@ -112,10 +134,9 @@ absl::StatusOr<HttpResponse> Client::Send(const std::string& path,
 }
 
 absl::StatusOr<std::string> Client::Call(std::string_view action,
-                                         const std::string& path,
-                                         const std::string& patch) {
+                                         const HttpRequest& request) {
   for (int attempt = 1;; ++attempt) {
-    BATON_ASSIGN_OR_RETURN(HttpResponse response, Send(path, patch));
+    BATON_ASSIGN_OR_RETURN(HttpResponse response, Send(request));
     if (response.code == 200) return std::move(response.body);
     // A credential can be revoked, or rotated, before it expires.
     if (response.code == 401) from_plugin_.reset();
@@ -130,7 +151,7 @@ absl::StatusOr<std::string> Client::Call(std::string_view action,
 template <typename T>
 absl::StatusOr<T> Client::Get(std::string_view action, const std::string& path,
                               absl::StatusOr<T> (*parse)(std::string_view)) {
-  BATON_ASSIGN_OR_RETURN(const std::string body, Call(action, path));
+  BATON_ASSIGN_OR_RETURN(const std::string body, Call(action, {.path = path}));
   absl::StatusOr<T> object = parse(body);
   if (object.ok()) return object;
   return Unavailable("the server of {} is not Kubernetes: {}; check its URL",
@@ -164,8 +185,11 @@ absl::Status Client::Refusal(std::string_view action,
   return FailedPrecondition("{}", cause);
 }
 
-std::string Client::DeploymentsPath() const {
-  return "/apis/apps/v1/namespaces/" + config_.name_space + "/deployments";
+std::string Client::PathOf(Workload::Kind kind) const {
+  return fmt::format(
+      "/apis/{}/v1/namespaces/{}/{}",
+      kind == Workload::Kind::kDeployment ? "apps" : "leaderworkerset.x-k8s.io",
+      config_.name_space, ResourceOf(kind));
 }
 
 std::string Client::PodsPath() const {

@@ -24,35 +24,39 @@ class Client {
   // Such as "namespace baton of context prod".
   std::string Name() const;
 
-  absl::StatusOr<std::vector<Deployment>> ListDeployments(
+  absl::StatusOr<std::vector<Workload>> ListDeployments(
+      const std::string& selector);
+  // Fails if the cluster does not have that type.
+  absl::StatusOr<std::vector<Workload>> ListLeaderWorkerSets(
       const std::string& selector);
   absl::StatusOr<std::vector<Pod>> ListPods(const std::string& selector);
 
-  absl::StatusOr<Scale> GetScale(const std::string& deployment);
-  // Aborted if the Deployment is no longer at the scale's resource version.
-  absl::Status SetScale(const std::string& deployment, const Scale& scale,
+  absl::StatusOr<Scale> GetScale(const Workload& workload);
+  // Aborted if the workload is no longer at the scale's resource version.
+  absl::Status SetScale(const Workload& workload, const Scale& scale,
                         bool dry_run);
 
   // An empty cost removes the annotation.
   absl::Status SetDeletionCost(const std::string& pod, const std::string& cost,
                                bool dry_run);
+  // It gets its grace period.
+  absl::Status DeletePod(const std::string& pod, bool dry_run);
 
  private:
   explicit Client(Config config);
 
   absl::StatusOr<Credential> CurrentCredential();
-  absl::StatusOr<HttpResponse> Send(const std::string& path,
-                                    const std::string& patch);
+  // Adds the user's credentials.
+  absl::StatusOr<HttpResponse> Send(HttpRequest request);
   // `action` is the RBAC verb and resource.
   absl::StatusOr<std::string> Call(std::string_view action,
-                                   const std::string& path,
-                                   const std::string& patch = "");
+                                   const HttpRequest& request);
   template <typename T>
   absl::StatusOr<T> Get(std::string_view action, const std::string& path,
                         absl::StatusOr<T> (*parse)(std::string_view));
   absl::Status Refusal(std::string_view action,
                        const HttpResponse& response) const;
-  std::string DeploymentsPath() const;
+  std::string PathOf(Workload::Kind kind) const;
   std::string PodsPath() const;
 
   Config config_;

@@ -224,6 +224,7 @@ absl::StatusOr<HttpResponse> HttpClient::Send(const HttpRequest& request) {
     set_text(CURLOPT_CUSTOMREQUEST, "PATCH");
     set_text(CURLOPT_COPYPOSTFIELDS, request.patch);
   }
+  if (request.remove) set_text(CURLOPT_CUSTOMREQUEST, "DELETE");
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   set_text(CURLOPT_USERAGENT, fmt::format("baton/{}", Version()));
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);

@@ -19,6 +19,7 @@ struct HttpRequest {
   Credential credential;
   // The patch is a server-side apply instead, which can create its object.
   bool apply = false;
+  bool remove = false;  // A DELETE instead.
 };
 
 struct HttpResponse {

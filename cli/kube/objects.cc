@@ -79,10 +79,9 @@ absl::StatusOr<Json> ParseKind(std::string_view text, std::string_view kind) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Deployment>> ParseDeployments(
-    std::string_view json) {
+absl::StatusOr<std::vector<Workload>> ParseDeployments(std::string_view json) {
   BATON_ASSIGN_OR_RETURN(const Json list, ParseKind(json, "DeploymentList"));
-  std::vector<Deployment> deployments;
+  std::vector<Workload> deployments;
   for (const Json& item : At(list, {"items"})) {
     deployments.push_back(
         {.name = TextAt(item, {"metadata", "name"}),
@@ -92,6 +91,21 @@ absl::StatusOr<std::vector<Deployment>> ParseDeployments(
          .problem = TextAt(ConditionOf(item, "ReplicaFailure"), {"message"})});
   }
   return deployments;
+}
+
+absl::StatusOr<std::vector<Workload>> ParseLeaderWorkerSets(
+    std::string_view json) {
+  BATON_ASSIGN_OR_RETURN(const Json list,
+                         ParseKind(json, "LeaderWorkerSetList"));
+  std::vector<Workload> sets;
+  for (const Json& item : At(list, {"items"})) {
+    sets.push_back({.kind = Workload::Kind::kLeaderWorkerSet,
+                    .name = TextAt(item, {"metadata", "name"}),
+                    .labels = LabelsOf(item),
+                    .replicas = CountAt(item, {"spec", "replicas"}),
+                    .available = CountAt(item, {"status", "readyReplicas"})});
+  }
+  return sets;
 }
 
 absl::StatusOr<Scale> ParseScale(std::string_view json) {

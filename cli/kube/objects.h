@@ -2,6 +2,7 @@
 #ifndef BATON_CLI_KUBE_OBJECTS_H_
 #define BATON_CLI_KUBE_OBJECTS_H_
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -18,19 +19,23 @@ inline constexpr char kDeletionCost[] =
 
 using Labels = std::map<std::string, std::string>;
 
-struct Deployment {
+// What runs a role's pods.
+struct Workload {
+  enum class Kind : uint8_t { kDeployment, kLeaderWorkerSet };
+
+  Kind kind = Kind::kDeployment;
   std::string name;
   Labels labels;
   int replicas = 0;
-  int available = 0;    // Pods that have been ready for its minReadySeconds.
+  int available = 0;    // Replicas that have been ready for minReadySeconds.
   std::string problem;  // Why it cannot make pods: a quota, say.
 };
 
-// A Deployment's scale subresource.
+// A workload's scale subresource.
 struct Scale {
   int replicas = 0;
   std::string resource_version;
-  std::string selector;  // Of its pods.
+  std::string selector;  // Of its pods, or of its groups' leaders.
 };
 
 struct Pod {
@@ -52,7 +57,9 @@ struct Credential {
   absl::Time expiry = absl::InfiniteFuture();
 };
 
-absl::StatusOr<std::vector<Deployment>> ParseDeployments(std::string_view json);
+absl::StatusOr<std::vector<Workload>> ParseDeployments(std::string_view json);
+absl::StatusOr<std::vector<Workload>> ParseLeaderWorkerSets(
+    std::string_view json);
 absl::StatusOr<Scale> ParseScale(std::string_view json);
 absl::StatusOr<std::vector<Pod>> ParsePods(std::string_view json);
 // The message of a Status object. Empty if it is something else.

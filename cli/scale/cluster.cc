@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "cli/kube/client.h"
 #include "cli/scale/router_view.h"
@@ -17,6 +18,10 @@ namespace {
 constexpr char kSelector[] = "app.kubernetes.io/name=baton";
 constexpr char kComponent[] = "app.kubernetes.io/component";
 constexpr char kInstance[] = "app.kubernetes.io/instance";
+// LeaderWorkerSet's controller gives these to pods.
+constexpr char kSetName[] = "leaderworkerset.sigs.k8s.io/name";
+constexpr char kGroupIndex[] = "leaderworkerset.sigs.k8s.io/group-index";
+constexpr char kHostIndex[] = "leaderworkerset.sigs.k8s.io/worker-index";
 // The least that Kubernetes allows. It also marks a cost as Baton's.
 constexpr char kLeavingCost[] = "-2147483647";
 constexpr int kMaxConflicts = 10;
@@ -33,6 +38,48 @@ Member::State StateOf(const kube::Pod& pod) {
   return pod.ready ? Member::State::kReady : Member::State::kUnready;
 }
 
+// Of a Deployment's pods, oldest first.
+Group GroupOfPods(const kube::Workload& deployment,
+                  const std::vector<kube::Pod>& pods) {
+  Group group{.problem = deployment.problem};
+  std::set<std::string> versions;
+  for (const kube::Pod& pod : pods) {
+    group.members.push_back(
+        {.id = pod.name, .state = StateOf(pod), .problem = pod.problem});
+    if (!pod.terminating) {
+      versions.insert(Label(pod.labels, "pod-template-hash"));
+    }
+  }
+  group.unsettled =
+      std::max(0, group.Count(Member::State::kReady) - deployment.available);
+  group.rolling = versions.size() > 1;
+  return group;
+}
+
+// Of a LeaderWorkerSet's pods. A member is a worker's pods, under its leader's
+// name; the leader is ready only when all its ranks are.
+Group GroupOfLeaders(const std::vector<kube::Pod>& pods) {
+  Group group{.numbered = true};
+  for (const kube::Pod& leader : pods) {
+    const std::string index = Label(leader.labels, kGroupIndex);
+    Member member{
+        .id = leader.name, .state = StateOf(leader), .problem = leader.problem};
+    if (Label(leader.labels, kHostIndex) != "0" ||
+        !absl::SimpleAtoi(index, &member.number)) {
+      continue;
+    }
+    for (const kube::Pod& pod : pods) {
+      if (member.problem.empty() && !pod.problem.empty() &&
+          Label(pod.labels, kGroupIndex) == index) {
+        member.problem = pod.name + ": " + pod.problem;
+      }
+    }
+    group.members.push_back(std::move(member));
+  }
+  std::ranges::sort(group.members, {}, &Member::number);
+  return group;
+}
+
 class ClusterOrchestrator final : public Orchestrator {
  public:
   ClusterOrchestrator(OrchestratorOptions options, kube::Client client)
@@ -41,12 +88,16 @@ class ClusterOrchestrator final : public Orchestrator {
   std::string Name() const override { return client_.Name(); }
 
   absl::StatusOr<Group> Read(Role role) override {
-    BATON_ASSIGN_OR_RETURN(const std::vector<kube::Deployment> all,
+    BATON_ASSIGN_OR_RETURN(const std::vector<kube::Workload> all,
                            client_.ListDeployments(kSelector));
-    BATON_ASSIGN_OR_RETURN(const kube::Deployment deployment, Pick(all, role));
-    Seen seen{.deployment = deployment.name};
-    BATON_ASSIGN_OR_RETURN(seen.scale, client_.GetScale(deployment.name));
-    BATON_ASSIGN_OR_RETURN(seen.pods, client_.ListPods(seen.scale.selector));
+    BATON_ASSIGN_OR_RETURN(const kube::Workload workload, Find(all, role));
+    const bool sets = workload.kind == kube::Workload::Kind::kLeaderWorkerSet;
+    Seen seen{.workload = workload};
+    BATON_ASSIGN_OR_RETURN(seen.scale, client_.GetScale(workload));
+    BATON_ASSIGN_OR_RETURN(
+        seen.pods,
+        client_.ListPods(sets ? fmt::format("{}={}", kSetName, workload.name)
+                              : seen.scale.selector));
     std::erase_if(seen.pods, [](const kube::Pod& pod) {
       return pod.phase == "Succeeded" || pod.phase == "Failed";
     });
@@ -54,27 +105,17 @@ class ClusterOrchestrator final : public Orchestrator {
       return std::tie(pod.created, pod.name);
     });
 
-    Group group{.role = role,
-                .wanted = seen.scale.replicas,
-                .problem = deployment.problem};
-    std::set<std::string> versions;
-    for (const kube::Pod& pod : seen.pods) {
-      group.members.push_back(
-          {.id = pod.name, .state = StateOf(pod), .problem = pod.problem});
-      if (!pod.terminating) {
-        versions.insert(Label(pod.labels, "pod-template-hash"));
-      }
-    }
-    group.unsettled =
-        std::max(0, group.Count(Member::State::kReady) - deployment.available);
-    group.rolling = versions.size() > 1;
+    Group group =
+        sets ? GroupOfLeaders(seen.pods) : GroupOfPods(workload, seen.pods);
+    group.role = role;
+    group.wanted = seen.scale.replicas;
     group.autoscaled =
         role != Role::kRouter &&
-        std::ranges::any_of(all, [&](const kube::Deployment& other) {
+        std::ranges::any_of(all, [&](const kube::Workload& other) {
           return Label(other.labels, kComponent) == "autoscale" &&
                  other.replicas > 0 &&
                  Label(other.labels, kInstance) ==
-                     Label(deployment.labels, kInstance);
+                     Label(workload.labels, kInstance);
         });
     seen_[role] = std::move(seen);
     return group;
@@ -84,11 +125,18 @@ class ClusterOrchestrator final : public Orchestrator {
 
   absl::Status CheckRemovable(const Group& group,
                               const Member& member) const override {
+    if (group.numbered) {
+      if (member.number >= group.wanted - 1) return absl::OkStatus();
+      return FailedPrecondition(
+          "a LeaderWorkerSet removes its last group first, and {} is not that; "
+          "add --replace to restart it, or use `baton scale {} {}`",
+          member.id, NameOf(group.role), group.wanted - 1);
+    }
     if (group.rolling) {
       return FailedPrecondition(
           "{} is in a rollout, so Kubernetes might remove another pod than {}; "
           "wait for `kubectl rollout status`",
-          seen_.at(group.role).deployment, member.id);
+          seen_.at(group.role).workload.name, member.id);
     }
     for (const Member& other : group.members) {
       if (other.state >= member.state) continue;
@@ -142,14 +190,23 @@ class ClusterOrchestrator final : public Orchestrator {
  private:
   // The objects behind the latest Read of a role.
   struct Seen {
-    std::string deployment;
+    kube::Workload workload;
     kube::Scale scale;
     std::vector<kube::Pod> pods;
   };
 
-  absl::StatusOr<kube::Deployment> Pick(std::vector<kube::Deployment> all,
-                                        Role role) const {
-    std::erase_if(all, [&](const kube::Deployment& deployment) {
+  // Few clusters have LeaderWorkerSets, and few accounts may list them.
+  absl::StatusOr<kube::Workload> Find(
+      const std::vector<kube::Workload>& deployments, Role role) {
+    absl::StatusOr<kube::Workload> deployment = Pick(deployments, role);
+    if (!absl::IsNotFound(deployment.status())) return deployment;
+    const auto sets = client_.ListLeaderWorkerSets(kSelector);
+    return sets.ok() ? Pick(*sets, role) : deployment;
+  }
+
+  absl::StatusOr<kube::Workload> Pick(std::vector<kube::Workload> all,
+                                      Role role) const {
+    std::erase_if(all, [&](const kube::Workload& deployment) {
       return Label(deployment.labels, kComponent) != NameOf(role) ||
              (!options_.instance.empty() &&
               Label(deployment.labels, kInstance) != options_.instance);
@@ -162,7 +219,7 @@ class ClusterOrchestrator final : public Orchestrator {
           options_.instance.empty() ? " and --context" : " and --instance");
     }
     std::vector<std::string> names;
-    for (const kube::Deployment& deployment : all) {
+    for (const kube::Workload& deployment : all) {
       names.push_back(fmt::format("{} of instance \"{}\"", deployment.name,
                                   Label(deployment.labels, kInstance)));
     }
@@ -174,6 +231,14 @@ class ClusterOrchestrator final : public Orchestrator {
   absl::Status Apply(const Group& group, const Change& change,
                      bool dry_run) override {
     const Seen& seen = seen_.at(group.role);
+    if (group.numbered) {
+      if (change.to != change.from) return SetReplicas(seen, change, dry_run);
+      // The leader drains, and its other pods go with it.
+      for (const Member& member : change.remove) {
+        BATON_RETURN_IF_ERROR(client_.DeletePod(member.id, dry_run));
+      }
+      return absl::OkStatus();
+    }
     std::vector<const kube::Pod*> touched;
     absl::Status status = MarkPods(seen, change, dry_run, touched);
     if (status.ok()) status = SetReplicas(seen, change, dry_run);
@@ -207,22 +272,22 @@ class ClusterOrchestrator final : public Orchestrator {
     return absl::OkStatus();
   }
 
-  // Any change of the Deployment's status is a conflict too. Only a new count
+  // Any change of the workload's status is a conflict too. Only a new count
   // makes the plan stale.
   absl::Status SetReplicas(const Seen& seen, const Change& change,
                            bool dry_run) {
     kube::Scale scale = seen.scale;
     for (int conflicts = 0; conflicts < kMaxConflicts; ++conflicts) {
       scale.replicas = change.to;
-      absl::Status status = client_.SetScale(seen.deployment, scale, dry_run);
+      absl::Status status = client_.SetScale(seen.workload, scale, dry_run);
       if (!absl::IsAborted(status)) return status;
-      BATON_ASSIGN_OR_RETURN(scale, client_.GetScale(seen.deployment));
+      BATON_ASSIGN_OR_RETURN(scale, client_.GetScale(seen.workload));
       if (scale.replicas != change.from) {
         return ChangedMeanwhile(change.role, scale.replicas);
       }
     }
     return FailedPrecondition("{} keeps changing; try again later",
-                              seen.deployment);
+                              seen.workload.name);
   }
 
   const OrchestratorOptions options_;

@@ -1,4 +1,4 @@
-// Scales Deployments on Kubernetes.
+// Scales Deployments and LeaderWorkerSets on Kubernetes.
 #ifndef BATON_CLI_SCALE_CLUSTER_H_
 #define BATON_CLI_SCALE_CLUSTER_H_
 
@@ -9,7 +9,7 @@
 
 namespace baton::cli::scale {
 
-// It finds the Deployments by their labels. Read fails with NotFound if a role
+// It finds them by their labels. Read fails with NotFound if a role
 // has none.
 absl::StatusOr<std::unique_ptr<Orchestrator>> OpenCluster(
     const OrchestratorOptions& options);

@@ -110,6 +110,13 @@ absl::StatusOr<Change> BeginDrain(Orchestrator& orchestrator,
     change.notes.push_back(member.id + " was draining already");
     return change;
   }
+  if (replace && group.numbered) {
+    change.remove = {member};
+    change.notes.push_back(fmt::format(
+        "{} drains first, and then starts again under that name", member.id));
+    BATON_RETURN_IF_ERROR(orchestrator.Make(group, change, options));
+    return change;
+  }
   BATON_RETURN_IF_ERROR(orchestrator.CheckRemovable(group, member));
   if (orchestrator.CanReplace() && group.Staying() > group.wanted) {
     if (replace || member.state == Member::State::kReady) {
@@ -248,7 +255,11 @@ absl::Status RunDrain(const RunOptions& options, const std::string& id,
   }
   if (!after.ok()) return outcome.Report(after.status());
   outcome.Settle(*after);
-  if (after->Find(id) == nullptr) return outcome.Report(absl::OkStatus());
+  const bool restarted = replace && before->numbered;
+  if (restarted) outcome.AddRestarted(id);
+  if (restarted || after->Find(id) == nullptr) {
+    return outcome.Report(absl::OkStatus());
+  }
   return outcome.Report(FailedPrecondition(
       "another was removed, and {} still runs; drain it with --replace", id));
 }

@@ -35,13 +35,21 @@ const Member* Group::Find(std::string_view id) const {
 }
 
 std::vector<Member> ChooseToRemove(const Group& group, int count) {
+  std::vector<Member> chosen;
+  if (group.numbered) {
+    for (const Member& member : group.members) {
+      if (member.number >= count && member.state != Member::State::kLeaving) {
+        chosen.push_back(member);
+      }
+    }
+    return chosen;
+  }
   std::vector<const Member*> order;
   for (const Member& member : group.members) order.push_back(&member);
   // A newer member has a higher address.
   std::ranges::sort(order, [](const Member* a, const Member* b) {
     return std::tie(a->state, a->load, b) < std::tie(b->state, b->load, a);
   });
-  std::vector<Member> chosen;
   for (int i = 0; i < group.Staying() - count; ++i) chosen.push_back(*order[i]);
   return chosen;
 }

@@ -40,6 +40,7 @@ struct Member {
   };
 
   std::string id;
+  int number = 0;  // If its group is numbered.
   State state = State::kUnready;
   std::string problem;  // Why it is not ready, if that is known.
   std::optional<MemberLoad> load;
@@ -49,8 +50,11 @@ struct Group {
   Role role = Role::kDecode;
   int wanted = 0;
   int unsettled = 0;  // Ready so lately that a router may not have found them.
-  std::vector<Member> members;     // Oldest first.
-  bool rolling = false;            // The members are of several versions.
+  std::vector<Member> members;  // Oldest first, or by number.
+  bool rolling = false;         // The members are of several versions.
+  // The members have fixed names. The last goes first, and one is replaced by
+  // restarting it.
+  bool numbered = false;
   bool autoscaled = false;         // An autoscaler is known to run.
   std::string problem;             // Why members cannot be made, if so.
   std::vector<std::string> notes;  // For whoever changes it.
@@ -63,7 +67,7 @@ struct Group {
 };
 
 // Those to remove so that `count` stay: the least ready, then the least loaded,
-// then the newest.
+// then the newest; or the last, if they are numbered.
 std::vector<Member> ChooseToRemove(const Group& group, int count);
 
 }  // namespace baton::cli::scale

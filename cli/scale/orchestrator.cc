@@ -103,7 +103,8 @@ absl::StatusOr<Change> Orchestrator::Scale(Group group, int count,
                                            const ChangeOptions& options) {
   if (count < 0) return InvalidArgument("cannot scale to {}", count);
   bool choose = true;
-  if (0 < count && count < group.Count(Member::State::kReady)) {
+  if (!group.numbered && 0 < count &&
+      count < group.Count(Member::State::kReady)) {
     BATON_ASSIGN_OR_RETURN(choose, Weigh(group));
   }
   Change change{.role = group.role,
@@ -119,10 +120,12 @@ absl::Status Orchestrator::Make(const Group& group, const Change& change,
                                 const ChangeOptions& options) {
   const auto ready_removed =
       std::ranges::count(change.remove, Member::State::kReady, &Member::state);
-  const bool last =
-      change.to < change.from &&
-      (change.to == 0 || (ready_removed > 0 &&
-                          ready_removed == group.Count(Member::State::kReady)));
+  const bool shrinks = change.to < change.from;
+  // A numbered member is away while it is replaced.
+  const bool last = (shrinks || group.numbered) &&
+                    ((shrinks && change.to == 0) ||
+                     (ready_removed > 0 &&
+                      ready_removed == group.Count(Member::State::kReady)));
   // Decode workers can do without prefill workers.
   const bool refuse = last && group.role != Role::kPrefill && !options.force;
   // If it cannot be done at all, that is the thing to say.

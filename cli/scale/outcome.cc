@@ -75,6 +75,11 @@ void Outcome::Settle(const Group& after) {
   removed_ = OnlyIn(before_, after);
 }
 
+void Outcome::AddRestarted(const std::string& id) {
+  added_.push_back(id);
+  removed_.push_back(id);
+}
+
 absl::Status Outcome::Report(const absl::Status& result) const {
   absl::Status status = result;
   if (absl::IsDeadlineExceeded(result)) {

@@ -32,6 +32,8 @@ class Outcome {
   bool should_wait() const;
   // Notes that the change is done, and who came and went.
   void Settle(const Group& after);
+  // After Settle, for a member that was replaced under its own name.
+  void AddRestarted(const std::string& id);
 
   // Prints the outcome, and returns `result`. After a failure it prints only
   // with --json.

@@ -10,6 +10,7 @@ import yaml
 
 from harness import ROOT, wait_until
 from harness.kube import Json, Kube
+from harness.leader_worker_set import define_type, pods_of
 
 DEPLOY = ROOT / "deploy"
 OVERLAYS = sorted(path.name for path in (DEPLOY / "overlays").iterdir())
@@ -51,6 +52,8 @@ class Site:
 
     def apply(self, flags: Sequence[str] = STRICT) -> str:
         """Returns the server's warnings."""
+        if self.all("LeaderWorkerSet"):
+            define_type(self.kube)
         warnings = self.kube.kubectl("apply", "-k", self.folder, *flags).stderr
         # A controller would make it, and no pod is admitted without it.
         self.kube.call("POST", self.path("serviceaccounts"), {"metadata": {"name": "default"}})
@@ -71,9 +74,15 @@ class Site:
         return [each for each in self.objects if each["kind"] == kind]
 
     def templates(self) -> dict[str, Json]:
-        """Each Deployment's pod, by its component."""
-        pods = [deployment["spec"]["template"] for deployment in self.all("Deployment")]
-        return {pod["metadata"]["labels"]["app.kubernetes.io/component"]: pod for pod in pods}
+        """Each Deployment's pod, by its component. A group has "decode", "decode-1" and so on."""
+        groups = [[deployment["spec"]["template"]] for deployment in self.all("Deployment")]
+        groups += map(pods_of, self.all("LeaderWorkerSet"))
+        return {
+            pod["metadata"]["labels"]["app.kubernetes.io/component"]
+            + (f"-{host}" if host else ""): pod
+            for pods in groups
+            for host, pod in enumerate(pods)
+        }
 
     def admits(self, labels: Json, port: int, source: Json, namespace: str = "") -> bool:
         """Whether the NetworkPolicies let `source`, a pod's labels, reach a port of a pod."""

@@ -8,6 +8,7 @@ cluster DNS. There are no cgroups, seccomp or capabilities.
 
 import base64
 import ipaddress
+import itertools
 import os
 import re
 import shutil
@@ -161,10 +162,12 @@ class Pod:
 
     def _volume(self, volume: Json) -> Path:
         folder: Path = self.folder / f"volume-{volume['name']}"
+        if claim := volume.get("persistentVolumeClaim"):
+            folder = self.node.folder / f"claim-{claim['claimName']}"
         if folder.exists():
             return folder
         folder.mkdir()
-        if "emptyDir" in volume:
+        if claim or "emptyDir" in volume:
             folder.chmod(0o777)
             return folder
         site = self.node.site
@@ -216,7 +219,7 @@ class Pod:
 
 
 class Node:
-    """Has a pod for each of a site's Deployments, not yet started."""
+    """Has a pod for each of a site's templates, not yet started."""
 
     def __init__(self, stack: ExitStack, site: Site, prefix: Path, ports: Sequence[int]) -> None:
         self.stack, self.site, self.folder = stack, site, site.folder
@@ -233,13 +236,14 @@ class Node:
         self.network.ip("address", "add", "192.0.2.1/24", "dev", "pods")
         self.pods = {k: Pod(self, f"baton-{k}-x7k2p", v) for k, v in site.templates().items()}
 
-        hosts = ["127.0.0.1 localhost"] + [
-            f"{pod.address} {name} {name}.{site.namespace}.svc.cluster.local."
-            for service in site.all("Service")
-            for name in [service["metadata"]["name"]]
-            for pod in self.pods.values()
-            if selects({"matchLabels": service["spec"]["selector"]}, pod.labels)
-        ]
+        hosts = ["127.0.0.1 localhost"]
+        for service, pod in itertools.product(site.all("Service"), self.pods.values()):
+            if selects({"matchLabels": service["spec"]["selector"]}, pod.labels):
+                name = service["metadata"]["name"]
+                full = f"{name}.{site.namespace}.svc.cluster.local."
+                hosts.append(f"{pod.address} {name} {full}")
+                if pod.spec.get("subdomain") == name:
+                    hosts.append(f"{pod.address} {pod.spec['hostname']}.{full}")
         self.image_mounts = [Mount(Path(name), name) for name in ("/usr", "/etc")]
         self.image_mounts.append(Mount(prefix, "/opt/baton"))
         for name, lines in (("hosts", hosts), ("nsswitch.conf", ["hosts: files"])):

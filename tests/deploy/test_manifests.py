@@ -29,7 +29,9 @@ def check_wiring(site):
         for each in site.all(kind):
             selector = each["spec"]["selector"]
             selector = {"matchLabels": selector} if kind == "Service" else selector
-            (pod,) = (p for p in pods.values() if selects(selector, p["metadata"]["labels"]))
+            pod, *others = (p for p in pods.values() if selects(selector, p["metadata"]["labels"]))
+            # A budget covers a group's other pods too.
+            assert len(others) == (kind != "Service" and "subdomain" in pod["spec"])
             ports = pod["spec"]["containers"][0]["ports"]
             for port in each["spec"].get("ports", []):
                 assert any(port.get("targetPort", port["port"]) in p.values() for p in ports)

@@ -17,6 +17,7 @@ from cli.mock_hub import MockHub
 from deploy.manifests import Site, selects
 from deploy.node import node_for
 from harness import FIXTURES, ROOT, wait_until
+from ranks.models import divisible
 
 ON_THE_CPU = {"BATON_DEVICE": "cpu", "BATON_REQUIRE_LINK": "", "BATON_THREADS": "2"}
 # Prometheus adds these.
@@ -24,14 +25,14 @@ TARGET_LABELS = {"namespace", "pod", "job"}
 
 
 @contextmanager
-def deployed(kube, folder, prefix, overlay, components=(), settings=None):
+def deployed(kube, folder, prefix, overlay, components=(), settings=None, model=FIXTURES / "qwen3"):
     hub = MockHub("")
     try:
         settings = {"HF_ENDPOINT": hub.url} | (settings or {})
         site = Site.write(kube, folder, overlay, components, settings)
         site.apply(["--validate=strict"])
         site.await_router_role()
-        files = {path.name: path.read_bytes() for path in (FIXTURES / "qwen3").iterdir()}
+        files = {path.name: path.read_bytes() for path in model.iterdir()}
         hub.publish(files, model=model_of(site))
         with node_for(site, prefix, [server.server_port for server in hub._servers]) as node:
             yield node
@@ -182,3 +183,27 @@ def test_a_gpu_overlay_serves_once_it_is_told_to_use_the_cpu(kube, tmp_path, ins
                 wait_until(lambda p=pod: not p.passes("readiness"), "the router's drain")
             else:
                 assert pod.process.wait(60) == 0
+
+
+def test_groups_span_two_networks_and_drain_as_one(kube, tmp_path, installed):
+    settings = ON_THE_CPU | {"BATON_THREADS": "1", "BATON_TP": "2", "BATON_DP_ATTENTION": "false"}
+    model = divisible("qwen3", tmp_path)
+    with deployed(kube, tmp_path, installed, "multi-host", (), settings, model) as node:
+        pods = node.pods
+        for name in ("router", "prefill", "prefill-1", "decode-1", "decode"):
+            pods[name].start()
+        check_serving(node)
+
+        labels_at = {pod.address: pod.labels for pod in pods.values()}
+        for pod in pods.values():
+            for source, port in pod.sockets()[1]:
+                assert source not in labels_at or node.site.admits(
+                    pod.labels, port, labels_at[source]
+                )
+        assert (pods["decode-1"].address, 29500) in pods["decode"].sockets()[1]
+        assert not node.site.admits(pods["decode"].labels, 29500, pods["router"].labels)
+
+        # Kubernetes may tell either pod first.
+        for role, told in (("prefill", "prefill-1"), ("decode", "decode")):
+            pods[told].signal(signal.SIGTERM)
+            assert [pods[name].process.wait(60) for name in (role, f"{role}-1")] == [0, 0]

@@ -208,10 +208,11 @@ class Kube:
     ) -> None:
         """RBAC learns of a new binding a moment late. `resource` is like "deployments/scale"."""
         name, _, subresource = resource.partition("/")
+        groups = {"deployments": "apps", "leaderworkersets": "leaderworkerset.x-k8s.io"}
         attributes = {
             "namespace": namespace,
             "verb": verb,
-            "group": "apps" if name == "deployments" else "",
+            "group": groups.get(name, ""),
             "resource": name,
             "subresource": subresource,
         }

@@ -15,12 +15,13 @@ API_GROUPS = {
     "Role": "/apis/rbac.authorization.k8s.io/v1",
     "RoleBinding": "/apis/rbac.authorization.k8s.io/v1",
     "Deployment": "/apis/apps/v1",
+    "LeaderWorkerSet": "/apis/leaderworkerset.x-k8s.io/v1",
 }
 
 
 @functools.cache
-def rendered() -> str:
-    command = [str(TOOLS / "kustomize"), "build", str(ROOT / "deploy" / "overlays" / "cpu")]
+def rendered(overlay: str) -> str:
+    command = [str(TOOLS / "kustomize"), "build", str(ROOT / "deploy" / "overlays" / overlay)]
     return subprocess.run(
         command, env=isolated(), capture_output=True, text=True, check=True, timeout=60
     ).stdout
@@ -29,13 +30,13 @@ def rendered() -> str:
 class Site:
     """`flags` make `baton` act on it, as the shipped service account."""
 
-    def __init__(self, kube: Kube, folder: Path) -> None:
+    def __init__(self, kube: Kube, folder: Path, overlay: str = "cpu") -> None:
         self.kube = kube
         self.folder = folder
         self.namespace = kube.namespace()
         self.deployments = f"/apis/apps/v1/namespaces/{self.namespace}/deployments"
         self.pods_path = f"/api/v1/namespaces/{self.namespace}/pods"
-        text = rendered().replace("namespace: baton\n", f"namespace: {self.namespace}\n")
+        text = rendered(overlay).replace("namespace: baton\n", f"namespace: {self.namespace}\n")
         for item in yaml.safe_load_all(text):
             if group := API_GROUPS.get(item["kind"]):
                 path = f"{group}/namespaces/{self.namespace}/{item['kind'].lower()}s"
