@@ -149,6 +149,22 @@ void Autoscaler::Remember(double now, const Load& load,
   }
 }
 
+int Autoscaler::GpusOf(const Counts& counts) const {
+  return counts.prefill * gpus_each_.prefill +
+         counts.decode * gpus_each_.decode;
+}
+
+// A role keeps its last size while it has no worker.
+void Autoscaler::NoteSizes(std::span<const Sample> workers) {
+  Counts largest;
+  for (const Sample& worker : workers) {
+    largest[worker.role] = std::max(largest[worker.role], worker.gpus);
+  }
+  for (const Role role : kRoles) {
+    if (largest[role] > 0) gpus_each_[role] = largest[role];
+  }
+}
+
 Counts Autoscaler::Clamped(Counts counts) const {
   for (const Role role : kRoles) {
     counts[role] =
@@ -158,7 +174,7 @@ Counts Autoscaler::Clamped(Counts counts) const {
 }
 
 Counts Autoscaler::WithoutExcess(Counts counts, const Counts& needed) const {
-  while (counts.prefill + counts.decode > policy_.gpus) {
+  while (GpusOf(counts) > policy_.gpus) {
     const Role role =
         counts.prefill - needed.prefill >= counts.decode - needed.decode
             ? kPrefill
@@ -173,10 +189,17 @@ Counts Autoscaler::WithoutExcess(Counts counts, const Counts& needed) const {
 Counts Autoscaler::WithinLimits(Counts counts) const {
   counts = Clamped(counts);
   Counts given = policy_.least;
-  while (given != counts && given.prefill + given.decode < policy_.gpus) {
+  for (;;) {
+    const auto can_grow = [&](Role role) {
+      return given[role] < counts[role] &&
+             GpusOf(given) + gpus_each_[role] <= policy_.gpus;
+    };
     const bool prefill_is_shorter = int64_t{given.prefill} * counts.decode <
                                     int64_t{given.decode} * counts.prefill;
-    ++given[prefill_is_shorter ? kPrefill : kDecode];
+    const Role shorter = prefill_is_shorter ? kPrefill : kDecode;
+    const Role role = can_grow(shorter) ? shorter : OtherThan(shorter);
+    if (!can_grow(role)) break;
+    ++given[role];
   }
   return given;
 }
@@ -198,6 +221,7 @@ ByRole<Decision> Autoscaler::Decide(double now, std::span<const Sample> workers,
                                     const Counts& asked) {
   using enum Sample::State;
   meter_.Observe(now, workers);
+  NoteSizes(workers);
   const Load load = meter_.load();
   const double warm_up = kWarmUp * policy_.startup_seconds;
   const bool measured = meter_.seconds_observed() >= warm_up;
@@ -216,7 +240,7 @@ ByRole<Decision> Autoscaler::Decide(double now, std::span<const Sample> workers,
   const Counts grow_to = WithinLimits(needed);
   // A fleet that is over its budget has no room for a margin.
   const Counts shrink_to =
-      allowed.prefill + allowed.decode > policy_.gpus
+      GpusOf(allowed) > policy_.gpus
           ? grow_to
           : WithinLimits(WorthKeeping(now, load, ready.prefill));
 
@@ -246,11 +270,10 @@ ByRole<Decision> Autoscaler::Decide(double now, std::span<const Sample> workers,
       decision.limit = "measuring the load";
     } else if (affordable[role] < asked[role]) {
       decision.to = affordable[role];
-      decision.reason +=
-          fmt::format("; {} workers are more than --gpus {}",
-                      asked.prefill + asked.decode, policy_.gpus);
+      decision.reason += fmt::format("; {} GPUs are more than --gpus {}",
+                                     GpusOf(asked), policy_.gpus);
     } else if (grow_to[role] > asked[role]) {
-      const int room = policy_.gpus - occupied.prefill - occupied.decode;
+      const int room = (policy_.gpus - GpusOf(occupied)) / gpus_each_[role];
       decision.to += std::clamp(std::min(grow_to[role] - asked[role], room), 0,
                                 std::max(asked[role], kLeastStep));
       if (decision.to == asked[role]) {

@@ -19,8 +19,8 @@ inline constexpr double kDefaultInterval = 5;
 
 struct Policy {
   Targets targets;
-  // Workers of both roles, those that start or drain included. It has room for
-  // `least`, which is at least 1 of each and at most `most`.
+  // For the workers of both roles, those that start or drain included. `least`,
+  // which is at least 1 of each and at most `most`, is kept even beyond it.
   int gpus = 2;
   Counts least = {1, 1};
   Counts most = {kMostWorkers, kMostWorkers};
@@ -80,6 +80,8 @@ class Autoscaler {
   Need DecodeNeed(const Load& load, double margin) const;
   Counts WorthKeeping(double now, const Load& load, int ready_prefill) const;
   void Remember(double now, const Load& load, const Decision& decision);
+  int GpusOf(const Counts& counts) const;
+  void NoteSizes(std::span<const Sample> workers);
   Counts Clamped(Counts counts) const;  // To each role's own limits.
   // Takes what is over the budget from the role that is furthest above its
   // need, for as long as one is.
@@ -91,6 +93,7 @@ class Autoscaler {
 
   const Policy policy_;
   LoadMeter meter_;
+  Counts gpus_each_ = {1, 1};
   ByRole<std::deque<Floor>> floors_;  // Oldest and highest first.
   ByRole<History> history_;
   // Since when the fleet has been in sight and serving.

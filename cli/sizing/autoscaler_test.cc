@@ -31,6 +31,7 @@ class AutoscalerTest : public testing::Test {
       while (std::ssize(workers_[role]) < asked_[role]) {
         workers_[role].push_back({.incarnation = ++incarnations_,
                                   .role = role,
+                                  .gpus = gpus_each_[role],
                                   .max_running = 256,
                                   .pages_total = 1000});
       }
@@ -83,6 +84,7 @@ class AutoscalerTest : public testing::Test {
   std::optional<Autoscaler> autoscaler_;
   double output_tokens_ = 100;
   int pages_each_ = 1;
+  Counts gpus_each_ = {1, 1};
   Counts asked_;
   ByRole<std::vector<Sample>> workers_;
   std::vector<Sample> others_;
@@ -165,6 +167,15 @@ TEST_F(AutoscalerTest, SharesAShortBudgetAndNeverPassesIt) {
   EXPECT_EQ(most_, 6);
   EXPECT_EQ(last_.prefill.limit, "limited by --gpus");
   EXPECT_EQ(Run(3600, 10), 0);
+}
+
+TEST_F(AutoscalerTest, AWorkerCountsAGpuForEachRank) {
+  gpus_each_ = {4, 8};
+  Start({.targets = kTargets, .gpus = 23}, {1, 1});
+  Run(900, 10);
+  EXPECT_EQ(asked_, (Counts{3, 1}));
+  EXPECT_EQ(most_, 4);
+  EXPECT_EQ(last_.prefill.limit, "limited by --gpus");
 }
 
 TEST_F(AutoscalerTest, ADrainingWorkerStillHasItsGpu) {

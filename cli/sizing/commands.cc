@@ -37,8 +37,9 @@ void AddAutoscaleFlags(Flags& flags, AutoscaleOptions& options) {
             "The target for a request's first token, in seconds");
   flags.Add("--itl", policy.targets.between_tokens, 1e-6, 3600,
             "The target for a request's mean seconds between tokens");
-  flags.Add("--gpus", policy.gpus, 2, sizing::kMostWorkers,
-            "The most workers of both roles together");
+  flags.Add(
+      "--gpus", policy.gpus, 2, sizing::kMostWorkers,
+      "The most GPUs of both roles together; a worker has one for each rank");
   for (const char* name : {"--ttft", "--itl", "--gpus"}) flags.Require(name);
   flags.Add("--cache-limit", policy.targets.cache_limit, 0.01, 1,
             "The share of decode's pages that live requests may fill");

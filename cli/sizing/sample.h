@@ -41,6 +41,7 @@ struct Sample {
   uint64_t incarnation = 0;
   Role role = kPrefill;
   State state = State::kReady;
+  int gpus = 1;  // One for each rank.
   int requests = 0;
   int requests_waiting = 0;
   int max_running = 0;

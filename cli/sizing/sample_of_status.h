@@ -1,6 +1,7 @@
 #ifndef BATON_CLI_SIZING_SAMPLE_OF_STATUS_H_
 #define BATON_CLI_SIZING_SAMPLE_OF_STATUS_H_
 
+#include <algorithm>
 #include <optional>
 
 #include "baton/v1/types.pb.h"
@@ -22,6 +23,7 @@ inline std::optional<Sample> SampleOf(const v1::WorkerStatus& status) {
       .state = state == v1::WORKER_STATE_READY      ? kReady
                : state == v1::WORKER_STATE_STARTING ? kStarting
                                                     : kDraining,
+      .gpus = std::max(1, status.ranks()),
       .requests = status.requests(),
       .requests_waiting = status.requests_waiting(),
       .max_running = status.max_running(),
