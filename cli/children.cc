@@ -174,7 +174,7 @@ Environment HideFlagVariables(const char* const* environment) {
     const std::string_view entry = *environment;
     const std::string name(entry.substr(0, entry.find('=')));
     if (name.starts_with("BATON_") && name != "BATON_LOG_LEVEL" &&
-        name != kApiKeyVariable) {
+        name != "BATON_BLOCK_SCALED" && name != kApiKeyVariable) {
       hidden[name] = "";
     }
   }

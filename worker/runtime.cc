@@ -97,6 +97,10 @@ void LogModel(const LoadedModel& model, const kernels::Device& device,
           plan.config.model_type, NameOf(plan.dtype), device.info().name,
           plan.pool_pages, plan.layout.page_size,
           plan.pool_pages * plan.layout.page_bytes >> 20);
+  if (!plan.config.weights.empty()) {
+    LogInfo("weights in {}; kernels for {}", plan.config.weights.Describe(),
+            device.info().numerics);
+  }
   if (model.group() != nullptr) {
     LogInfo("{} ranks ({}), each with those pages; collectives through {}",
             plan.shard.parallelism.ranks, plan.shard.parallelism.Describe(),
