@@ -139,31 +139,56 @@ std::string SpeculationTable(const v1::GetStatusResponse& report) {
   return rows.size() == 1 ? "" : '\n' + FormatTable(rows);
 }
 
+// Likewise, for the workers that are groups of ranks.
+std::string GroupTable(const v1::GetStatusResponse& report) {
+  std::vector<std::vector<std::string>> rows = {
+      {"WORKER", "RANKS", "PIDS", "COLLECTIVES"}};
+  for (const Worker& worker : report.workers()) {
+    const v1::WorkerStatus& status = worker.status();
+    if (status.ranks() <= 1) continue;
+    rows.push_back({NameOf(worker), status.parallelism(),
+                    absl::StrJoin(status.rank_pids(), ","),
+                    status.collectives()});
+  }
+  return rows.size() == 1 ? "" : '\n' + FormatTable(rows);
+}
+
+// Every signed number is a gauge or a counter, those added later included.
 // Protobuf's own JSON would quote 64-bit numbers.
-OrderedJson WorkerJson(const Worker& worker) {
+void AddNumbers(const google::protobuf::Message& message, OrderedJson& json) {
   using Field = google::protobuf::FieldDescriptor;
+  const auto& fields = *message.GetDescriptor();
+  const auto& reflection = *message.GetReflection();
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const Field* field = fields.field(i);
+    if (field->is_repeated()) continue;
+    if (field->cpp_type() == Field::CPPTYPE_INT32) {
+      json[field->name()] = reflection.GetInt32(message, field);
+    } else if (field->cpp_type() == Field::CPPTYPE_INT64) {
+      json[field->name()] = reflection.GetInt64(message, field);
+    } else if (field->cpp_type() == Field::CPPTYPE_DOUBLE) {
+      json[field->name()] = reflection.GetDouble(message, field);
+    }
+  }
+}
+
+OrderedJson WorkerJson(const Worker& worker) {
   const v1::WorkerStatus& status = worker.status();
   OrderedJson json = IdentityJson(worker);
   json["release"] = status.release();
   // The first version does not report itself.
   json["protocol_version"] =
       std::max(status.protocol_version(), status.pid() == 0 ? 0U : 1U);
-  // Every signed number is a gauge or a counter, those added later included.
-  const auto& fields = *v1::WorkerStatus::GetDescriptor();
-  const auto& reflection = *v1::WorkerStatus::GetReflection();
-  for (int i = 0; i < fields.field_count(); ++i) {
-    const Field* field = fields.field(i);
-    if (field->is_repeated()) continue;
-    if (field->cpp_type() == Field::CPPTYPE_INT32) {
-      json[field->name()] = reflection.GetInt32(status, field);
-    } else if (field->cpp_type() == Field::CPPTYPE_INT64) {
-      json[field->name()] = reflection.GetInt64(status, field);
-    } else if (field->cpp_type() == Field::CPPTYPE_DOUBLE) {
-      json[field->name()] = reflection.GetDouble(status, field);
-    }
-  }
+  AddNumbers(status, json);
   json["local_fallbacks_by_cause"] = FallbacksByCause(status);
   json["speculation"] = SpeculationJson(status);
+  json["parallelism"] = status.parallelism();
+  json["collectives"] = status.collectives();
+  json["rank_pids"] =
+      std::vector(status.rank_pids().begin(), status.rank_pids().end());
+  OrderedJson& ranks = json["data_parallel_ranks"] = OrderedJson::array();
+  for (const v1::RankStatus& rank : status.data_parallel_ranks())
+    AddNumbers(rank, ranks.emplace_back());
   return json;
 }
 
@@ -339,7 +364,8 @@ std::string StatusTable(const v1::GetStatusResponse& report,
                                            ready_links, report.links_size()),
       paths.empty() ? "" : " over " + OneLine(absl::StrJoin(paths, ", ")),
       FormatTable(rows), scale ? ScaleTable(*scale) : "",
-      SpeculationTable(report), notes.empty() ? "" : "\n", notes);
+      GroupTable(report) + SpeculationTable(report), notes.empty() ? "" : "\n",
+      notes);
 }
 
 std::string StatusJson(const v1::GetStatusResponse& report,
