@@ -7,6 +7,7 @@ baton_library(baton_cli
   SOURCES chat.cc children.cc devices.cc doctor.cc findings.cc plan.cc ports.cc
           router_client.cc server_options.cc startup.cc status.cc
           roster.cc supervisor.cc supervisor_server.cc terminal.cc up.cc
+          worker_size.cc
           hub/blob.cc hub/cache.cc hub/client.cc hub/model.cc hub/progress.cc
           hub/settings.cc
   DEPS baton_common baton_engine_plan baton_grpc baton_image_format

@@ -9,11 +9,10 @@
 #include <vector>
 
 #include "cli/terminal.h"
+#include "cli/worker_size.h"
 #include "common/json.h"
 #include "common/log.h"
 #include "common/status.h"
-#include "engine/footprint.h"
-#include "engine/step_limits.h"
 
 namespace baton::cli {
 namespace {
@@ -21,40 +20,57 @@ namespace {
 constexpr double kGibibyte = 1 << 30;
 constexpr double kDefaultGpuShare = 0.9;
 
-// What follows from a plan for one card and one prompt.
-struct Sizes {
-  Footprint model;
-  int64_t prompt_tokens = 0;
-  int64_t transfer_bytes = 0;
-  int64_t card_bytes = 0;  // The share that a worker would use; 0 if not asked.
-  int64_t card_slots = 0;
-  // In requests as long as the prompt.
-  int64_t card_tokens = 0;
-  int64_t card_tokens_without_weights = 0;
+// One kind of worker.
+struct Role {
+  const Plan* plan = nullptr;
+  WorkerSize size;
+  std::optional<int32_t> fewest_ranks;  // Known only with a card.
+
+  const Parallelism& parallelism() const { return plan->shard.parallelism; }
 };
 
-Sizes SizesOf(const Plan& plan, const ServerOptions& server,
-              const PlanOptions& options) {
-  const CacheLayout& layout = plan.layout;
-  Sizes sizes{.model = MeasureFootprint(plan, LimitsOf(plan)),
-              .prompt_tokens = options.prompt_tokens > 0 ? options.prompt_tokens
-                                                         : plan.max_context};
-  sizes.transfer_bytes =
-      layout.PagesOfPrompt(sizes.prompt_tokens) * layout.page_bytes;
+// What follows from the plans for one size of card and one prompt.
+struct Sizes {
+  Card card;
+  std::optional<Role> prefill;  // Empty for a combined server.
+  Role decode;
 
+  // In requests as long as the prompt.
+  int64_t Tokens(int64_t slots) const {
+    return decode.plan->TokensHeld(slots, card.request_tokens);
+  }
+  // Each of decode's ranks pulls its own share, or its own copy.
+  int64_t TransferBytes() const {
+    const CacheLayout& layout = decode.plan->layout;
+    return layout.PagesOfPrompt(card.request_tokens) * layout.page_bytes *
+           decode.parallelism().tensor_ranks();
+  }
+};
+
+Sizes SizesOf(const PlannedModel& model, const ServerOptions& server,
+              const PlanOptions& options) {
   const double share =
       server.memory_fraction > 0 ? server.memory_fraction : kDefaultGpuShare;
-  sizes.card_bytes =
-      static_cast<int64_t>(options.gpu_memory * kGibibyte * share);
-  const auto slots_beside = [&](int64_t weight_bytes) {
-    const int64_t left = sizes.card_bytes - kGpuOverheadBytes -
-                         sizes.model.working_bytes - weight_bytes;
-    return std::max<int64_t>(left, 0) / layout.page_bytes * layout.page_size;
+  const Card card = {
+      .bytes = static_cast<int64_t>(options.gpu_memory * kGibibyte * share),
+      .request_tokens = options.prompt_tokens > 0 ? options.prompt_tokens
+                                                  : model.plan.max_context};
+  const auto size = [&](const Plan& plan, const Parallelism& asked) {
+    Role role{&plan, SizeWorker(plan, card)};
+    if (card.bytes == 0) return role;
+    EngineOptions engine = server.engine;
+    engine.draft = model.draft;
+    engine.parallelism = asked;
+    role.fewest_ranks = FewestRanks(model.folder, engine, card, role.size);
+    return role;
   };
-  sizes.card_slots = slots_beside(sizes.model.weight_bytes);
-  sizes.card_tokens = plan.TokensHeld(sizes.card_slots, sizes.prompt_tokens);
-  sizes.card_tokens_without_weights =
-      plan.TokensHeld(slots_beside(0), sizes.prompt_tokens);
+  const GroupSizes& groups = server.groups;
+  Sizes sizes{.card = card, .decode = size(model.plan, groups.Decode())};
+  if (server.prefill.workers > 0) {
+    sizes.prefill = groups.Prefill() == groups.Decode()
+                        ? sizes.decode
+                        : size(model.prefill_plan, groups.Prefill());
+  }
   return sizes;
 }
 
@@ -82,8 +98,25 @@ OrderedJson FleetJson(const sizing::FleetPlan& fleet) {
       {"caveats", fleet.caveats}};
 }
 
+OrderedJson RoleJson(const Role& role, const Sizes& sizes) {
+  const Parallelism& parallelism = role.parallelism();
+  OrderedJson json = {{"ranks", parallelism.ranks},
+                      {"dp_attention", parallelism.data_parallel},
+                      {"context_ranks", parallelism.context_ranks},
+                      {"weight_bytes", role.size.rank.weight_bytes},
+                      {"working_bytes", role.size.rank.working_bytes},
+                      {"bytes_per_token", role.plan->layout.bytes_per_token()}};
+  if (sizes.card.bytes == 0) return json;
+  json["missing_bytes"] = role.size.missing_bytes;
+  json["tokens"] = sizes.Tokens(role.size.slots);
+  json["fewest_ranks"] =
+      role.fewest_ranks ? OrderedJson(*role.fewest_ranks) : nullptr;
+  return json;
+}
+
 std::string PlanJson(const Plan& plan, const Sizes& sizes,
                      const std::optional<sizing::FleetPlan>& fleet) {
+  const WorkerSize& decode = sizes.decode.size;
   OrderedJson regions = OrderedJson::array();
   for (const CacheRegion& region : plan.layout.regions) {
     regions.push_back({{"kind", NameOf(region.kind)},
@@ -100,18 +133,21 @@ std::string PlanJson(const Plan& plan, const Sizes& sizes,
                       {"bytes_per_token", plan.layout.bytes_per_token()},
                       {"slots_per_request", plan.SlotsPerRequest()},
                       {"pages_per_request", plan.PagesPerRequest()},
-                      {"weight_bytes", sizes.model.weight_bytes},
-                      {"working_bytes", sizes.model.working_bytes},
-                      {"transfer_tokens", sizes.prompt_tokens},
-                      {"transfer_bytes", sizes.transfer_bytes}};
+                      {"weight_bytes", decode.rank.weight_bytes},
+                      {"working_bytes", decode.rank.working_bytes},
+                      {"transfer_tokens", sizes.card.request_tokens},
+                      {"transfer_bytes", sizes.TransferBytes()}};
   if (plan.layout.window > 0) {
     json["window"] = plan.layout.window;
     json["window_bytes_per_token"] = WindowBytesPerToken(plan.layout);
   }
-  if (sizes.card_bytes > 0) {
-    json["card_tokens"] = sizes.card_tokens;
-    json["card_tokens_without_weights"] = sizes.card_tokens_without_weights;
+  if (sizes.card.bytes > 0) {
+    json["card_tokens"] = sizes.Tokens(decode.slots);
+    json["card_tokens_without_weights"] =
+        sizes.Tokens(decode.slots_without_weights);
   }
+  if (sizes.prefill) json["prefill"] = RoleJson(*sizes.prefill, sizes);
+  json["decode"] = RoleJson(sizes.decode, sizes);
   json["regions"] = regions;
   if (fleet) json["workers"] = FleetJson(*fleet);
   return json.dump(2) + '\n';
@@ -149,7 +185,47 @@ std::string RegionTable(const std::vector<CacheRegion>& regions) {
   return FormatTable(rows);
 }
 
+std::string DescribeRoom(const Role& role, const Sizes& sizes) {
+  if (sizes.card.bytes == 0) return "-";
+  if (role.size.missing_bytes == 0) {
+    return fmt::format("{} tokens", sizes.Tokens(role.size.slots));
+  }
+  return fmt::format("nothing: each card is {} short",
+                     FormatBytes(role.size.missing_bytes));
+}
+
+// Empty if workers of one rank are asked for, and will do.
+std::string RoleTable(const Sizes& sizes) {
+  std::vector<std::vector<std::string>> rows = {
+      {"WORKER", "RANKS", "RANK'S WEIGHTS", "RANK'S WORK",
+       "RANK'S BYTES PER TOKEN", "WORKER HOLDS"}};
+  std::string advice;
+  bool groups = false;
+  for (const auto& [name, role] :
+       {std::pair("prefill", sizes.prefill),
+        std::pair("decode", std::optional(sizes.decode))}) {
+    if (!role) continue;
+    const Parallelism& parallelism = role->parallelism();
+    groups |= parallelism.ranks > 1;
+    rows.push_back({name, parallelism.ranks > 1 ? parallelism.Describe() : "1",
+                    FormatBytes(role->size.rank.weight_bytes),
+                    FormatBytes(role->size.rank.working_bytes),
+                    std::to_string(role->plan->layout.bytes_per_token()),
+                    DescribeRoom(*role, sizes)});
+    if (sizes.card.bytes == 0 || role->size.holds_request) continue;
+    advice += fmt::format("To hold a request of {} tokens, {} needs {}.\n",
+                          sizes.card.request_tokens, name,
+                          role->fewest_ranks ? fmt::format("--{}-tp {}", name,
+                                                           *role->fewest_ranks)
+                                             : "larger cards");
+  }
+  if (!groups && advice.empty()) return "";
+  return '\n' + FormatTable(rows) + advice;
+}
+
 std::string PlanTable(const Plan& plan, const Sizes& sizes) {
+  const WorkerSize& decode = sizes.decode.size;
+  const int32_t ranks = plan.shard.parallelism.ranks;
   const auto pages = [&plan](int32_t count) {
     return fmt::format("{} pages, {}", count,
                        FormatBytes(count * plan.layout.page_bytes));
@@ -159,14 +235,17 @@ std::string PlanTable(const Plan& plan, const Sizes& sizes) {
   if (plan.layout.window > 0) {
     token += fmt::format(", and {} more while among a request's last {}",
                          WindowBytesPerToken(plan.layout), plan.layout.window);
-    lengths = fmt::format(" (in requests of {})", sizes.prompt_tokens);
+    lengths = fmt::format(" (in requests of {})", sizes.card.request_tokens);
   }
   std::vector<std::vector<std::string>> rows = {
       {"Model",
        fmt::format("{} in {}", plan.config.model_type, NameOf(plan.dtype))},
-      {"Weights", fmt::format("{}, and {} to work in",
-                              FormatBytes(sizes.model.weight_bytes),
-                              FormatBytes(sizes.model.working_bytes))},
+      {"Weights", fmt::format("{}{}, and {} to work in",
+                              FormatBytes(decode.rank.weight_bytes),
+                              plan.config.weights.empty()
+                                  ? ""
+                                  : " (" + plan.config.weights.Describe() + ")",
+                              FormatBytes(decode.rank.working_bytes))},
       {"Context",
        fmt::format(
            "{} tokens{}", plan.max_context,
@@ -176,19 +255,30 @@ std::string PlanTable(const Plan& plan, const Sizes& sizes) {
                            FormatBytes(plan.layout.page_bytes))},
       {"Longest request", fmt::format("{} slots, {}", plan.SlotsPerRequest(),
                                       pages(plan.PagesPerRequest()))},
-      {"Transfer",
-       fmt::format("{} for a prompt of {} tokens",
-                   FormatBytes(sizes.transfer_bytes), sizes.prompt_tokens)},
+      {"Transfer", fmt::format("{} for a prompt of {} tokens",
+                               FormatBytes(sizes.TransferBytes()),
+                               sizes.card.request_tokens)},
       {"Each worker's pool", plan.pool_pages == 0 ? "sized from memory at start"
                                                   : pages(plan.pool_pages)}};
-  if (sizes.card_bytes > 0) {
-    rows.push_back(
-        {"One card",
-         fmt::format("{} tokens in {}; {} if it held no weights{}",
-                     sizes.card_tokens, FormatBytes(sizes.card_bytes),
-                     sizes.card_tokens_without_weights, lengths)});
+  if (ranks > 1) {
+    rows.insert(
+        rows.begin() + 1,
+        {"Sizes",
+         fmt::format(
+             "those of each of decode's {} ranks; the transfer is to all",
+             ranks)});
   }
-  return FormatTable(rows) + '\n' + RegionTable(plan.layout.regions);
+  if (sizes.card.bytes > 0) {
+    rows.push_back(
+        {ranks > 1 ? fmt::format("{} cards", ranks) : "One card",
+         fmt::format("{} tokens in {}{}; {} if {} held no weights{}",
+                     sizes.Tokens(decode.slots), FormatBytes(sizes.card.bytes),
+                     ranks > 1 ? " each" : "",
+                     sizes.Tokens(decode.slots_without_weights),
+                     ranks > 1 ? "they" : "it", lengths)});
+  }
+  return FormatTable(rows) + '\n' + RegionTable(plan.layout.regions) +
+         RoleTable(sizes);
 }
 
 }  // namespace
@@ -235,16 +325,18 @@ absl::Status RunPlan(ServerOptions server, PlanOptions options, bool json) {
     LogWarning("`baton up` would refuse this model: {}",
                MessageOf(plan.config.weights_support));
   }
-  const Sizes sizes = SizesOf(plan, server, options);
+  const Sizes sizes = SizesOf(model, server, options);
   std::optional<sizing::FleetPlan> fleet;
   if (options.fleet.wanted()) {
     std::optional<int64_t> pool_tokens;
-    if (sizes.card_bytes > 0) pool_tokens = sizes.card_slots;
-    if (plan.pool_pages > 0)
-      pool_tokens = int64_t{plan.pool_pages} * plan.layout.page_size;
+    if (sizes.card.bytes > 0) pool_tokens = sizes.decode.size.slots;
+    if (plan.pool_pages > 0) {
+      pool_tokens = int64_t{plan.pool_pages} * plan.layout.page_size *
+                    plan.shard.parallelism.pools();
+    }
     BATON_ASSIGN_OR_RETURN(
-        fleet, PlanFleet(options.fleet, server, plan, sizes.model.weight_bytes,
-                         pool_tokens));
+        fleet, PlanFleet(options.fleet, server, plan,
+                         sizes.decode.size.rank.weight_bytes, pool_tokens));
   }
   if (json) return Print(PlanJson(plan, sizes, fleet));
   return Print(PlanTable(plan, sizes) +

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/status.h"
+#include "engine/footprint.h"
 #include "engine/model/workload.h"
 #include "engine/parallel/agreement.h"
 #include "engine/parallel/rank_links.h"
@@ -31,6 +32,10 @@ absl::StatusOr<std::unique_ptr<LoadedModel>> LoadedModel::Load(
                          device.info().name, why);
   }
   BATON_RETURN_IF_ERROR(CheckWeights(model_dir, plan));
+  if (device.info().kind == kernels::DeviceKind::kCuda) {
+    BATON_RETURN_IF_ERROR(CheckFitsGpu(model_dir, plan, device.memory(),
+                                       options.memory_fraction));
+  }
   BATON_ASSIGN_OR_RETURN(Checkpoints checkpoints,
                          Checkpoints::Open(model_dir, plan.draft));
   std::unique_ptr<LoadedModel> model(new LoadedModel(

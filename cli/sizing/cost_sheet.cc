@@ -90,11 +90,14 @@ CostSheet BuiltInCosts(const Plan& plan, int64_t weight_bytes) {
                   .measured_context = kReferenceContext};
   const double weights =
       static_cast<double>(weight_bytes) / kReferenceWeightBytes;
+  // A step takes as long as one rank's part of it.
+  const Parallelism& parallelism = plan.shard.parallelism;
   const double cache = static_cast<double>(plan.layout.bytes_per_token()) /
-                       kReferenceBytesPerToken;
-  const double attention = AttentionOf(plan.config) / kReferenceAttention;
+                       parallelism.pools() / kReferenceBytesPerToken;
+  const double attention =
+      AttentionOf(plan.config) / parallelism.ranks / kReferenceAttention;
   if (std::abs(weights - 1) < 0.01 && cache == 1 && attention == 1 &&
-      plan.config.experts.count == 0) {
+      plan.config.experts.count == 0 && parallelism.ranks == 1) {
     return sheet;
   }
   for (auto& [rows, seconds] : sheet.costs.by_rows) seconds *= weights;

@@ -105,6 +105,14 @@ std::vector<std::string> CaveatsOf(const FleetOptions& options,
       !server.engine.draft.empty()) {
     caveats.emplace_back("What the drafter gains is not counted.");
   }
+  if (options.uses_built_in_costs() && server.groups.decode_tp > 1) {
+    caveats.emplace_back("The time that collectives take is not counted.");
+  }
+  if (server.groups.Prefill() != server.groups.Decode()) {
+    caveats.emplace_back(
+        "Prefill workers are taken to be as fast as decode's, whose ranks "
+        "differ.");
+  }
   const Workload& load = options.workload;
   if (sheet.measured_context > 0 &&
       load.input_tokens + load.output_tokens > sheet.measured_context) {
@@ -195,9 +203,11 @@ absl::StatusOr<FleetPlan> PlanFleet(const FleetOptions& options,
         "{}",
         load.input_tokens + load.output_tokens, plan.max_context);
   }
+  const Parallelism& parallelism = plan.shard.parallelism;
   if (pool_tokens == 0) {
     return InvalidArgument(
-        "the model leaves no room for a cache on one card; see --gpu-memory");
+        "the model leaves no room for a cache on {}; see --gpu-memory",
+        parallelism.ranks > 1 ? "its cards" : "one card");
   }
   FleetPlan fleet;
   if (options.uses_built_in_costs()) {
@@ -221,17 +231,18 @@ absl::StatusOr<FleetPlan> PlanFleet(const FleetOptions& options,
       server.engine.chunk_tokens <= 0 && fleet.sheet.chunk_tokens > 0
           ? fleet.sheet.chunk_tokens
           : plan.chunk_tokens;
-  BATON_ASSIGN_OR_RETURN(fleet.recommendation,
-                         Recommend({fleet.sheet.costs, chunk_tokens,
-                                    plan.max_running, fleet.pool_tokens},
-                                   load, options.targets));
+  BATON_ASSIGN_OR_RETURN(
+      fleet.recommendation,
+      Recommend({fleet.sheet.costs, chunk_tokens,
+                 plan.max_running * parallelism.pools(), fleet.pool_tokens},
+                load, options.targets));
   const CacheLayout& layout = plan.layout;
   const int64_t window_pages = layout.PagesOfPrompt(load.input_tokens) -
                                layout.PagesFor(load.input_tokens);
   fleet.link_bytes_per_second =
       static_cast<double>(layout.bytes_per_token() * load.input_tokens +
-                          window_pages * layout.page_bytes) /
-      fleet.recommendation.prompt_seconds;
+                          window_pages * layout.page_bytes) *
+      parallelism.tensor_ranks() / fleet.recommendation.prompt_seconds;
   fleet.caveats = CaveatsOf(options, server, fleet.sheet);
   if (layout.window > 0) {
     fleet.caveats.emplace_back(

@@ -38,7 +38,11 @@ std::vector<StoredExpert> FindExperts(const ExpertShape& shape,
                             ? loader.HasMatrix(prefix + "0.w1.weight")
                             : prefix.ends_with("block_sparse_moe.experts.");
   std::vector<StoredExpert> experts(shape.experts);
-  for (int32_t i = 0; i < shape.experts; ++i) {
+  // Every rank checks all of a checkpoint, but a plan has none to check.
+  const kernels::Range sought = loader.checkpoint().tensors().empty()
+                                    ? loader.shard().Experts(shape.experts)
+                                    : kernels::Range{0, shape.experts};
+  for (int32_t i = sought.first; i < sought.first + sought.count; ++i) {
     const auto find = [&](const char* name, int32_t rows, int32_t cols) {
       return loader.FindMatrix(fmt::format("{}{}.{}.weight", prefix, i, name),
                                rows, cols);

@@ -42,6 +42,21 @@ CONFIGS: dict[str, dict[str, Any]] = {
     },
     "deepseek_v3": {"model_type": "deepseek_v3", **DEEPSEEK},
     "deepseek_v32": {"model_type": "deepseek_v32", **DEEPSEEK, **INDEXER},
+    "kimi_k25": {
+        "model_type": "kimi_k25",
+        "text_config": DEEPSEEK
+        | {
+            "model_type": "kimi_k2",
+            "vocab_size": 163840,
+            "num_nextn_predict_layers": 0,
+            "num_attention_heads": 64,
+            "max_position_embeddings": 262144,
+            "first_k_dense_replace": 1,
+            "n_routed_experts": 384,
+            "n_group": 1,
+            "topk_group": 1,
+        },
+    },
     "glm_moe_dsa": DEEPSEEK
     | INDEXER
     | {

@@ -1,0 +1,100 @@
+"""A worker of one, two or four ranks gives transformers' answers, and drafts as PyTorch does."""
+
+import pytest
+
+from e2e.test_reference import TOLERANCE, compare, on_cpu, read_cases
+from gemma.support import ask_counting, assistant_of
+from harness import FIXTURES, Cluster
+from harness.answers import ask, ask_at_once, measure, random_prompt
+from harness.checkpoints import Tensor, read_tensors, write_tensors
+from images.support import IMAGES, body_of, cases_of, read_lines
+from models.test_handing_off import accepted_with_one_draft
+from quantized.layouts import LAYOUTS, quantize
+from ranks.models import divisible, with_drafter
+
+pytestmark = on_cpu
+
+ONE_DRAFT = ("--draft-budget", "fixed", "--draft-tokens", 1)
+
+
+def group(model, ranks, *flags):
+    pool = ("--kv-pages", 200, "--max-running", 16, "--threads", 1)
+    return Cluster("--prefill", 0, "--decode-tp", ranks, *pool, *flags, model=model)
+
+
+def assert_matches_transformers(cluster, folder):
+    cases = read_cases(folder / "expected.jsonl")
+    steps = len(cases[0]["top_ids"])
+    answers = ask_at_once(
+        cluster, [{"prompt": c["prompt_ids"], "max_tokens": steps} for c in cases]
+    )
+    agreed = [compare(answer, case, TOLERANCE) for answer, case in zip(answers, cases, strict=True)]
+    assert sum(agreed) > 0.9 * steps * len(cases)
+
+
+def assert_drafts_as_pytorch(cluster, case, **body):
+    with measure(cluster) as traffic:
+        answer = ask(cluster, **body, max_tokens=len(case["output"]), cache_salt="drafts")
+    assert answer.token_ids == case["output"]
+    assert traffic.decode["drafts_accepted"] == accepted_with_one_draft(case) > 0
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize("kind", ["grouped", "latent-sparse", "block-sparse"])
+def test_each_kind_of_attention(tmp_path, kind, ranks):
+    model, draft = with_drafter(kind, tmp_path)
+    with group(model, ranks, "--draft", draft, *ONE_DRAFT) as cluster:
+        assert_matches_transformers(cluster, model)
+        if draft == "mtp":
+            case = read_cases(model / "drafts.jsonl")[0]
+            assert_drafts_as_pytorch(cluster, case, prompt=case["prompt_ids"])
+
+
+def test_gate_and_up_in_one_tensor(tmp_path):
+    model = divisible("qwen3", tmp_path)
+    tensors = read_tensors(model)
+    for name in [name for name in tensors if "gate_proj" in name]:
+        gate, up = tensors.pop(name), tensors.pop(name.replace("gate_proj", "up_proj"))
+        fused = Tensor(gate.dtype, [2 * gate.shape[0], gate.shape[1]], gate.data + up.data)
+        tensors[name.replace("gate_proj", "gate_up_proj")] = fused
+    write_tensors(model, tensors)
+    with group(model, 2) as cluster:
+        assert_matches_transformers(cluster, model)
+
+
+def test_gemma_with_its_assistant():
+    model = FIXTURES / "gemma4_dense"
+    case = read_cases(FIXTURES / "gemma4_dense_assistant" / "drafts.jsonl")[0]
+    with group(model, 2, *assistant_of("gemma4_dense")) as cluster:
+        assert_matches_transformers(cluster, model)
+        body = {"prompt": case["prompt_ids"], "max_tokens": len(case["output"])}
+        answer, accepted = ask_counting(cluster, **body, cache_salt="drafts")
+    assert (answer.token_ids, accepted) == (case["output"], case["accepted"])
+
+
+def test_kimi_with_an_image_and_a_latent_eagle3_head(tmp_path):
+    model, draft = (divisible(f"images/{name}", tmp_path) for name in ("kimi", "kimi_eagle3"))
+    (drafts,) = (c for c in read_lines(IMAGES / "kimi/drafts.jsonl") if c["drafter"] == "eagle3")
+    case = cases_of("kimi")["A"]
+    with group(model, 4, "--draft", draft, *ONE_DRAFT) as cluster:
+        assert compare(ask(cluster, **body_of(case, max_tokens=16)), case, TOLERANCE) == 16
+        assert_drafts_as_pytorch(cluster, drafts, **body_of(case))
+
+
+@pytest.mark.parametrize(
+    ("layout", "fixture", "flags"),
+    [
+        # These cut through blocks of scales, and between them.
+        ("small_blocks", "deepseek_v32", ()),
+        ("compressed_nvfp4", "deepseek_v32", ()),
+        ("channel_fp8", "minimax_m3_vl", ()),
+        ("int4", "deepseek_v3", ("--dp-attention", "decode")),
+    ],
+)
+def test_quantised_weights(tmp_path, layout, fixture, flags):
+    quantized, dequantized = quantize(tmp_path, divisible(fixture, tmp_path), LAYOUTS[layout])
+    bodies = [{"prompt": random_prompt(length), "max_tokens": 8} for length in (3, 70)]
+    with group(quantized, 4, *flags) as shared, group(dequantized, 1) as whole:
+        for ours, theirs in zip(*(ask_at_once(c, bodies) for c in (shared, whole)), strict=True):
+            assert ours.token_ids == theirs.token_ids
+            assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)
