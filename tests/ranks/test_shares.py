@@ -1,18 +1,21 @@
 """A worker of one, two or four ranks gives transformers' answers, and drafts as PyTorch does."""
 
+import statistics
+
+import numpy as np
 import pytest
 
 from e2e.test_reference import TOLERANCE, compare, on_cpu, read_cases
 from gemma.support import ask_counting, assistant_of
-from harness import FIXTURES, Cluster
-from harness.answers import ask, ask_at_once, measure, random_prompt
+from harness import DEVICE, FIXTURES, Cluster
+from harness.answers import ask, ask_at_once, measure
 from harness.checkpoints import Tensor, read_tensors, write_tensors
 from images.support import IMAGES, body_of, cases_of, read_lines
+from models.support import patched
 from models.test_handing_off import accepted_with_one_draft
-from quantized.layouts import LAYOUTS, quantize
+from quantized.layouts import LAYOUTS, bf16, quantize
+from quantized.test_formats import PROMPTS, errors_against
 from ranks.models import divisible, with_drafter
-
-pytestmark = on_cpu
 
 ONE_DRAFT = ("--draft-budget", "fixed", "--draft-tokens", 1)
 
@@ -39,6 +42,7 @@ def assert_drafts_as_pytorch(cluster, case, **body):
     assert traffic.decode["drafts_accepted"] == accepted_with_one_draft(case) > 0
 
 
+@on_cpu
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 @pytest.mark.parametrize("kind", ["grouped", "latent-sparse", "block-sparse"])
 def test_each_kind_of_attention(tmp_path, kind, ranks):
@@ -50,6 +54,7 @@ def test_each_kind_of_attention(tmp_path, kind, ranks):
             assert_drafts_as_pytorch(cluster, case, prompt=case["prompt_ids"])
 
 
+@on_cpu
 def test_gate_and_up_in_one_tensor(tmp_path):
     model = divisible("qwen3", tmp_path)
     tensors = read_tensors(model)
@@ -62,6 +67,7 @@ def test_gate_and_up_in_one_tensor(tmp_path):
         assert_matches_transformers(cluster, model)
 
 
+@on_cpu
 def test_gemma_with_its_assistant():
     model = FIXTURES / "gemma4_dense"
     case = read_cases(FIXTURES / "gemma4_dense_assistant" / "drafts.jsonl")[0]
@@ -72,6 +78,7 @@ def test_gemma_with_its_assistant():
     assert (answer.token_ids, accepted) == (case["output"], case["accepted"])
 
 
+@on_cpu
 def test_kimi_with_an_image_and_a_latent_eagle3_head(tmp_path):
     model, draft = (divisible(f"images/{name}", tmp_path) for name in ("kimi", "kimi_eagle3"))
     (drafts,) = (c for c in read_lines(IMAGES / "kimi/drafts.jsonl") if c["drafter"] == "eagle3")
@@ -81,20 +88,37 @@ def test_kimi_with_an_image_and_a_latent_eagle3_head(tmp_path):
         assert_drafts_as_pytorch(cluster, drafts, **body_of(case))
 
 
+def with_wide_mlps(parent):
+    """Five blocks of 128 wide, like a real model's: each rank gets whole blocks of scales."""
+    model = patched(parent / "wide", "qwen3", {"intermediate_size": 640})
+    tensors = read_tensors(model)
+    rng = np.random.default_rng(1)
+    for name in [name for name in tensors if ".mlp." in name]:
+        # Neighbouring blocks differ in size, so that taking another's scale shows.
+        values = rng.normal(0, 0.03, (640, 72)) * rng.uniform(0.3, 2, (5, 1)).repeat(128, 0)
+        tensors[name] = bf16(values.T if "down_proj" in name else values)
+    write_tensors(model, tensors)
+    return model
+
+
 @pytest.mark.parametrize(
     ("layout", "fixture", "flags"),
     [
-        # These cut through blocks of scales, and between them.
+        ("block_fp8", None, ()),
+        ("compressed_nvfp4", None, ()),
+        # These are so narrow that ranks cut through blocks.
         ("small_blocks", "deepseek_v32", ()),
-        ("compressed_nvfp4", "deepseek_v32", ()),
         ("channel_fp8", "minimax_m3_vl", ()),
         ("int4", "deepseek_v3", ("--dp-attention", "decode")),
     ],
 )
 def test_quantised_weights(tmp_path, layout, fixture, flags):
-    quantized, dequantized = quantize(tmp_path, divisible(fixture, tmp_path), LAYOUTS[layout])
-    bodies = [{"prompt": random_prompt(length), "max_tokens": 8} for length in (3, 70)]
-    with group(quantized, 4, *flags) as shared, group(dequantized, 1) as whole:
-        for ours, theirs in zip(*(ask_at_once(c, bodies) for c in (shared, whole)), strict=True):
-            assert ours.token_ids == theirs.token_ids
-            assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)
+    model = divisible(fixture, tmp_path) if fixture else with_wide_mlps(tmp_path)
+    quantized, dequantized = quantize(tmp_path, model, LAYOUTS[layout])
+    with group(quantized, 4, *flags) as cluster:
+        answers = ask_at_once(cluster, [{"prompt": p, "max_tokens": 10} for p in PROMPTS])
+    errors = errors_against(dequantized, answers)
+    if DEVICE == "cpu":
+        assert max(errors) < 1e-4
+    else:
+        assert statistics.median(errors) < (0.15 if "fp8" in layout else 0.05)
