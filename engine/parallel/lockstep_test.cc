@@ -168,7 +168,7 @@ TEST(SharedSteps, ATokenThatARankDisputesIsNeverDelivered) {
 
 TEST(Pools, AllHaveTheSizeOfTheSmallest) {
   EngineOptions options = OptionsOf(kTensor);
-  options.kv_pages = 0;
+  options.kv_pages = options.max_context = 0;
   const auto total =
       static_cast<double>(kernels::OpenCpuDevice(1)->memory().total);
   const int64_t page_bytes =
