@@ -25,6 +25,9 @@ def create_pod(kube, namespace, template, account=None):
 def check_wiring(site):
     pods = site.templates()
     assert len({c["image"] for pod in pods.values() for c in containers(pod)}) == 1
+    maps = {each["metadata"]["name"] for each in site.all("ConfigMap")}
+    sources = [s for pod in pods.values() for c in containers(pod) for s in c.get("envFrom", [])]
+    assert {source["configMapRef"]["name"] for source in sources} <= maps
     for kind in ("Service", "PodDisruptionBudget"):
         for each in site.all(kind):
             selector = each["spec"]["selector"]

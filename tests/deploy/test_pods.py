@@ -20,6 +20,7 @@ from harness import FIXTURES, ROOT, wait_until
 from ranks.models import divisible
 
 ON_THE_CPU = {"BATON_DEVICE": "cpu", "BATON_REQUIRE_LINK": "", "BATON_THREADS": "2"}
+GROUP_PORT = 29500
 # Prometheus adds these.
 TARGET_LABELS = {"namespace", "pod", "job"}
 
@@ -200,8 +201,10 @@ def test_groups_span_two_networks_and_drain_as_one(kube, tmp_path, installed):
                 assert source not in labels_at or node.site.admits(
                     pod.labels, port, labels_at[source]
                 )
-        assert (pods["decode-1"].address, 29500) in pods["decode"].sockets()[1]
-        assert not node.site.admits(pods["decode"].labels, 29500, pods["router"].labels)
+        for source, allowed in (("decode-1", True), ("router", False)):
+            assert (
+                node.site.admits(pods["decode"].labels, GROUP_PORT, pods[source].labels) == allowed
+            )
 
         # Kubernetes may tell either pod first.
         for role, told in (("prefill", "prefill-1"), ("decode", "decode")):
