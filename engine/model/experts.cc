@@ -14,9 +14,9 @@ class Experts final : public FeedForwardBlock {
           ModelLoader& loader)
       : shape_(ExpertShapeOf(config, loader.dtype())),
         routing_(RoutingOf(config)),
-        routed_(shape_, config.gating, prefix + "experts.", loader),
         router_(loader.Matrix(prefix + "gate.weight", shape_.experts,
                               shape_.hidden)),
+        routed_(shape_, config.gating, prefix + "experts.", loader),
         logits_(loader.Activations("router", shape_.experts,
                                    kernels::DType::kFloat32)) {
     if (config.experts.sigmoid) {
@@ -62,8 +62,9 @@ class Experts final : public FeedForwardBlock {
 
   const kernels::ExpertShape shape_;
   kernels::Routing routing_;
-  const RoutedExperts routed_;
+  // First, since its shape best explains a wrong number of experts.
   const kernels::Matrix* const router_;
+  const RoutedExperts routed_;
   const Rows logits_;
   std::unique_ptr<FeedForwardBlock> shared_;
   Rows shared_out_;
