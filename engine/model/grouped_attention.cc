@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/model/blocks.h"
+#include "engine/model/context_team.h"
 #include "kernels/block_sparse_ops.h"
 
 namespace baton {
@@ -72,7 +73,8 @@ kernels::RopeArgs RopeArgsOf(const ModelConfig& config, const LayerKind& kind,
   const RopeConfig& rope = config.RopeOf(kind);
   const float* rotations = loader.Rotations(rope);
   if (rotations != nullptr) rotations += int64_t{place.rope_offset} * rope.dim;
-  return {.q_heads = loader.shard().Heads(config.q_heads).count,
+  return {.q_heads =
+              loader.shard().OfTeam(kind.kv_heads).Heads(config.q_heads).count,
           .norm_eps = config.norm_eps,
           .rotations = rotations,
           .rotary_dim = rope.dim,
@@ -90,7 +92,8 @@ class GroupedAttention final : public AttentionBlock {
         bidirectional_images_(config.bidirectional_images && kind_.slides),
         scale_(config.gemma
                    ? 1
-                   : 1 / std::sqrt(static_cast<float>(kind_.head_dim))) {
+                   : 1 / std::sqrt(static_cast<float>(kind_.head_dim))),
+        team_(config.q_heads, kind_.kv_heads, kind_.head_dim, loader) {
     const std::string prefix = place.prefix + "self_attn.";
     // As published, or as transformers saves the text model alone.
     const std::string index_name =
@@ -99,7 +102,7 @@ class GroupedAttention final : public AttentionBlock {
     const IndexConfig& index = config.index;
 
     heads_.rope = RopeArgsOf(config, kind_, place, loader);
-    const Shard& shard = loader.shard();
+    const Shard& shard = team_.shard();
     const auto heads = [&](const char* name, int32_t count) {
       return OwnHeads(name, count, kind_.head_dim, config.qkv_bias, shard);
     };
@@ -134,8 +137,8 @@ class GroupedAttention final : public AttentionBlock {
     }
     output_ = loader.Projections(
         prefix, {{"o_proj", config.hidden_size, config.output_bias}},
-        queries.outputs, queries.kept);
-    attended_ = loader.Activations("attended", queries.kept.count);
+        queries.outputs,
+        Times(loader.shard().Heads(config.q_heads), kind_.head_dim));
   }
 
   void AttachCache(CacheBinder& binder) override {
@@ -144,6 +147,7 @@ class GroupedAttention final : public AttentionBlock {
                         : binder.Share(RegionKind::kKv, kind_.kv_source);
     table_ = bound.table;
     heads_.cache = KvCacheOf(bound);
+    heads_.cache.dealt = team_.SlotsOf(bound);
     heads_.cache.bidirectional_images = bidirectional_images_;
     if (indexer_)
       indexer_->heads.cache =
@@ -163,18 +167,19 @@ class GroupedAttention final : public AttentionBlock {
     Store(ops, batch, x);
     const Rows projected = projected_.First(x.rows);
     const Rows queries = heads_.Queries(projected);
-    const Rows attended = attended_.First(x.rows);
+    const Rows attended = team_.values(x.rows);
+    const Rows log_sums = team_.log_sums(x.rows);
     if (indexer_) {
       const auto& [heads, selection, local_blocks] = *indexer_;
       ops.block_sparse().SelectBlocks(batch, heads.Queries(projected),
                                       heads.cache, local_blocks, selection);
       ops.block_sparse().Attention(batch, queries, heads_.cache, selection,
-                                   scale_, attended, {});
+                                   scale_, attended, log_sums);
     } else {
       ops.Attention(WithTable(batch, table_), queries, heads_.cache, scale_,
-                    attended, {});
+                    attended, log_sums);
     }
-    ops.MatMul(attended, *output_.weight, output_.bias, out);
+    ops.MatMul(team_.Merge(x.rows), *output_.weight, output_.bias, out);
   }
 
  private:
@@ -200,6 +205,7 @@ class GroupedAttention final : public AttentionBlock {
   const LayerKind kind_;
   const bool bidirectional_images_;
   const float scale_;
+  const ContextTeam team_;
   int32_t table_ = 0;
   // [queries | keys | values | index queries | index key], or some of them.
   Linear inputs_;
@@ -207,7 +213,6 @@ class GroupedAttention final : public AttentionBlock {
   Heads heads_;
   std::optional<BlockIndexer> indexer_;
   Linear output_;
-  Rows attended_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/model/blocks.h"
+#include "engine/model/context_team.h"
 #include "engine/model/token_indexer.h"
 #include "engine/model/workload.h"
 
@@ -22,12 +23,13 @@ class LatentAttention final : public AttentionBlock {
                   const LayerPlace& place, ModelLoader& loader)
       : number_(place.number),
         shape_(LatentShapeOf(config, latent, loader.shard())),
-        query_cols_(latent.q_rank > 0 ? latent.q_rank : QueryWidth()) {
+        query_cols_(latent.q_rank > 0 ? latent.q_rank : QueryWidth()),
+        team_(config.q_heads, /*kv_heads=*/1, latent.value_dim, loader) {
     const std::string prefix = place.prefix + "self_attn.";
     const LayerKind kind = config.KindOf(place.index);
     const auto heads = [&](const char* name, int32_t size) {
       return OwnHeads(name, config.q_heads, size, /*has_bias=*/false,
-                      loader.shard());
+                      team_.shard());
     };
     const int32_t query_size = shape_.nope_dim + shape_.rope_dim;
     std::vector<Projection> inputs = {
@@ -65,7 +67,6 @@ class LatentAttention final : public AttentionBlock {
              .Plain()});
     const kernels::Range values =
         Times(loader.shard().Heads(config.q_heads), shape_.value_dim);
-    values_ = loader.Activations("attended", values.count);
     output_ = loader.Projections(
         prefix, {{"o_proj", config.hidden_size, config.output_bias}},
         int64_t{config.q_heads} * shape_.value_dim, values);
@@ -80,7 +81,8 @@ class LatentAttention final : public AttentionBlock {
               .page_stride_bytes = bound.page_stride_bytes,
               .page_size = bound.page_size,
               .rank = bound.region->head_dim,
-              .rope_dim = bound.region->rope_dim};
+              .rope_dim = bound.region->rope_dim,
+              .dealt = team_.SlotsOf(bound)};
     if (indexer_)
       indexer_->AttachCache(binder.Bind(RegionKind::kIndexK, number_));
   }
@@ -102,21 +104,20 @@ class LatentAttention final : public AttentionBlock {
     if (query_up_ != nullptr) {
       const Rows latents = query_latents_.First(x.rows);
       ops.AddRmsNorm({}, queries, query_norm_, kLatentNormEps, latents);
-      if (indexer_)
-        indexer_->Select(ops, batch, IndexerInputs(x.rows), latents,
-                         selection_);
+      if (indexer_) Select(ops, batch, latents);
       queries = queries_.First(x.rows);
       ops.MatMul(latents, *query_up_, nullptr, queries);
     }
     kernels::LatentAttendArgs attend = attend_;
     attend.q = attend_.q.First(x.rows);
     attend.out = attend_.out.First(x.rows);
-    const Rows values = values_.First(x.rows);
+    attend.log_sums = team_.log_sums(x.rows);
     ops.latent().AbsorbQueries(batch, shape_, queries, *up_, store_.rope,
                                attend.q);
     ops.latent().Attend(batch, attend, cache_);
-    ops.latent().ExpandValues(shape_, attend.out, *up_, values);
-    ops.MatMul(values, *output_.weight, output_.bias, out);
+    // This is linear, so merging can follow it, when there is less to send.
+    ops.latent().ExpandValues(shape_, attend.out, *up_, team_.values(x.rows));
+    ops.MatMul(team_.Merge(x.rows), *output_.weight, output_.bias, out);
   }
 
  private:
@@ -128,6 +129,15 @@ class LatentAttention final : public AttentionBlock {
   Rows IndexerInputs(int32_t rows) const {
     const int32_t first = query_cols_ + TokenWidth();
     return projected_.First(rows).Columns(first, projected_.cols - first);
+  }
+
+  void Select(kernels::Ops& ops, const kernels::Batch& batch,
+              Rows query_latents) const {
+    indexer_->Select(ops, batch, IndexerInputs(query_latents.rows),
+                     query_latents, selection_);
+    if (!team_.deals()) return;
+    ops.latent().KeepOwnKeys(batch.num_rows, cache_.dealt, selection_,
+                             attend_.top_k, own_counts_);
   }
 
   void PrepareAttend(const ModelConfig& config, LayerKind kind,
@@ -155,11 +165,15 @@ class LatentAttention final : public AttentionBlock {
     attend_.selection = selection_ = static_cast<int32_t*>(
         loader.Workspace("selection", sizeof(int32_t) * rows * top_k));
     attend_.selection_stride = attend_.top_k = top_k;
+    if (!team_.deals()) return;
+    attend_.own_counts = own_counts_ = static_cast<int32_t*>(
+        loader.Workspace("own counts", sizeof(int32_t) * rows));
   }
 
   const int32_t number_;
   const kernels::LatentShape shape_;
   const int32_t query_cols_;
+  const ContextTeam team_;
   // [queries or their latent | the token's latent | the indexer's inputs].
   Linear inputs_;
   Rows projected_;
@@ -170,10 +184,10 @@ class LatentAttention final : public AttentionBlock {
   Rows queries_;
   std::optional<TokenIndexer> indexer_;
   int32_t* selection_ = nullptr;
+  int32_t* own_counts_ = nullptr;
   kernels::LatentStoreArgs store_;
   const kernels::Matrix* up_ = nullptr;
   kernels::LatentAttendArgs attend_;
-  Rows values_;
   Linear output_;
   kernels::LatentCache cache_;
 };

@@ -22,12 +22,6 @@ absl::Status CheckContext(const ModelConfig& config, const LayerKind& kind,
                           const Parallelism& parallelism) {
   const int32_t team = parallelism.context_ranks;
   if (team == 1) return absl::OkStatus();
-  if (kind.slides || kind.selection == Selection::kBlocks) {
-    return Unimplemented(
-        "context parallelism is not implemented for {} layers, which this {} "
-        "model has",
-        kind.slides ? "sliding" : "block-sparse", config.model_type);
-  }
   const int32_t heads = config.latent ? 1 : kind.kv_heads;
   if (parallelism.ranks % (team * heads) == 0) return absl::OkStatus();
   return InvalidArgument(
@@ -90,6 +84,11 @@ absl::Status CheckDivides(const ModelConfig& config,
     }
   }
   return absl::OkStatus();
+}
+
+Shard Shard::OfTeam(int32_t kv_heads) const {
+  const int32_t team = parallelism.ContextRanksFor(kv_heads);
+  return team == 1 ? *this : Shard{{parallelism.ranks / team}, rank / team};
 }
 
 kernels::Range Shard::Heads(int32_t heads) const {

@@ -56,6 +56,10 @@ struct Shard {
   // Whether a block's outputs are only parts of a sum.
   bool splits() const { return parallelism.tensor_ranks() > 1; }
 
+  // As if the ranks that deal out a cache of so many KV heads were one, with
+  // all of their heads.
+  Shard OfTeam(int32_t kv_heads) const;
+
   // Of query, KV or index heads. If there are fewer than ranks, consecutive
   // ranks have copies of one.
   kernels::Range Heads(int32_t heads) const;

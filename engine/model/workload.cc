@@ -35,9 +35,10 @@ void AddToWorkload(const ModelConfig& config, const Shard& shard,
     for (int32_t i = 0; i < config.layers; ++i) {
       const LayerKind kind = config.KindOf(i);
       if (kind.slides != slides) continue;
-      workload.heads.push_back({shard.Heads(config.q_heads).count,
-                                shard.Heads(kind.kv_heads).count, kind.head_dim,
-                                config.RopeOf(kind).dim});
+      workload.heads.push_back(
+          {shard.OfTeam(kind.kv_heads).Heads(config.q_heads).count,
+           shard.Heads(kind.kv_heads).count, kind.head_dim,
+           config.RopeOf(kind).dim});
       break;  // The others of its type have the same heads.
     }
   }
@@ -80,7 +81,7 @@ kernels::Routing RoutingOf(const ModelConfig& config) {
 kernels::LatentShape LatentShapeOf(const ModelConfig& config,
                                    const LatentConfig& latent,
                                    const Shard& shard) {
-  return {.heads = shard.Heads(config.q_heads).count,
+  return {.heads = shard.OfTeam(/*kv_heads=*/1).Heads(config.q_heads).count,
           .rank = latent.kv_rank,
           .nope_dim = latent.nope_dim,
           .rope_dim = config.rope.dim,
