@@ -67,6 +67,11 @@ std::vector<Model> Models() {
            R"({"num_attention_heads": 4, "num_key_value_heads": 2})",
            "drafts/eagle3",
            R"({"num_attention_heads": 4, "draft_vocab_size": 267})"},
+          // Context parallelism deals out the target's cache, and not its.
+          {"Eagle3WithMoreHeads", "drafts/target",
+           R"({"num_attention_heads": 4})", "drafts/eagle3",
+           R"({"num_attention_heads": 4, "num_key_value_heads": 4,
+         "draft_vocab_size": 267})"},
           {"Experts", "qwen3_moe",
            R"({"num_attention_heads": 4, "num_local_experts": 8})"},
           {.name = "Latent",
@@ -129,6 +134,7 @@ absl::StatusOr<Plan> PlanOf(const Model& model, const Parallelism& parallelism,
   if (!model.draft_patch.empty()) draft.emplace(model.draft, model.draft_patch);
   return MakePlan(target.dir(),
                   {.quantize = model.quantize,
+                   .page_size = 16 * parallelism.context_ranks,
                    .chunk_tokens = kPromptRows,
                    .max_context = 2 * kPromptRows,
                    .max_running = 1,
@@ -353,12 +359,20 @@ class RanksTest : public testing::TestWithParam<Model> {
               "")
         << parallelism.Describe();
   }
+
+  // As many of four ranks as would hold the same KV head, but at most `team`.
+  static void CheckContext(int32_t team, DeviceKind kind) {
+    const ModelConfig config = PlanOf(GetParam(), {}).value().config;
+    team = std::min(team, config.latent ? 4 : 4 / config.kv_heads);
+    if (team > 1) Check({.ranks = 4, .context_ranks = team}, kind);
+  }
 };
 
 TEST_P(RanksTest, MatchOneRankOnTheCpu) {
   Check({.ranks = 2}, DeviceKind::kCpu);
   Check({.ranks = 4}, DeviceKind::kCpu);
   Check({.ranks = 4, .data_parallel = true}, DeviceKind::kCpu);
+  CheckContext(4, DeviceKind::kCpu);
 }
 
 TEST_P(RanksTest, MatchOneRankOnTheGpu) {
@@ -369,6 +383,7 @@ TEST_P(RanksTest, MatchOneRankOnTheGpu) {
   if (!has_gpu) GTEST_SKIP() << "no GPU";
   Check({.ranks = 4}, DeviceKind::kCuda);
   Check({.ranks = 2, .data_parallel = true}, DeviceKind::kCuda);
+  CheckContext(2, DeviceKind::kCuda);
 }
 
 INSTANTIATE_TEST_SUITE_P(Shard, RanksTest, testing::ValuesIn(Models()),
