@@ -75,7 +75,10 @@ def test_what_is_divided_and_what_is_copied(tmp_path):
     assert tensor["bytes_per_token"] == data["bytes_per_token"] == 61 * (1152 + 256)
     assert context["bytes_per_token"] == 61 * (1152 // 8 + 256)
     assert tensor["transfer_bytes"] == 8 * data["transfer_bytes"] == 8 * data["page_bytes"]
-    assert tensor["weight_bytes"] == context["weight_bytes"] < data["weight_bytes"]
+    # A team's ranks each have all of its q_b_proj, in FP8, and kv_b_proj, in bfloat16.
+    copied = 61 * 128 * (192 * 1536 + 2 * 256 * 512) * 7 / 8
+    assert context["weight_bytes"] - tensor["weight_bytes"] == pytest.approx(copied, rel=0.02)
+    assert context["weight_bytes"] < data["weight_bytes"]
     room = 125 * GIB - data["weight_bytes"] - data["working_bytes"]
     assert data["card_tokens"] == 8 * 16 * (room // data["page_bytes"]) > 4 * tensor["card_tokens"]
 
