@@ -80,7 +80,11 @@ v1::ModelInfo InfoOf(const LoadedModel& model, const kernels::Device& device) {
   sampling.set_repetition_penalty(generation.repetition_penalty);
   info.set_weights_fingerprint(model.weights_fingerprint());
   info.set_config_fingerprint(ConfigFingerprint(model));
-  const std::string ranks = plan.shard.parallelism.Describe();
+  std::string ranks = plan.shard.parallelism.Describe();
+  // The page size then decides which keys each rank sums.
+  if (plan.shard.parallelism.context_ranks > 1) {
+    ranks += fmt::format(" page {}", plan.layout.page_size);
+  }
   info.set_numerics(fmt::format(
       "{} {}{}{} build {}", device.info().numerics, NameOf(plan.dtype),
       plan.quantization == kernels::Quantization::kNone

@@ -1,13 +1,20 @@
 """Context parallelism: ranks that each hold a part of every page answer as one rank does."""
 
+import signal
+
 import pytest
 
 from e2e.test_reference import TOLERANCE, compare, on_cpu, read_cases
+from faults.support import router_metric
+from faults.test_failover import read
 from gemma.support import ask_counting, assistant_of
 from harness import DEVICE, FIXTURES, Cluster
 from harness.answers import ask, ask_at_once, measure
+from harness.fleet import Fleet
 from models.support import baton, plan
-from ranks.models import with_drafter
+from ranks.lockstep import MIXED, read_at_once
+from ranks.models import divisible, with_drafter
+from ranks.test_lockstep import GROUP, LONG, TRIES, disturb
 from ranks.test_shares import ONE_DRAFT, assert_drafts_as_pytorch, assert_matches_transformers
 from speculation.language import text
 from speculation.support import COMBINED, EAGLE3, PREDICTED, SPLIT, TARGET, counts
@@ -100,6 +107,31 @@ def test_drafts_are_accepted_as_in_pytorch(tight):
             answer = ask(tight, case["prompt"], max_tokens=24, cache_salt="pytorch")
         assert answer.token_ids == case["output"]
         assert counts(traffic) == {name: case["eagle3"][name] for name in ("proposed", "accepted")}
+
+
+def test_neighbours_images_and_failover_change_no_bit(tmp_path):
+    model = divisible("images/kimi", tmp_path)
+    flags = (*GROUP, "--cp", 2, "--page-size", 32, "--draft", "mtp", "--kv-dtype", "fp8")
+    with Fleet((), flags, prefills=0, model=model) as fleet:
+        together = read_at_once(fleet, MIXED)
+        fleet.alone = [read(fleet, body | {"cache_salt": "alone"}) for body in (*MIXED, LONG)]
+        assert together == fleet.alone[:-1]
+        for _ in range(TRIES):
+            disturb(fleet, 1, signal.SIGKILL)  # It compares the stream with the last of those.
+            if router_metric(fleet, "baton_router_failovers_total") > 0:
+                return
+        pytest.fail("every stream had ended before its rank")
+
+
+def test_teams_with_other_page_sizes_are_known_to_round_differently():
+    fleet = Fleet((), (*GROUP, "--cp", 2), prefills=0, decodes=2, model=TARGET)
+    for member, size in zip(fleet.members.values(), (32, 64), strict=True):
+        member.flags += ("--page-size", size)
+    with fleet:
+        fleet.wait_linked()
+        (warning,) = (w for w in fleet.status()["warnings"] if "numerics" in w)
+    assert "tp 2 cp 2 page 32" in warning
+    assert "tp 2 cp 2 page 64" in warning
 
 
 def test_a_rank_holds_only_its_own_slots(plain):
