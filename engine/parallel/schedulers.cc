@@ -51,7 +51,9 @@ void AddTo(SchedulerStats& sum, const SchedulerStats& more) {
 }  // namespace
 
 Schedulers::Schedulers(const SchedulerOptions& options, int32_t count)
-    : max_waiting_(options.max_waiting), cache_(count, options.pool_pages) {
+    : max_waiting_(options.max_waiting),
+      last_turns_(count),
+      cache_(count, options.pool_pages) {
   for (int32_t rank = 0; rank < count; ++rank) {
     SchedulerOptions own = options;
     own.rank = rank;
@@ -69,18 +71,20 @@ absl::StatusOr<Scheduler*> Schedulers::Add(
   return &scheduler;
 }
 
-// At a tie it takes the most free pages, so that all the caches are used.
+// At a tie the ranks take turns, so that all the caches are used.
 Scheduler& Schedulers::Choose(const Sequence& sequence) {
   if (schedulers_.size() == 1) return schedulers_.front();
-  std::vector<std::tuple<bool, int64_t, int32_t>> costs;
-  for (const Scheduler& scheduler : schedulers_) {
-    const Scheduler::Prospect prospect = scheduler.ProspectOf(sequence);
-    costs.emplace_back(
+  std::vector<std::tuple<bool, int64_t, int64_t>> costs(schedulers_.size());
+  for (size_t rank = 0; rank < costs.size(); ++rank) {
+    const Scheduler::Prospect prospect = schedulers_[rank].ProspectOf(sequence);
+    costs[rank] = {
         !prospect.has_room,
         prospect.live_tokens + kUncachedWeight * prospect.uncached_tokens,
-        -scheduler.pool().counts().free);
+        last_turns_[rank]};
   }
-  return schedulers_[std::ranges::min_element(costs) - costs.begin()];
+  const auto rank = std::ranges::min_element(costs) - costs.begin();
+  last_turns_[rank] = std::ranges::max(last_turns_) + 1;
+  return schedulers_[rank];
 }
 
 std::vector<Step> Schedulers::Schedule() {

@@ -45,7 +45,8 @@ class Schedulers {
 
   const int32_t max_waiting_;
   std::deque<Scheduler> schedulers_;
-  JointCache cache_;  // Unused with one.
+  std::vector<int64_t> last_turns_;  // When each was last chosen.
+  JointCache cache_;                 // Unused with one.
 };
 
 }  // namespace baton

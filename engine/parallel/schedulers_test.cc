@@ -75,12 +75,19 @@ TEST_F(SchedulersTest, ARequestGoesToTheRankWithTheLeastWork) {
 TEST_F(SchedulersTest, ARequestFollowsItsPrefixUnlessItWouldWait) {
   ASSERT_EQ(Add(Prompt(20, 1)).value(), 0);
   Finish();
-  ASSERT_EQ(Add(Prompt(64, 2)).value(), 1);  // An empty cache comes first.
+  ASSERT_EQ(Add(Prompt(64, 2)).value(), 1);
   Finish();
   EXPECT_EQ(Add(Prompt(70, 2)).value(), 1);
   EXPECT_NE(Add(Prompt(150, 2)).value(), 1);
   Finish();
   EXPECT_EQ(schedulers_.stats().prompt_tokens_computed, 20 + 64 + 6 + 150);
+}
+
+TEST_F(SchedulersTest, LoneRequestsUseEveryCacheInTurn) {
+  for (int32_t i = 0; i < 12; ++i) {
+    EXPECT_EQ(Add(Prompt(100, 1 + i)).value(), i % kRanks);
+    Finish();
+  }
 }
 
 TEST_F(SchedulersTest, TheRanksShareOneBoundOnTheirQueues) {
