@@ -36,6 +36,7 @@ baton_test(engine_test
           scheduler_reuse_test.cc cache/cache_test.cc
           speculation/draft_budget_test.cc speculation/drafter_test.cc
   DEPS baton_engine baton_kernels baton_model_device)
+baton_test(planes_test SOURCES cache/planes_test.cc DEPS baton_ops baton_common)
 baton_test(parallel_test SOURCES parallel/parallel_test.cc DEPS baton_engine)
 baton_test(lockstep_test
   SOURCES parallel/lockstep_test.cc parallel/schedulers_test.cc
