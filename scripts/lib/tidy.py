@@ -29,6 +29,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bato
 CONFIG = ROOT / ".clang-tidy"
 # The compile commands are GCC's, and name warnings that Clang lacks.
 TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+# Clang faults libstdc++ 12's own std::stable_sort. GCC still reports what Baton's code uses.
+TIDY += ["--extra-arg=-Wno-deprecated-declarations"]
 
 Command = dict[str, str]
 

@@ -23,12 +23,12 @@ from pathlib import Path
 
 import grpc
 import pytest
+from dockerfile import PRIVATE, Image, Mount
 
 from deploy.manifests import Site, selects
 from faults.namespaces import Namespace
 from harness import wait_until
 from harness.kube import Json
-from scripts.lib.dockerfile import PRIVATE, Image, Mount
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 Place = Callable[[], AbstractContextManager[None]]

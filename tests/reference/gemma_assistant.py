@@ -21,7 +21,7 @@ class Trace:
     kv: dict[str, tuple[Tensor, Tensor]]
 
 
-@torch.no_grad()
+@torch.no_grad()  # type: ignore[untyped-decorator]
 def trace(target: Any, ids: list[int]) -> Trace:
     tokens = torch.tensor([ids])
     output = target.get_decoder()(tokens, use_cache=False, return_shared_kv_states=True)
@@ -68,7 +68,7 @@ def train(assistant: Any, target: Any, texts: list[Trace], count: int, steps: in
         optimizer.zero_grad()
 
 
-@torch.no_grad()
+@torch.no_grad()  # type: ignore[untyped-decorator]
 def accepted_by_depth(
     assistant: Any,
     target: Any,

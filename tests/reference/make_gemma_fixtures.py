@@ -90,7 +90,6 @@ CLUSTERS: Json = {
 }
 
 
-@torch.no_grad()
 def randomise(model: Any) -> Any:
     """Norms and scalars too, and all exact in bfloat16."""
     for name, weight in model.state_dict().items():
@@ -105,7 +104,6 @@ def randomise(model: Any) -> Any:
     return round_weights(model)
 
 
-@torch.no_grad()
 def round_weights(model: Any) -> Any:
     for weight in model.state_dict().values():
         if weight.is_floating_point():
