@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <chrono>
 #include <string>
 #include <utility>
 
@@ -20,6 +21,8 @@ namespace baton {
 namespace {
 
 using kernels::DeviceKind;
+
+constexpr std::chrono::seconds kLastStepsTimeout(2);
 
 absl::StatusOr<std::unique_ptr<kernels::Device>> OpenDevice(
     const Membership& member, const WorkerOptions& options) {
@@ -189,6 +192,16 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
 
   LogModel(model, device, load.generates);
   return runtime;
+}
+
+// The others must hear of the end before this rank's collectives close, or NCCL
+// would tell them of a failure.
+Runtime::~Runtime() {
+  if (!engine || !member.group) return;
+  engine.reset();
+  transfer.reset();
+  device->Record()->Wait(kLastStepsTimeout);
+  member.group->Fail(Cancelled("it has stopped"));
 }
 
 absl::Status Runtime::Check() const {

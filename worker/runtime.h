@@ -23,6 +23,9 @@ struct Runtime {
       v1::WorkerRole role, const WorkerOptions& options,
       const Membership& member);
 
+  // Rank 0's, once it has served, stops the other ranks.
+  ~Runtime();
+
   // Fails if the group has ended, the device has failed, or the weights have
   // changed. Any thread may call it.
   absl::Status Check() const;

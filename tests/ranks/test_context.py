@@ -12,9 +12,8 @@ from harness import DEVICE, FIXTURES, Cluster
 from harness.answers import ask, ask_at_once, measure
 from harness.fleet import Fleet
 from models.support import baton, plan
-from ranks.lockstep import MIXED, read_at_once
 from ranks.models import divisible, with_drafter
-from ranks.test_lockstep import GROUP, LONG, TRIES, disturb
+from ranks.test_lockstep import GROUP, LONG, MIXED, TRIES, disturb, read_at_once
 from ranks.test_shares import ONE_DRAFT, assert_drafts_as_pytorch, assert_matches_transformers
 from speculation.language import text
 from speculation.support import COMBINED, EAGLE3, PREDICTED, SPLIT, TARGET, counts

@@ -7,8 +7,8 @@ from faults.test_failover import read
 from harness import Cluster
 from harness.answers import ask, ask_at_once, measure, random_prompt
 from images.support import body_of, cases_of, image_counts
-from ranks.lockstep import MIXED, read_at_once
 from ranks.models import divisible
+from ranks.test_lockstep import MIXED, read_at_once
 
 RANKS, PAGES, PAGE_SIZE = 4, 16, 16
 FLAGS = ("--prefill", 0, "--decode-tp", RANKS, "--dp-attention", "decode", "--draft", "mtp")

@@ -3,16 +3,17 @@
 import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from faults.support import FULL, router_metric
-from faults.test_failover import COMMON, read
+from faults.test_failover import COMMON, WORDS, read
 from harness import BIN, DEVICE, FIXTURES, free_port, is_running, wait_until
 from harness.answers import random_prompt
 from harness.checkpoints import copy_model, read_tensors, write_tensors
 from harness.fleet import Fleet
-from ranks.lockstep import MIXED, read_at_once
+from images.support import body_of, cases_of
 from ranks.models import divisible
 
 GROUP = ("--tp", 2, "--threads", 1, "--max-running", 8)
@@ -24,6 +25,25 @@ LONG = COMMON | {
     "seed": 1,
     "max_tokens": 250 if DEVICE == "cpu" else 30,
 }
+# Whatever makes a step unusual, for tests/fixtures/images/kimi.
+SETTINGS = [
+    {"temperature": 0},
+    {"temperature": 1, "ignore_eos": False, "response_format": WORDS},
+    {"temperature": 1, "echo": True},
+    {"temperature": 1.3, "repetition_penalty": 1.4, "logit_bias": {"97": 3, "32": -100}},
+    {"temperature": 1, "n": 2},
+    body_of(cases_of("kimi")["A"], temperature=0),
+    body_of(cases_of("kimi")["two"], temperature=1),
+]
+MIXED = [
+    COMMON | {"prompt": random_prompt(5 + 9 * i), "seed": i, "max_tokens": 8 + 2 * i} | settings
+    for i, settings in enumerate(SETTINGS)
+]
+
+
+def read_at_once(server, bodies):
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        return list(pool.map(lambda body: read(server, body), bodies))
 
 
 @pytest.fixture(scope="module")
