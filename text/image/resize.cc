@@ -54,7 +54,8 @@ class Filter {
     for (int32_t i = 0; i < to; ++i) {
       const double centre = scale * (i + 0.5);
       const auto edge = [&](double offset) {
-        return std::clamp(static_cast<int32_t>(centre + offset + 0.5), 0, from);
+        return std::clamp(
+            static_cast<int32_t>(std::floor(centre + offset + 0.5)), 0, from);
       };
       const int32_t first = edge(-2 * stretch);
       const int32_t end = edge(2 * stretch);
