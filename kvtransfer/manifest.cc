@@ -160,19 +160,18 @@ absl::Status CheckRegionsAreOffered(const v1::Manifest& manifest,
 
 absl::Status CompareManifests(const v1::Manifest& prefill,
                               const v1::Manifest& decode) {
-  // Groups leave places to their splits. A release without those compares all.
-  const bool places =
-      !prefill.has_split() || !decode.has_split() ||
-      (prefill.split().ranks() == 1 && decode.split().ranks() == 1);
-  const std::optional<Difference> difference =
-      FirstDifference(EntriesOf(prefill, places), EntriesOf(decode, places));
-  if (!difference) return absl::OkStatus();
-  if (difference->name == kRanksField) {
+  const bool groups = prefill.split().ranks() > 1 || decode.split().ranks() > 1;
+  if (groups && prefill.has_split() != decode.has_split()) {
     return FailedPrecondition(
         "the workers differ in ranks: the {} worker's release cannot pair with "
         "a group",
         prefill.has_split() ? "decode" : "prefill");
   }
+  // Between groups, the splits say where the regions lie.
+  const bool places = !groups;
+  const std::optional<Difference> difference =
+      FirstDifference(EntriesOf(prefill, places), EntriesOf(decode, places));
+  if (!difference) return absl::OkStatus();
   return FailedPrecondition(
       "the workers differ in {}: prefill has {}, decode has {}{}",
       difference->name, difference->left, difference->right,

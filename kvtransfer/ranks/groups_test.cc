@@ -298,13 +298,16 @@ TEST(UnlikeGroups, ARankWithOtherWeightsIsNamed) {
 // It would read only rank 0, or checksum only whole pages.
 TEST(UnlikeGroups, AReleaseWithoutSplitsPairsOnlyWithOneRank) {
   Worker one({1});
-  Worker group(kDataParallel);
+  Worker group({2});
   v1::Manifest released = one.service().manifest();
   released.clear_split();
   EXPECT_TRUE(CompareManifests(released, one.service().manifest()).ok());
   EXPECT_TRUE(CompareManifests(one.service().manifest(), released).ok());
   EXPECT_EQ(MessageOf(CompareManifests(released, group.service().manifest())),
             "the workers differ in ranks: the prefill worker's release cannot "
+            "pair with a group");
+  EXPECT_EQ(MessageOf(CompareManifests(group.service().manifest(), released)),
+            "the workers differ in ranks: the decode worker's release cannot "
             "pair with a group");
 }
 
