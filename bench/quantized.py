@@ -24,7 +24,7 @@ LAYERS, BATCH = 3, 64
 CHECKED_BATCH = 4  # Where ranks take turns on a card, and nothing is timed.
 PROMPT = 2304  # More than the indexer selects.
 SHORT, LONG = 32, 288  # Tokens in the two runs whose difference is timed.
-CONFIG = CONFIGS["deepseek_v32"] | {
+CONFIG: dict[str, Any] = CONFIGS["deepseek_v32"] | {
     "num_hidden_layers": LAYERS,
     "first_k_dense_replace": 1,
     "quantization_config": {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]},
@@ -182,7 +182,7 @@ def serve(folder: Path, ranks: int, gpus: int) -> float | None:
     batch = BATCH if timed else CHECKED_BATCH
     rng = random.Random(0)
     prompts = [rng.choices(range(CONFIG["vocab_size"]), k=PROMPT) for _ in range(batch)]
-    flags = ["--device", "cuda", "--kv-dtype", "fp8", "--max-running", batch]
+    flags: list[object] = ["--device", "cuda", "--kv-dtype", "fp8", "--max-running", batch]
     flags += ["--draft", "mtp", "--draft-tokens", 1, "--draft-budget", "fixed"]
     flags += ["--kv-pages", 2 * batch * pages(PROMPT + LONG), "--max-context", PROMPT + LONG + 16]
     for role, first in (("prefill", 0), ("decode", ranks)):

@@ -273,14 +273,22 @@ __device__ void MultiplyStages(const Share& share,
     MultiplyFp8<Tile::kSlots>(
         parts, SharedAddress(shared.stages[index].weights), Tile::kWeightBytes,
         SharedAddress(shared.stages[index].inputs));
+    const auto add = [&](int count) {
 #pragma unroll
-    for (int i = 0; i < Tile::kSteps; ++i) {
-      if (step + i >= product.weights.steps) break;
-      AddScaled<Tile::kSlots>(
-          sums, parts[i],
-          LoadLineScales(SharedAddress(notes.weight_scales[i]),
-                         threadIdx.x / kWarpSize * 16),
-          SharedAddress(notes.input_scales[i]));
+      for (int i = 0; i < Tile::kSteps; ++i) {
+        if (i >= count) break;
+        AddScaled<Tile::kSlots>(
+            sums, parts[i],
+            LoadLineScales(SharedAddress(notes.weight_scales[i]),
+                           threadIdx.x / kWarpSize * 16),
+            SharedAddress(notes.input_scales[i]));
+      }
+    };
+    // A whole stage has no branches, so its loads overlap.
+    if (const int left = product.weights.steps - step; left >= Tile::kSteps) {
+      add(Tile::kSteps);
+    } else {
+      add(left);
     }
     __syncwarp();
     if (threadIdx.x % kWarpSize == 0) Arrive(SharedAddress(&notes.free));

@@ -70,24 +70,25 @@ class Descriptors {
 // sums[64 x kSlots] = a[64x32] * b[kSlots x 32]^T, plus the old sums if kAdd.
 template <int kSlots, bool kAdd>
 __device__ inline void Fp8WarpgroupMma(float* sums, uint64_t a, uint64_t b) {
-  BATON_FP8_MMA(8, "%4, %5, %6")
-  BATON_FP8_MMA(16, "%8, %9, %10")
-  BATON_FP8_MMA(32, "%16, %17, %18")
-  BATON_FP8_MMA(64, "%32, %33, %34")
-  BATON_FP8_MMA(96, "%48, %49, %50")
-  BATON_FP8_MMA(128, "%64, %65, %66")
+  BATON_FP8_MMA(8, "%4, %5, %6");
+  BATON_FP8_MMA(16, "%8, %9, %10");
+  BATON_FP8_MMA(32, "%16, %17, %18");
+  BATON_FP8_MMA(64, "%32, %33, %34");
+  BATON_FP8_MMA(96, "%48, %49, %50");
+  BATON_FP8_MMA(128, "%64, %65, %66");
 }
 
 // sums[64 x kSlots] += a[64x16] * b[kSlots x 16]^T, with `a` as for WarpMma.
 template <int kSlots>
 __device__ inline void UnpackedWarpgroupMma(float* sums, const uint32_t* a,
-                                            uint64_t b){
-    BATON_BF16_MMA(8, "{%4,%5,%6,%7}, %8")
-        BATON_BF16_MMA(16, "{%8,%9,%10,%11}, %12")
-            BATON_BF16_MMA(32, "{%16,%17,%18,%19}, %20")
-                BATON_BF16_MMA(64, "{%32,%33,%34,%35}, %36")
-                    BATON_BF16_MMA(96, "{%48,%49,%50,%51}, %52")
-                        BATON_BF16_MMA(128, "{%64,%65,%66,%67}, %68")}
+                                            uint64_t b) {
+  BATON_BF16_MMA(8, "{%4,%5,%6,%7}, %8");
+  BATON_BF16_MMA(16, "{%8,%9,%10,%11}, %12");
+  BATON_BF16_MMA(32, "{%16,%17,%18,%19}, %20");
+  BATON_BF16_MMA(64, "{%32,%33,%34,%35}, %36");
+  BATON_BF16_MMA(96, "{%48,%49,%50,%51}, %52");
+  BATON_BF16_MMA(128, "{%64,%65,%66,%67}, %68");
+}
 
 #elif __CUDA_ARCH__ >= 890
 

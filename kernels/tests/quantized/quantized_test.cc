@@ -23,13 +23,17 @@ class QuantizedTest : public ConformanceTest {
     return matrix;
   }
 
-  // For Fp8Inputs. FP8 tensor cores keep about 13 bits of a sum, and on a GPU
-  // an INT4 weight is rounded to bfloat16.
+  // For Fp8Inputs. FP8 tensor cores keep about 13 bits of a sum.
   Tolerance ToleranceOf(Encoding encoding, DType out) const {
-    const double on_cuda = encoding == Encoding::kFp8    ? 4e-3
-                           : encoding == Encoding::kInt4 ? 1.5e-2
-                                                         : 5e-5;
+    const double on_cuda = encoding == Encoding::kFp8 ? 4e-3 : 5e-5;
     return {RoundingError(out), on_gpu() ? on_cuda : 1e-5};
+  }
+
+  // A GPU rounds a scaled INT4 weight to bfloat16. It holds FP4 ones exactly.
+  Tensor AsMultiplied(const Tensor& values, Encoding encoding) const {
+    return on_gpu() && encoding == Encoding::kInt4
+               ? values.RoundedTo(DType::kBFloat16)
+               : values;
   }
 };
 BATON_ON_EVERY_BACKEND(QuantizedTest);
@@ -66,7 +70,8 @@ TEST_P(QuantizedTest, MatchesTheDequantisedWeights) {
           Load(rig, {RandomWeights(format, outputs, inputs, random_, &values)});
       const Tensor bias = Floats(outputs);
       const Tensor x = Fp8Inputs(70, inputs, random_);
-      const Tensor expected = reference::MatMul(x, values, bias);
+      const Tensor expected =
+          reference::MatMul(x, AsMultiplied(values, format.encoding), bias);
       for (const int rows : {1, 9, 70}) {
         for (const DType type : {kFloat32, dtype()}) {
           EXPECT_TRUE(Near(
@@ -101,6 +106,7 @@ TEST_P(QuantizedTest, StacksPartsOfAnyEncodingsAndTheirViews) {
   const auto add = [&](const Format& format, Range rows, bool plain = false) {
     Tensor whole;
     HostMatrix matrix = RandomWeights(format, 200, 384, random_, &whole);
+    whole = AsMultiplied(whole, format.encoding);
     if (plain) {
       matrix = Widened(matrix, DType::kBFloat16);
       whole = whole.RoundedTo(DType::kBFloat16);
@@ -121,7 +127,7 @@ TEST_P(QuantizedTest, StacksPartsOfAnyEncodingsAndTheirViews) {
     const Tensor x = Fp8Inputs(rows, values.cols, random_);
     const Tensor both = Multiply(rig, x, *matrix, dtype(), bias);
     EXPECT_TRUE(Near(both, reference::MatMul(x, values, bias),
-                     ToleranceOf(Encoding::kInt4, dtype())));
+                     ToleranceOf(Encoding::kFp8, dtype())));
     EXPECT_TRUE(Near(MultiplyGated(rig, x, *matrix, bias),
                      reference::Gate(both, kClampedGating), RoundedOnce()));
   }
