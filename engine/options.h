@@ -17,6 +17,7 @@ struct EngineOptions {
   std::string kv_dtype = "auto";
   std::string quantize = "none";
   int image_cache_mib = 256;
+  int host_cache_mib = 0;  // Here a zero means "none".
   int page_size = 16;
   int kv_pages = 0;
   int chunk_tokens = 0;

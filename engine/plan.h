@@ -37,6 +37,7 @@ struct Plan {
   bool max_context_set_by_pool = false;
   int32_t pool_pages = 0;  // 0 until --kv-pages or SetPoolSize gives it.
   int64_t image_cache_bytes = 0;
+  int32_t host_pages = 0;  // Of each rank's cache in host memory.
 
   // 0 for a model that takes no images.
   int32_t MaxImageTokens() const {

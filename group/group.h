@@ -70,6 +70,7 @@ enum class Lane : uint64_t {
   kCalls,        // calls.h
   kSteps,
   kControl,
+  kHostCopies,   // engine/cache/host_memory.h
   kFirstAnswer,  // From here on, one for each call.
 };
 
