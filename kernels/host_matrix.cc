@@ -38,9 +38,10 @@ const float* ValuesOf(Encoding encoding) {
   static const auto kTables = [] {
     std::array<std::array<float, 256>, 5> tables = {};
     for (uint32_t code = 0; code < 256; ++code) {
-      for (uint8_t i = 1; i < tables.size(); ++i) {
-        tables[i][code] = IsFourBit(Encoding{i})
-                              ? FourBitsToFloat(Encoding{i}, code % 16)
+      for (size_t i = 1; i < tables.size(); ++i) {
+        const auto own = static_cast<Encoding>(i);
+        tables[i][code] = IsFourBit(own)
+                              ? FourBitsToFloat(own, code % 16)
                               : Fp8ToFloat(static_cast<uint8_t>(code));
       }
     }
