@@ -6,30 +6,11 @@ import pytest
 
 from harness import DEVICE, FIXTURES, Cluster
 from harness.answers import ask_at_once, measure, pages
+from harness.recorded import TOLERANCE, compare, read_cases
 
-TOLERANCE = 1e-3
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 on_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="float32 is the CPU's")
-
-
-def read_cases(path):
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
-
-
-def compare(answer, case, tolerance):
-    """Returns how many tokens agree. A different one is allowed only at a near-tie."""
-    assert len(answer.token_ids) == len(case["top_ids"])
-    for step, (ids, logprobs) in enumerate(zip(case["top_ids"], case["top_logprobs"], strict=True)):
-        token = answer.token_ids[step]
-        assert token in ids, f"step {step}"
-        assert answer.logprobs[step] == pytest.approx(logprobs[ids.index(token)], abs=tolerance)
-        if token != ids[0]:
-            assert logprobs[0] - logprobs[ids.index(token)] <= 2 * tolerance, f"step {step}"
-            return step
-        ours = sorted(answer.top_logprobs[step].values(), reverse=True)
-        assert ours == pytest.approx(logprobs, abs=tolerance), f"step {step}"
-    return len(answer.token_ids)
 
 
 def check(model, dtype, cases, tolerance):

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from e2e.test_reference import TOLERANCE, compare, read_cases
 from harness import DEVICE, Cluster
 from harness.answers import Traffic, ask_at_once, measure
 from harness.cluster import Json
 from harness.fleet import Fleet, Member
+from harness.recorded import TOLERANCE, compare, read_cases
 from reference.cases import error_of
 
 Flags = tuple[object, ...]
