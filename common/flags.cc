@@ -19,12 +19,18 @@ namespace {
 constexpr char kEnvironmentNote[] =
     "A flag that is not given is read from the environment: --some-flag from\n"
     "BATON_SOME_FLAG. A switch takes true or false; an empty value is none.\n"
-    "No variable stands for --force, --local or --kubernetes.";
+    "None stands for --force, --local, --kubernetes or a worker's --gpus.";
 
 // The two keys' variables are read by ChooseSecret, which quotes no value. One
 // that was exported long ago must not lift a guard or choose what is changed.
 constexpr std::string_view kWithoutVariable[] = {
     "help", "version", "api-key", "admin-key", "force", "local", "kubernetes"};
+
+bool HasVariable(const CLI::App& command, const std::string& name) {
+  // BATON_GPUS is a count, which a worker would take for the number of a GPU.
+  if (name == "gpus") return command.get_name() == "autoscale";
+  return std::ranges::count(kWithoutVariable, name) == 0;
+}
 
 // A flag's value in the environment.
 struct Setting {
@@ -41,7 +47,7 @@ void FindSettings(CLI::App& command, bool inherited,
   for (CLI::Option* option : command.get_options()) {
     if (!reads || option->get_lnames().empty()) continue;
     const std::string& name = option->get_lnames().front();
-    if (std::ranges::count(kWithoutVariable, name) > 0) continue;
+    if (!HasVariable(command, name)) continue;
     const std::string variable =
         "BATON_" +
         absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}}));

@@ -140,6 +140,12 @@ def test_bad_flags_are_named(flags, message):
     assert message in error_of(start(*flags))
 
 
+def test_the_autoscalers_count_of_gpus_is_not_a_workers_list(monkeypatch):
+    monkeypatch.setenv("BATON_GPUS", "4")
+    with Fleet(prefills=0) as fleet:
+        assert fleet.worker("decode")["device"].startswith("cuda:0" if DEVICE == "cuda" else "cpu")
+
+
 def test_a_failure_of_every_rank_is_told_once(tmp_path):
     model = copy_model(tmp_path / "model", FIXTURES / "deepseek_v3")
     tensors = read_tensors(model)
