@@ -32,6 +32,7 @@ namespace {
 constexpr int kSegment = 64;
 // Pages hold a multiple of this many positions, so such a run is contiguous.
 constexpr int kRun = 16;
+constexpr int kRunsAhead = 2;  // That are being fetched.
 
 // A tile's sums stay in registers.
 constexpr int kTileRows = 6;
@@ -69,10 +70,16 @@ void MultiplyTile(View a, View b, int rows, int depth, bool add, View c) {
                   : hn::Zero(kF32);
   }
   for (int k = 0; k < depth; ++k) {
+    Floats terms[kTileVectors];
+#pragma GCC unroll 4
+    for (int i = 0; i < kTileVectors; ++i) {
+      terms[i] = Read(b[k] + i * kLanes);
+      KeepInRegister(terms[i]);
+    }
 #pragma GCC unroll 32
     for (int i = 0; i < kSums; ++i) {
       sums[i] = hn::MulAdd(hn::Set(kF32, a[i / kTileVectors][k]),
-                           Read(b[k] + i % kTileVectors * kLanes), sums[i]);
+                           terms[i % kTileVectors], sums[i]);
     }
   }
 #pragma GCC unroll 32
@@ -96,9 +103,9 @@ HWY_INLINE void Transpose(Floats (&square)[kLanes]) {
   }
 }
 
-// Sets to[element][key] for kLanes keys.
+// Sets to[element][key] for kLanes keys, and meanwhile fetches as many `ahead`.
 template <typename T>
-void TransposeKeys(const T* keys, int head_dim, View to) {
+void TransposeKeys(const T* keys, const T* ahead, int head_dim, View to) {
   int i = 0;
   for (; i + kLanes <= head_dim; i += kLanes) {
     Floats square[kLanes];
@@ -106,6 +113,7 @@ void TransposeKeys(const T* keys, int head_dim, View to) {
     for (int key = 0; key < kLanes; ++key) {
       square[key] = Read(keys + key * head_dim + i);
     }
+    Prefetch(ahead + i * kLanes, kLanes * kLanes * sizeof(T));
     Transpose(square);
 #pragma GCC unroll 16
     for (int j = 0; j < kLanes; ++j) Write(square[j], to[i + j]);
@@ -115,7 +123,27 @@ void TransposeKeys(const T* keys, int head_dim, View to) {
   for (int key = 0; key < kLanes; ++key) {
     std::copy_n(keys + key * head_dim + i, head_dim - i, rest + key * kLanes);
   }
-  TransposeKeys(rest, kLanes, to.From(i, 0));
+  TransposeKeys(rest, rest, kLanes, to.From(i, 0));
+}
+
+// Sets to[value][element], padded with zeros, for `count` values, and meanwhile
+// fetches as many `ahead`.
+template <typename T>
+void WidenValues(const T* values, const T* ahead, int count, int head_dim,
+                 View to) {
+  for (int value = 0; value < count; ++value) {
+    const T* from = values + value * head_dim;
+    float* row = to[value];
+    int i = 0;
+    for (; i + kTileCols <= head_dim; i += kTileCols) {
+      Prefetch(ahead + value * head_dim + i, kTileCols * sizeof(T));
+#pragma GCC unroll 4
+      for (int j = 0; j < kTileCols; j += kLanes) {
+        Write(Read(from + i + j), row + i + j);
+      }
+    }
+    for (; i < to.stride; i += kLanes) Write(Read(from, i, head_dim), row + i);
+  }
 }
 
 struct Problem {
@@ -268,20 +296,14 @@ class TaskRunner {
     for (int run = Hidden(0, start) / kRun * kRun; run < count; run += kRun) {
       const T* keys = Key(start + run);
       // Pages are scattered, so the hardware cannot see what is coming.
-      const int later = start + run + kSegment;
+      const int later = start + run + kRunsAhead * kRun;
       const T* ahead = later < length ? Key(later) : keys;
       for (int key = 0; key < kRun; key += kLanes) {
-        TransposeKeys(keys + key * head_dim_, head_dim_,
-                      keys_.From(0, run + key));
+        TransposeKeys(keys + key * head_dim_, ahead + key * head_dim_,
+                      head_dim_, keys_.From(0, run + key));
       }
-      for (int key = 0; key < std::min(kRun, count - run); ++key) {
-        Prefetch(ahead + key * head_dim_, head_dim_ * sizeof(T));
-        Prefetch(ahead + value_offset + key * head_dim_, head_dim_ * sizeof(T));
-        const T* value = keys + value_offset + key * head_dim_;
-        for (int i = 0; i < width_; i += kLanes) {
-          Write(Read(value, i, head_dim_), values_[run + key] + i);
-        }
-      }
+      WidenValues(keys + value_offset, ahead + value_offset,
+                  std::min(kRun, count - run), head_dim_, values_.From(run, 0));
     }
   }
 
@@ -296,7 +318,7 @@ class TaskRunner {
                    values_[key]);
       std::fill(values_[key] + head_dim_, values_[key] + width_, 0.0f);
       if (key % kLanes == kLanes - 1 || key == count - 1) {
-        TransposeKeys(decoded_[0], head_dim_,
+        TransposeKeys(decoded_[0], decoded_[0], head_dim_,
                       keys_.From(0, key / kLanes * kLanes));
       }
     }
@@ -333,12 +355,13 @@ class TaskRunner {
   void Weigh(int query, int visible, float* scores) {
     std::fill(scores + visible, scores + kSegment, -kInfinity);
     Floats most = hn::Set(kF32, largest_[query]);
+#pragma GCC unroll 4
     for (int i = 0; i < kSegment; i += kLanes) {
       most = hn::Max(most, Read(scores + i));
     }
-    const float largest = MaxOf(most);
     Floats total = Read(totals_[query]);
-    if (largest > largest_[query]) {
+    if (!hn::AllFalse(kF32, hn::Gt(most, hn::Set(kF32, largest_[query])))) {
+      const float largest = MaxOf(most);
       const Floats shrink =
           ExpOfNonPositive(hn::Set(kF32, largest_[query] - largest));
       total = hn::Mul(total, shrink);
@@ -347,9 +370,10 @@ class TaskRunner {
       }
       largest_[query] = largest;
     }
+    const Floats largest = hn::Set(kF32, largest_[query]);
     for (int i = 0; i < visible; i += kLanes) {
       const Floats weights =
-          ExpOfNonPositive(hn::Sub(Read(scores + i), hn::Set(kF32, largest)));
+          ExpOfNonPositive(hn::Sub(Read(scores + i), largest));
       total = hn::Add(total, weights);
       Write(weights, scores + i);
     }

@@ -1,6 +1,7 @@
 #ifndef BATON_KERNELS_CPU_MATRIX_H_
 #define BATON_KERNELS_CPU_MATRIX_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -30,6 +31,18 @@ class CpuMatrix final : public Matrix {
   const std::byte* Row(int32_t row) const {
     const HostMatrix& part = PartWith(row);
     return part.Row(row);
+  }
+  // Sets `rows` to the rows from `first` on, for less than a call for each.
+  void ListRows(int32_t first, std::span<const std::byte*> rows) const {
+    for (size_t done = 0; done < rows.size();) {
+      int32_t row = first + static_cast<int32_t>(done);
+      const HostMatrix& part = PartWith(row);
+      const size_t stride = part.stride_bytes();
+      const size_t end = std::min(rows.size(), done + (part.rows - row));
+      for (const std::byte* at = part.Row(row); done < end; at += stride) {
+        rows[done++] = at;
+      }
+    }
   }
   // Of one that is. Returns `to`, which has room for a row.
   const std::byte* Decode(int32_t row, float* to) const {

@@ -40,7 +40,9 @@ void AddRmsNormRow(const Rows& delta, const Rows& residual, const float* weight,
 
 }  // namespace
 
-const char* SimdName() { return hwy::TargetName(HWY_TARGET); }
+const char* SimdName() {
+  return MultipliesPairs() ? "AVX3+BF16" : hwy::TargetName(HWY_TARGET);
+}
 
 void AddRmsNorm(Context& context, Rows delta, Rows residual,
                 const float* weight, float eps, Rows out) {

@@ -9,13 +9,13 @@
 #define BATON_KERNELS_CPU_SIMD_INL_H_
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::kernels::cpu::HWY_NAMESPACE {
@@ -34,12 +34,11 @@ inline constexpr int kVectorBytes = kLanes * sizeof(float);
 inline constexpr int kCacheLineBytes = 64;
 inline constexpr bool kHas32Registers = kLanes == 16 || HWY_ARCH_ARM_A64;
 
-// Starts to bring `bytes` into the second-level cache, which can have far more
-// fetches under way than the first. The address need not be valid.
+// Starts to bring `bytes` into the cache. The address need not be valid.
 HWY_INLINE void Prefetch(const void* from, int bytes) {
 #pragma GCC unroll 4
   for (int i = 0; i < bytes; i += kCacheLineBytes) {
-    __builtin_prefetch(static_cast<const char*>(from) + i, 0, 2);
+    __builtin_prefetch(static_cast<const char*>(from) + i);
   }
 }
 
@@ -113,6 +112,32 @@ HWY_INLINE void Write(Floats values, T* array, int index, int size) {
   std::memcpy(array + index, padded, (size - index) * sizeof(T));
 }
 
+// The same, for twice as many bfloat16, which stay two to a lane.
+HWY_INLINE Floats ReadPairs(const uint16_t* array, int index, int size) {
+  if (HWY_LIKELY(size - index >= 2 * kLanes)) return ReadBits(array + index);
+  uint16_t padded[2 * kLanes] = {};
+  std::memcpy(padded, array + index, (size - index) * sizeof(uint16_t));
+  return ReadBits(padded);
+}
+
+// Whether to use MulAddPairs. AMD's processors run it as fast as a MulAdd;
+// nobody else's have been measured.
+inline bool MultipliesPairs() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
+// Adds to each lane the products of its two bfloat16 in `a` and `b`, rounding
+// after each. Takes denormals for zero. Highway 1.0 lacks the instruction.
+template <typename Vector>
+HWY_INLINE Vector MulAddPairs(Vector a, Vector b, Vector sums) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
+  return sums;
+}
+
 HWY_INLINE float SumOf(Floats values) {
   return hn::GetLane(hn::SumOfLanes(kF32, values));
 }
@@ -131,14 +156,32 @@ float InverseRms(const T* values, int size, float eps) {
   return 1.0f / std::sqrt(SumOf(squares) / size + eps);
 }
 
-// exp(x) for x <= 0. Highway's Exp alone would turn NaN into 0, hiding a broken
-// model, and return denormals, on which some processors crawl.
+// exp(x) for x <= 0, as 2^n * exp(r) with r at most ln(2) / 2 from zero. NaN
+// stays NaN, so as not to hide a broken model. Below exp(-64) it is zero, since
+// some processors crawl on denormals.
 HWY_INLINE Floats ExpOfNonPositive(Floats x) {
-  const Floats least = hn::Set(kF32, -64.0f);
-  const auto in_range = hn::Ge(x, least);
-  return hn::IfThenElse(in_range,
-                        hn::Exp(kF32, hn::IfThenElseZero(in_range, x)),
-                        hn::IfThenZeroElse(hn::Lt(x, least), x));
+  const auto vanishes = hn::Lt(x, hn::Set(kF32, -64.0f));
+  x = hn::IfThenZeroElse(vanishes, x);
+  // Adding this rounds to a whole number, and leaves 2^n's exponent in the
+  // lowest bits.
+  const Floats rounder = hn::Set(kF32, 0x1.8p23f + 127);
+  const Floats exponent =
+      hn::MulAdd(x, hn::Set(kF32, std::numbers::log2e_v<float>), rounder);
+  const Floats n = hn::Sub(exponent, rounder);
+  // n times the leading bits of ln(2) is exact.
+  constexpr float kLeading = 0x1.63p-1f;
+  constexpr auto kRest = static_cast<float>(std::numbers::ln2 - kLeading);
+  const Floats r = hn::NegMulAdd(n, hn::Set(kF32, kRest),
+                                 hn::NegMulAdd(n, hn::Set(kF32, kLeading), x));
+  constexpr float kFactorials[] = {1, 1, 2, 6, 24, 120, 720, 5040};
+  Floats series = hn::Set(kF32, 1 / kFactorials[7]);
+#pragma GCC unroll 8
+  for (int i = 6; i >= 0; --i) {
+    series = hn::MulAdd(series, r, hn::Set(kF32, 1 / kFactorials[i]));
+  }
+  const Floats power =
+      hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kU32, exponent)));
+  return hn::IfThenZeroElse(vanishes, hn::Mul(series, power));
 }
 
 }  // namespace baton::kernels::cpu::HWY_NAMESPACE

@@ -42,7 +42,7 @@ void ThreadPool::Waiters::Wake(int64_t count) {
   for (int64_t i = 0; i < count; ++i) wake_.notify_one();
 }
 
-ThreadPool::ThreadPool(int threads) : shares_(2 * std::max(threads, 1)) {
+ThreadPool::ThreadPool(int threads) : hands_(std::max(threads, 1)) {
   try {
     for (int thread = 1; thread < threads; ++thread) {
       followers_.emplace_back([this, thread] { Follow(thread); });
@@ -69,32 +69,46 @@ void ThreadPool::Run(const Loop& loop, int64_t cost) {
   }
   loop_ = loop;
   unfinished_ = loop.tasks;
-  unclaimed_ = loop.tasks;
+  for (int64_t i = 0; i < useful; ++i) {
+    hands_[i].tasks = {static_cast<int32_t>(loop.tasks * i / useful),
+                       static_cast<int32_t>(loop.tasks * (i + 1) / useful)};
+  }
+  ++loops_started_;
   for_work_.Wake(useful - 1);
   RunUnclaimed(0);
   for_completion_.Await([this] { return unfinished_ == 0; });
 }
 
 void ThreadPool::Follow(int thread) {
-  while (!stopping_) {
-    for_work_.Await([this] { return unclaimed_ > 0 || stopping_; });
+  for (int64_t seen = 0; !stopping_;) {
+    for_work_.Await([&] { return loops_started_ != seen || stopping_; });
+    seen = loops_started_;
     RunUnclaimed(thread);
   }
 }
 
 void ThreadPool::RunUnclaimed(int thread) {
-  for (int64_t left = unclaimed_; left > 0;) {
-    // Long runs at first, which read memory in order; short ones at the end,
-    // so that the threads finish together.
-    const int64_t claim = std::max<int64_t>(left / shares_, 1);
-    if (!unclaimed_.compare_exchange_weak(left, left - claim)) continue;
-    const int64_t first = loop_.tasks - left;
-    for (int64_t task = first; task < first + claim; ++task) {
+  const int hands = static_cast<int>(hands_.size());
+  for (int i = 0; i < hands; ++i) Drain((thread + i) % hands, thread);
+}
+
+void ThreadPool::Drain(int owner, int thread) {
+  std::atomic<Tasks>& hand = hands_[owner].tasks;
+  int64_t done = 0;
+  for (Tasks left = hand; left.begin < left.end;) {
+    // Claims shrink, so that the threads finish together.
+    const int32_t count = std::max((left.end - left.begin) / 4, 1);
+    const int32_t first = owner == thread ? left.begin : left.end - count;
+    const Tasks rest = owner == thread ? Tasks{first + count, left.end}
+                                       : Tasks{left.begin, first};
+    if (!hand.compare_exchange_weak(left, rest)) continue;
+    for (int64_t task = first; task < first + count; ++task) {
       loop_.call(loop_.body, task, thread);
     }
-    if ((unfinished_ -= claim) == 0) for_completion_.Wake(1);
-    left = unclaimed_;
+    done += count;
+    left = hand;
   }
+  if (done > 0 && (unfinished_ -= done) == 0) for_completion_.Wake(1);
 }
 
 }  // namespace baton::kernels::cpu
