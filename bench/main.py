@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import torch
 
-from bench import ceilings, checkpoint, long_context, quantized, serving, towers
+from bench import ceilings, checkpoint, host_cache, long_context, quantized, serving, towers
 from harness import BIN, Cluster
 from harness.answers import Answer, ask, ask_at_once, measure, pages, random_prompt
 from harness.cluster import Json
@@ -198,6 +198,14 @@ def run_fp8(folder: Path) -> None:
             )
 
 
+def run_host_cache(folder: Path) -> None:
+    if not (folder / "config.json").exists():
+        note(f"writing the checkpoint to {folder}")
+        checkpoint.create(folder)
+    release_gpu_memory()
+    host_cache.run(folder, "cuda", LONG_PROMPT, mib=8192)
+
+
 def run_sparse() -> None:
     for kernel in ("expert", "indexer", "latent", "attention"):
         subprocess.run([BIN / f"baton-{kernel}-bench"], check=True)
@@ -224,6 +232,9 @@ def main() -> None:
     )
     parser.add_argument("--fp8", action="store_true", help="measure FP8 weights beside BF16")
     parser.add_argument(
+        "--host-cache", action="store_true", help="measure a restored prompt beside a computed one"
+    )
+    parser.add_argument(
         "--deepseek",
         type=int,
         metavar="RANKS",
@@ -248,6 +259,9 @@ def main() -> None:
             return
         if arguments.fp8:
             run_fp8(folder)
+            return
+        if arguments.host_cache:
+            run_host_cache(folder)
             return
         if arguments.speculation:
             run_speculation(folder / "with-drafters")

@@ -153,6 +153,23 @@ std::string GroupTable(const v1::GetStatusResponse& report) {
   return rows.size() == 1 ? "" : '\n' + FormatTable(rows);
 }
 
+// Likewise, for those with a cache in host memory.
+std::string HostCacheTable(const v1::GetStatusResponse& report) {
+  std::vector<std::vector<std::string>> rows = {
+      {"WORKER", "HOST CACHED/PAGES", "SAVED", "RESTORED", "MISSED"}};
+  for (const Worker& worker : report.workers()) {
+    if (!worker.status().has_host_cache()) continue;
+    const v1::HostCacheStatus& cache = worker.status().host_cache();
+    rows.push_back(
+        {NameOf(worker),
+         fmt::format("{}/{}", cache.pages_cached(), cache.pages_total()),
+         std::to_string(cache.pages_saved()),
+         std::to_string(cache.pages_restored()),
+         std::to_string(cache.pages_missed())});
+  }
+  return rows.size() == 1 ? "" : '\n' + FormatTable(rows);
+}
+
 // Every signed number is a gauge or a counter, those added later included.
 // Protobuf's own JSON would quote 64-bit numbers.
 void AddNumbers(const google::protobuf::Message& message, OrderedJson& json) {
@@ -182,6 +199,9 @@ OrderedJson WorkerJson(const Worker& worker) {
   AddNumbers(status, json);
   json["local_fallbacks_by_cause"] = FallbacksByCause(status);
   json["speculation"] = SpeculationJson(status);
+  json["host_cache"] = nullptr;
+  if (status.has_host_cache())
+    AddNumbers(status.host_cache(), json["host_cache"]);
   json["parallelism"] = status.parallelism();
   json["collectives"] = status.collectives();
   json["rank_pids"] =
@@ -364,8 +384,8 @@ std::string StatusTable(const v1::GetStatusResponse& report,
                                            ready_links, report.links_size()),
       paths.empty() ? "" : " over " + OneLine(absl::StrJoin(paths, ", ")),
       FormatTable(rows), scale ? ScaleTable(*scale) : "",
-      GroupTable(report) + SpeculationTable(report), notes.empty() ? "" : "\n",
-      notes);
+      GroupTable(report) + HostCacheTable(report) + SpeculationTable(report),
+      notes.empty() ? "" : "\n", notes);
 }
 
 std::string StatusJson(const v1::GetStatusResponse& report,

@@ -21,7 +21,8 @@ baton_library(baton_engine
           prompt_scorer.cc scheduler.cc scheduler_admission.cc
           scheduler_results.cc sequence.cc sequence_pages.cc
           step_inputs.cc step_masks.cc step_runner.cc
-          cache/cache_journal.cc cache/page_pool.cc cache/window_pages.cc
+          cache/cache_journal.cc cache/host_memory.cc cache/host_tier.cc
+          cache/page_pool.cc cache/window_pages.cc
           parallel/agreement.cc parallel/follower.cc parallel/joint_cache.cc
           parallel/orders.cc parallel/own_steps.cc parallel/pace.cc
           parallel/rank_links.cc parallel/schedulers.cc
@@ -33,7 +34,7 @@ baton_library(baton_engine
 
 baton_test(engine_test
   SOURCES engine_test.cc plan_test.cc scheduler_test.cc
-          scheduler_reuse_test.cc cache/cache_test.cc
+          scheduler_host_test.cc scheduler_reuse_test.cc cache/cache_test.cc
           speculation/draft_budget_test.cc speculation/drafter_test.cc
   DEPS baton_engine baton_kernels baton_model_device)
 baton_test(planes_test SOURCES cache/planes_test.cc DEPS baton_ops baton_common)

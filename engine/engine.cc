@@ -6,6 +6,7 @@
 
 #include "common/log.h"
 #include "common/status.h"
+#include "engine/cache/host_memory.h"
 
 namespace baton {
 namespace {
@@ -64,7 +65,8 @@ SchedulerOptions SchedulerOptionsFor(const LoadedModel& model) {
           .step_costs = model.step_costs(),
           .whole_image_tokens =
               plan.config.bidirectional_images ? plan.MaxImageTokens() : 0,
-          .image_fill_token = plan.config.image_fill_token};
+          .image_fill_token = plan.config.image_fill_token,
+          .host_pages = plan.host_pages};
 }
 
 Engine::Engine(LoadedModel& model, kernels::Device& device,
@@ -81,7 +83,16 @@ Engine::Engine(LoadedModel& model, kernels::Device& device,
         const absl::Status status = RunSteps();
         const absl::MutexLock lock(&mutex_);
         Stop(status);
-      }) {}
+      }) {
+  if (options.host_pages == 0) return;
+  BATON_CHECK(options.host_pages <= plan_.host_pages);
+  for (int32_t rank = 0; rank < plan_.shard.parallelism.pools(); ++rank) {
+    copiers_.emplace_back([this, &device, rank] {
+      device.BindThread();
+      Abort(RunCopies(rank));
+    });
+  }
+}
 
 Engine::~Engine() { Abort(Unavailable("the worker is stopping")); }
 
@@ -149,6 +160,11 @@ CacheChanges Engine::CacheChangesSince(std::optional<int64_t> cursor) {
   return schedulers_.CacheChangesSince(cursor);
 }
 
+CacheChanges Engine::HostChangesSince(std::optional<int64_t> cursor) {
+  const absl::MutexLock lock(&mutex_);
+  return schedulers_.HostChangesSince(cursor);
+}
+
 ImageCounts Engine::image_counts() const {
   const ImageCounts own = model_.image_counts();
   const ImageCounts others = runners_->images_elsewhere();
@@ -158,15 +174,17 @@ ImageCounts Engine::image_counts() const {
 absl::Status Engine::CheckHealth(std::chrono::milliseconds step_timeout) {
   const absl::MutexLock lock(&mutex_);
   const Clock::time_point now = Clock::now();
-  const Clock::duration gap = now - std::exchange(checked_at_, now);
-  if (stalled_) {
-    *stalled_ += std::min<Clock::duration>(gap, kLongestCheckGap);
-    if (*stalled_ > step_timeout) {
-      Stop(
-          Unavailable("the worker is stuck: a step has not finished in {} s "
-                      "(--step-timeout)",
-                      std::chrono::duration<double>(step_timeout).count()));
-    }
+  const Clock::duration gap = std::min<Clock::duration>(
+      now - std::exchange(checked_at_, now), kLongestCheckGap);
+  const char* stuck = nullptr;
+  for (auto& [rank, time] : copying_) {
+    if ((time += gap) > step_timeout) stuck = "a copy of host cache pages";
+  }
+  if (stalled_ && (*stalled_ += gap) > step_timeout) stuck = "a step";
+  if (stuck != nullptr) {
+    Stop(Unavailable(
+        "the worker is stuck: {} has not finished in {} s (--step-timeout)",
+        stuck, std::chrono::duration<double>(step_timeout).count()));
   }
   return health_;
 }
@@ -200,6 +218,30 @@ absl::Status Engine::RunSteps() {
     } else {
       schedulers_[rank].CompleteLayers(progress.finished_bytes);
     }
+  }
+}
+
+absl::Status Engine::RunCopies(int32_t rank) {
+  HostMemory& memory = *model_.host_memory();
+  const auto wakes = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return !health_.ok() || schedulers_[rank].host_tier().has_work();
+  };
+  for (;;) {
+    PageCopy copy;
+    {
+      const absl::MutexLock lock(&mutex_, absl::Condition(&wakes));
+      BATON_RETURN_IF_ERROR(health_);
+      copy = schedulers_[rank].host_tier().BeginCopy(memory.pages_at_once());
+      copying_[rank] = {};
+    }
+    const Clock::time_point start = Clock::now();
+    BATON_RETURN_IF_ERROR(memory.Copy(rank, copy));
+    const std::chrono::duration<double> time = Clock::now() - start;
+    const absl::MutexLock lock(&mutex_);
+    copying_.erase(rank);
+    schedulers_[rank].host_tier().FinishCopy(time.count());
+    // An admission that fails can cause an empty copy, which must not retry it.
+    changed_ |= !copy.pool_pages.empty();
   }
 }
 

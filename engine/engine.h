@@ -3,6 +3,7 @@
 #define BATON_ENGINE_ENGINE_H_
 
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <thread>
@@ -75,11 +76,13 @@ class Engine {
   std::vector<RequestReport> Report() const;
   // As PagePool::ChangesSince.
   CacheChanges CacheChangesSince(std::optional<int64_t> cursor);
+  CacheChanges HostChangesSince(std::optional<int64_t> cursor);
   ImageCounts image_counts() const;
   // An error means that the device has failed for good or is stuck, and that
   // every request has been told. Call it several times a second: the loop
   // cannot watch itself, since a stuck device may block it in any call. It is
-  // stuck if it has had work, and finished none, for `step_timeout`.
+  // stuck if it has had work, and finished none, for `step_timeout`, or if one
+  // copy to or from host memory has taken that long.
   absl::Status CheckHealth(std::chrono::milliseconds step_timeout);
 
  private:
@@ -90,6 +93,8 @@ class Engine {
   void Poke(const Change& change);
 
   absl::Status RunSteps();
+  // Between one scheduler's pool and host memory.
+  absl::Status RunCopies(int32_t rank);
   absl::Status Mask(int32_t rank,
                     const std::vector<std::vector<int32_t>>& drafts);
   void Stop(const absl::Status& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -107,9 +112,13 @@ class Engine {
   absl::Status health_ ABSL_GUARDED_BY(mutex_);
   // How long the loop has been without progress; empty while it has no work.
   std::optional<std::chrono::nanoseconds> stalled_ ABSL_GUARDED_BY(mutex_);
+  // How long each copy under way has taken, by rank.
+  std::map<int32_t, std::chrono::nanoseconds> copying_ ABSL_GUARDED_BY(mutex_);
   std::chrono::steady_clock::time_point checked_at_ ABSL_GUARDED_BY(mutex_);
 
-  std::jthread loop_;  // Last, so that it stops first.
+  // These are last, so that they stop first.
+  std::jthread loop_;
+  std::vector<std::jthread> copiers_;
 };
 
 }  // namespace baton

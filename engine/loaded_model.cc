@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/status.h"
+#include "engine/cache/host_memory.h"
 #include "engine/footprint.h"
 #include "engine/model/workload.h"
 #include "engine/parallel/agreement.h"
@@ -160,6 +161,10 @@ absl::Status LoadedModel::AllocatePool(double memory_fraction) {
   parts_->decoder->AttachCache(binder);
   if (parts_->drafter) parts_->drafter->AttachCache(binder);
   regions_ = std::move(binder).Finish();
+  if (plan_.host_pages > 0) {
+    BATON_ASSIGN_OR_RETURN(host_memory_,
+                           HostMemory::Allocate(plan_, pool_, device_, group_));
+  }
   return absl::OkStatus();
 }
 

@@ -23,6 +23,7 @@ namespace baton {
 namespace group {
 class Group;
 }
+class HostMemory;
 class RankLinks;
 
 struct LoadOptions {
@@ -58,6 +59,8 @@ class LoadedModel {
   // Its pages, and after them a spare one on which to try transfers.
   void* pool() const { return pool_; }
   const std::vector<BoundRegion>& regions() const { return regions_; }
+  // Null without --host-cache-mib.
+  HostMemory* host_memory() const { return host_memory_.get(); }
   // Null without a vision tower.
   const ImageFeeder* images() const { return parts_->images.get(); }
   ImageCounts image_counts() const;  // Any thread may call it.
@@ -92,6 +95,7 @@ class LoadedModel {
   std::optional<StepCosts> step_costs_;
   void* pool_ = nullptr;
   std::vector<BoundRegion> regions_;
+  std::unique_ptr<HostMemory> host_memory_;  // Copies to and from the pool.
 };
 
 }  // namespace baton

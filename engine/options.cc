@@ -46,6 +46,9 @@ void AddEngineFlags(Flags& flags, EngineOptions& options) {
   flags.Add("--image-cache-mib", options.image_cache_mib, 0, 1 << 20,
             "Device memory for encoded images, so that a repeated one is not "
             "encoded again; the largest image always fits");
+  flags.Add("--host-cache-mib", options.host_cache_mib, 0, 1 << 22,
+            "Host memory in which each worker, or each rank of one, keeps the "
+            "prefix pages that its pool evicts; 0 is none");
   flags.Add(
       "--draft", options.draft,
       "Speculative decoding: none, mtp, ngram, or an EAGLE-3 checkpoint's "
@@ -72,6 +75,10 @@ std::vector<std::string> EngineArguments(const EngineOptions& options) {
   if (options.image_cache_mib != defaults.image_cache_mib) {
     arguments.emplace_back("--image-cache-mib");
     arguments.push_back(std::to_string(options.image_cache_mib));
+  }
+  if (options.host_cache_mib > 0) {
+    arguments.emplace_back("--host-cache-mib");
+    arguments.push_back(std::to_string(options.host_cache_mib));
   }
   if (options.draft_tokens >= 0) {
     arguments.emplace_back("--draft-tokens");

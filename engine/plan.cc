@@ -16,6 +16,7 @@ using kernels::Quantization;
 
 // A pool that holds less than this is a mistake, not a small server.
 constexpr int32_t kLeastUsefulContext = 48;
+constexpr int64_t kMostHostPages = 1 << 26;  // As for --kv-pages.
 // Cache kernels work in tiles of this many slots.
 constexpr int32_t kPageSizeStep = 16;
 // The sequence table is indexed with 32 bits.
@@ -178,6 +179,14 @@ absl::StatusOr<Plan> MakeCachePlan(const std::string& model_dir,
   if (plan.chunk_tokens == 0) plan.chunk_tokens = on_gpu ? 4096 : 256;
   plan.max_running = options.max_running;
   plan.image_cache_bytes = int64_t{options.image_cache_mib} << 20;
+  plan.host_pages = static_cast<int32_t>(
+      std::min((int64_t{options.host_cache_mib} << 20) / plan.layout.page_bytes,
+               kMostHostPages));
+  if (options.host_cache_mib > 0 && plan.host_pages == 0) {
+    return InvalidArgument(
+        "--host-cache-mib {} is less than one page of {} bytes",
+        options.host_cache_mib, plan.layout.page_bytes);
+  }
 
   if (options.max_context > plan.config.max_positions) {
     return InvalidArgument(

@@ -42,6 +42,7 @@ void EraseSequence(List& list, const Sequence& sequence) {
 Scheduler::Scheduler(SchedulerOptions options)
     : options_(std::move(options)),
       pool_(options_.pool_pages),
+      tier_(pool_, options_.host_pages),
       free_seats_(options_.max_running),
       budget_(options_.draft_tokens, options_.step_costs) {
   std::iota(free_seats_.rbegin(), free_seats_.rend(), 0);
@@ -49,6 +50,7 @@ Scheduler::Scheduler(SchedulerOptions options)
 
 void Scheduler::Remove(Sequence& sequence) {
   if (sequence.state != State::kDone) {
+    tier_.Cancel(&sequence);
     if (sequence.state == State::kWaiting) EraseSequence(waiting_, sequence);
     if (sequence.state == State::kHolding) EraseSequence(holding_, sequence);
     if (sequence.seat >= 0) Unseat(sequence);
@@ -85,6 +87,8 @@ Scheduler::Growth Scheduler::GrowRunning() {
     if (RowsWanted(sequence) == 0) continue;
     while (!sequence.pages.Grow(PagesForStep(sequence, 0))) {
       growth = Growth::kStarved;
+      // A copy ends sooner than a victim could be computed again.
+      if (tier_.holds_pages()) break;
       // A hand-off cannot be preempted: a peer writes or reads its pages.
       size_t victim = seated_.size() - 1;
       while (victim > i && seated_[victim]->hand_off != HandOff::kNone)
@@ -221,13 +225,15 @@ SchedulerStats Scheduler::stats() const {
   if (recent_seconds_ > 0)
     stats.prompt_tokens_per_second = recent_rows_ / recent_seconds_;
   stats.speculation = budget_.stats();
+  stats.host = tier_.stats();
   return stats;
 }
 
 int32_t Scheduler::FlushCache() {
   // What they compute from now on rests on the pages that are being forgotten.
   for (const SequencePtr& sequence : seated_) sequence->pages.KeepPrivate();
-  return pool_.Flush();
+  const int32_t only_on_host = tier_.Flush();
+  return only_on_host + pool_.Flush();
 }
 
 std::vector<RequestReport> Scheduler::Report() const {
@@ -245,7 +251,8 @@ std::vector<RequestReport> Scheduler::Report() const {
   for (size_t i = 0; i < waiting_.size(); ++i) {
     reports.push_back(ReportOf(*waiting_[i]));
     reports.back().waits_for =
-        i > 0                 ? fmt::format("{} ahead of it in the queue", i)
+        tier_.IsRestoring(waiting_[i].get()) ? "its pages from host memory"
+        : i > 0               ? fmt::format("{} ahead of it in the queue", i)
         : free_seats_.empty() ? "a seat (--max-running)"
                               : "free pages, or its turn in a step";
   }

@@ -6,6 +6,9 @@
 // the youngest running request gives up its own and is recomputed later, so the
 // oldest always advances.
 //
+// A request whose prefix is in host memory waits in the queue until that has
+// been restored. Those behind it pass, but leave it a seat and its pages.
+//
 // Drafts take only pages that are to spare, so they never preempt a request.
 //
 // Where an image's rows see each other, it runs whole in one step: no chunk,
@@ -28,6 +31,7 @@
 
 #include "absl/status/status.h"
 #include "engine/cache/bound.h"
+#include "engine/cache/host_tier.h"
 #include "engine/cache/layout.h"
 #include "engine/cache/page_pool.h"
 #include "engine/request_report.h"
@@ -57,6 +61,7 @@ struct SchedulerOptions {
   int32_t image_fill_token = 0;  // As in ModelConfig.
 
   int32_t rank = 0;  // Whose pages it has, under data-parallel attention.
+  int32_t host_pages = 0;
 
   StepReach reach() const {
     return {std::max(chunk_tokens, whole_image_tokens), draft_tokens};
@@ -78,6 +83,7 @@ struct SchedulerStats {
   double busy_seconds = 0;
   double generating_seconds = 0;  // Each step's, for each that generated in it.
   SpeculationStats speculation;
+  HostTierStats host;
 };
 
 // Fails if `request` may not join so many that wait.
@@ -128,7 +134,8 @@ class Scheduler {
   // Ends every request with `status`.
   void FailAll(const absl::Status& status);
 
-  // As PagePool::Flush. Live requests offer none of their pages afterwards.
+  // As PagePool::Flush, and of host memory too. Live requests offer none of
+  // their pages afterwards.
   int32_t FlushCache();
 
   SchedulerStats stats() const;
@@ -136,6 +143,8 @@ class Scheduler {
   std::vector<RequestReport> Report() const;
   int32_t waiting() const { return static_cast<int32_t>(waiting_.size()); }
   const PagePool& pool() const { return pool_; }
+  // Its copies are the caller's to make. Each that finishes may let a step run.
+  HostTier& host_tier() { return tier_; }
 
  private:
   struct Work {
@@ -157,19 +166,26 @@ class Scheduler {
     bool scores = false;
   };
   enum class Growth : uint8_t { kEnough, kStarved, kAwaitSteps };
+  enum class Cache : uint8_t { kPool, kPoolOrHost };
 
   int32_t UncachedTokens(const Sequence& sequence) const;
   bool Admit(Outline& outline);
+  // Empty unless host memory lets it start after more than `hits` pages.
+  std::optional<HostTier::Start> Restore(const Sequence& sequence,
+                                         int32_t hits);
+  // The pages that an admission must leave.
+  int32_t SparePages() const;
   // The first table has `cached` of its pages, and it can start after `hits`.
   SequencePages::Claim ClaimOf(const Sequence& sequence, int32_t cached,
                                int32_t hits, bool imports) const;
   bool IsBeingComputed(const Sequence& sequence, int32_t page) const;
   // The most of its first `pages`, all cached in the first table, that it can
   // start after.
-  int32_t LongestHit(const Sequence& sequence, int32_t pages) const;
+  int32_t LongestHit(const Sequence& sequence, int32_t pages,
+                     Cache cache) const;
   // What it needs of the window tables to start at `page`.
   PageRange WindowBefore(const Sequence& sequence, int32_t page) const;
-  bool HasWindowPage(const Sequence& sequence, int32_t page) const;
+  bool HasWindowPage(const Sequence& sequence, int32_t page, Cache cache) const;
   // The nearest at or before the given one where its images let it start.
   int32_t LastStart(const Sequence& sequence, int32_t position) const;
   int32_t LastStartPage(const Sequence& sequence, int32_t page) const;
@@ -196,6 +212,7 @@ class Scheduler {
 
   const SchedulerOptions options_;
   PagePool pool_;  // Before the sequences, which return their pages to it.
+  HostTier tier_;
   std::vector<int32_t> free_seats_;
   std::deque<SequencePtr> waiting_;
   std::vector<SequencePtr> seated_;   // Oldest first.

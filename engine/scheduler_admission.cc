@@ -30,7 +30,8 @@ absl::Status CheckQueue(const Request& request, int32_t waiting,
 
 int32_t Scheduler::UncachedTokens(const Sequence& sequence) const {
   return sequence.prompt_length() -
-         LongestHit(sequence, pool_.CountCached(sequence.keys)) *
+         LongestHit(sequence, tier_.CountReached(sequence.keys),
+                    Cache::kPoolOrHost) *
              options_.layout.page_size;
 }
 
@@ -77,14 +78,25 @@ absl::Status Scheduler::Add(const SequencePtr& sequence) {
 }
 
 bool Scheduler::Admit(Outline& outline) {
-  if (waiting_.empty() || free_seats_.empty()) return false;
-  const SequencePtr sequence = waiting_.front();
+  if (std::ssize(free_seats_) <= tier_.restores()) return false;
+  const auto next = std::ranges::find_if(waiting_, [&](const SequencePtr& one) {
+    return !tier_.IsRestoring(one.get());
+  });
+  if (next == waiting_.end()) return false;
+  const SequencePtr sequence = *next;
   const int32_t page_size = options_.layout.page_size;
   const auto length = static_cast<int32_t>(sequence->tokens.size());
 
   const int32_t cached = pool_.CountCached(sequence->keys);
   const int32_t reusable = sequence->ReusablePositions() / page_size;
-  int32_t hits = LongestHit(*sequence, std::min(cached, reusable));
+  int32_t hits =
+      LongestHit(*sequence, std::min(cached, reusable), Cache::kPool);
+  // With no room to restore, a claim that is smaller than its bound may yet
+  // fit.
+  if (const auto start = Restore(*sequence, hits);
+      start && *start != HostTier::Start::kNoRoom) {
+    return *start == HostTier::Start::kBegun;
+  }
   const int32_t known = hits == reusable ? cached : hits;
   const int32_t work = length - (sequence->scoring() ? 0 : known * page_size);
   const bool imports = sequence->hand_off == HandOff::kImport &&
@@ -101,7 +113,7 @@ bool Scheduler::Admit(Outline& outline) {
     return false;
   }
 
-  waiting_.pop_front();
+  waiting_.erase(next);
   seated_.push_back(sequence);
   sequence->seat = free_seats_.back();
   free_seats_.pop_back();
@@ -134,6 +146,41 @@ bool Scheduler::Admit(Outline& outline) {
   return true;
 }
 
+std::optional<HostTier::Start> Scheduler::Restore(const Sequence& sequence,
+                                                  int32_t hits) {
+  if (!tier_.enabled()) return std::nullopt;
+  const CacheLayout& layout = options_.layout;
+  const auto reusable =
+      std::span(sequence.keys)
+          .first(sequence.ReusablePositions() / layout.page_size);
+  const int32_t pages =
+      LongestHit(sequence, tier_.CountReached(reusable), Cache::kPoolOrHost);
+  if (pages <= hits) return std::nullopt;
+
+  HostTier::Wanted wanted{
+      .keys = {reusable.begin(), reusable.begin() + pages},
+      .first_window_key = static_cast<size_t>(pages),
+      .total = static_cast<int32_t>(
+          PageBound(layout, std::ssize(sequence.tokens), options_.reach())),
+      .spare = SparePages()};
+  for (int32_t page = WindowBefore(sequence, pages).begin; page < pages;
+       ++page) {
+    for (int32_t table = 0; table < layout.window_tables; ++table)
+      wanted.keys.push_back(WindowPages::KeyIn(table, sequence.keys[page]));
+  }
+  return tier_.Restore(&sequence, wanted);
+}
+
+// Each generating request needs room to grow, or it would evict the newcomer at
+// once.
+int32_t Scheduler::SparePages() const {
+  int32_t growing = tier_.restores();
+  for (const SequencePtr& other : seated_) {
+    if (other->hand_off != HandOff::kExport) ++growing;
+  }
+  return growing * options_.layout.tables() + tier_.pages_promised();
+}
+
 SequencePages::Claim Scheduler::ClaimOf(const Sequence& sequence,
                                         int32_t cached, int32_t hits,
                                         bool imports) const {
@@ -144,14 +191,16 @@ SequencePages::Claim Scheduler::ClaimOf(const Sequence& sequence,
           SlotBound(std::ssize(sequence.tokens), options_.draft_tokens)),
       .cached = hits,
       .cached_window = WindowBefore(sequence, hits),
-      .step = options_.reach()};
+      .step = options_.reach(),
+      .spare = SparePages()};
   if (imports) {
     // It computes nothing, so it needs only the last window, and whatever it
     // has of either kind of page is of use.
     claim.cached = cached;
     const int32_t first = layout.FirstPageKept(prompt);
     int32_t end = first;
-    while (end < std::ssize(sequence.keys) && HasWindowPage(sequence, end))
+    while (end < std::ssize(sequence.keys) &&
+           HasWindowPage(sequence, end, Cache::kPool))
       ++end;
     claim.cached_window = {first, end};
   }
@@ -162,11 +211,6 @@ SequencePages::Claim Scheduler::ClaimOf(const Sequence& sequence,
   claim.valued = {WindowBefore(sequence, LastStartPage(sequence, cached)),
                   WindowBefore(sequence, again),
                   {layout.FirstPageKept(prompt), layout.PagesFor(prompt)}};
-  // Leave each generating request room to grow, or it would evict this one at
-  // once.
-  for (const SequencePtr& other : seated_) {
-    if (other->hand_off != HandOff::kExport) claim.spare += layout.tables();
-  }
   return claim;
 }
 
@@ -178,12 +222,13 @@ bool Scheduler::IsBeingComputed(const Sequence& sequence, int32_t page) const {
   });
 }
 
-int32_t Scheduler::LongestHit(const Sequence& sequence, int32_t pages) const {
+int32_t Scheduler::LongestHit(const Sequence& sequence, int32_t pages,
+                              Cache cache) const {
   for (;;) {
     pages = LastStartPage(sequence, pages);
     const int32_t first = WindowBefore(sequence, pages).begin;
     int32_t found = pages;
-    while (found > first && HasWindowPage(sequence, found - 1)) --found;
+    while (found > first && HasWindowPage(sequence, found - 1, cache)) --found;
     if (found == first) return pages;
     pages = found - 1;
   }
@@ -198,9 +243,15 @@ PageRange Scheduler::WindowBefore(const Sequence& sequence,
   return {first, page};
 }
 
-bool Scheduler::HasWindowPage(const Sequence& sequence, int32_t page) const {
-  return WindowPages::IsCached(pool_, options_.layout.window_tables,
-                               sequence.keys[page]);
+bool Scheduler::HasWindowPage(const Sequence& sequence, int32_t page,
+                              Cache cache) const {
+  const int32_t tables = options_.layout.window_tables;
+  const PrefixKey& key = sequence.keys[page];
+  if (cache == Cache::kPool) return WindowPages::IsCached(pool_, tables, key);
+  for (int32_t table = 0; table < tables; ++table) {
+    if (!tier_.Reaches(WindowPages::KeyIn(table, key))) return false;
+  }
+  return true;
 }
 
 int32_t Scheduler::LastStart(const Sequence& sequence, int32_t position) const {

@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <deque>
 #include <random>
 #include <tuple>
@@ -34,9 +35,10 @@ struct Model {
   int32_t page_size = kPageSize;
   int32_t longest_prompt = 75;
   int32_t longest_chunk = 60;
+  int32_t host_pages = 0;
 };
 
-// Clients, imports and the device act in a random order.
+// Clients, imports, copies and the device act in a random order.
 class Simulation {
  public:
   Simulation(uint32_t seed, const Model& model)
@@ -44,13 +46,15 @@ class Simulation {
         model_(model),
         options_(ChooseOptions()),
         scheduler_(options_),
-        device_(options_.pool_pages, options_) {}
+        device_(options_.pool_pages, options_),
+        host_(options_.host_pages * options_.layout.page_bytes) {}
 
   // Imports that failed part-way, and went on from what had come.
   int32_t resumed_imports() const { return resumed_imports_; }
 
   SchedulerStats Run(int requests) {
-    for (int turn = 0; requests > 0 || !clients_.empty() || !steps_.empty();
+    for (int turn = 0; requests > 0 || !clients_.empty() || !steps_.empty() ||
+                       copy_ || scheduler_.host_tier().has_work();
          ++turn) {
       if (turn == 1'000'000 || testing::Test::HasFailure()) {
         ADD_FAILURE() << clients_.size() << " requests are unfinished";
@@ -60,6 +64,7 @@ class Simulation {
       const int action = Between(0, 9);
       if (turn % 701 == 700) scheduler_.FlushCache();
       CheckBound();
+      if (model_.host_pages > 0 && Between(0, 2) == 0) Copy();
       if (action == 0 && requests > 0 && clients_.size() < 12) {
         --requests;
         Arrive();
@@ -104,7 +109,8 @@ class Simulation {
         .step_costs = MaybeCosts(model_.drafts),
         .whole_image_tokens =
             model_.images == Images::kBidirectional ? kLongestImage : 0,
-        .image_fill_token = kFillToken};
+        .image_fill_token = kFillToken,
+        .host_pages = model_.host_pages};
     // The least is exactly the bound of the longest request.
     options.pool_pages =
         static_cast<int32_t>(PageBound(options.layout,
@@ -133,6 +139,8 @@ class Simulation {
                     .stop_tokens = {Between(0, kVocabulary - 1)}};
     // A few families of prompts, so that prefixes are shared.
     const int32_t family = Between(1, 3);
+    // Enough of them that the pool cannot hold them all.
+    if (model_.host_pages > 0) request.cache_salt.assign(Between(0, 1), 's');
     request.prompt.resize(Between(0, 1) == 0 ? Between(1, model_.longest_prompt)
                                              : 16 * Between(1, 4));
     for (int32_t i = 0; i < std::ssize(request.prompt); ++i) {
@@ -207,6 +215,31 @@ class Simulation {
     result.seconds = Between(10, 20);
     scheduler_.Complete(result);
     steps_.pop_front();
+  }
+
+  // Begins a copy, or finishes one. In between its target is garbage, and its
+  // source is read as late as can be.
+  void Copy() {
+    HostTier& tier = scheduler_.host_tier();
+    const bool begins = !copy_;
+    if (begins && !tier.has_work()) return;
+    if (begins) copy_ = tier.BeginCopy(Between(1, 6));
+    const PageCopy copy = copy_.value_or(PageCopy());
+    const auto bytes = static_cast<size_t>(options_.layout.page_bytes);
+    for (size_t i = 0; i < copy.pool_pages.size(); ++i) {
+      auto from = device_.memory().subspan(copy.pool_pages[i] * bytes, bytes);
+      auto to = std::span(host_).subspan(copy.host_pages[i] * bytes, bytes);
+      if (copy.restores) std::swap(from, to);
+      if (begins) {
+        std::ranges::fill(to, std::byte{0x5a});
+      } else {
+        std::ranges::copy(from, to.begin());
+      }
+    }
+    if (begins) return;
+    tier.FinishCopy(0);
+    copy_.reset();
+    scheduler_.stats();  // It checks that the pages of both caches add up.
   }
 
   std::string RightState(const Request& request) const {
@@ -306,6 +339,8 @@ class Simulation {
   const SchedulerOptions options_;
   Scheduler scheduler_;
   simulation::ModelDevice device_;
+  std::vector<std::byte> host_;
+  std::optional<PageCopy> copy_;
   std::deque<Step> steps_;
   std::vector<Client> clients_;
   int32_t resumed_imports_ = 0;
@@ -362,6 +397,33 @@ TEST_P(SchedulerWith, EveryRequestGetsItsOwnTokensWithinItsBound) {
   }
   EXPECT_GT(preemptions, 5);
   EXPECT_GT(resumed_imports, 5);
+}
+
+TEST_P(SchedulerWith, AHostTierChangesNoTokenAndEveryPageComesBack) {
+  const auto [slides, images] = GetParam();
+  HostTierStats sum;
+  int64_t preemptions = 0;
+  for (int32_t seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    const SchedulerStats stats =
+        Simulation(seed, {.drafts = seed % 3 * 2,
+                          .window = slides ? 1 + seed * 7 % 30 : 0,
+                          .images = images,
+                          .page_size = 4 << seed / 3 % 3,
+                          .longest_prompt = seed % 4 == 0 ? 120 : 64,
+                          .longest_chunk = 30,
+                          .host_pages = 1 + seed * seed % 211})
+            .Run(30);
+    EXPECT_EQ(stats.requests, 0);
+    EXPECT_EQ(stats.pages.pinned, 0);
+    EXPECT_EQ(stats.host.pages.pinned, 0);
+    sum.restored += stats.host.restored;
+    sum.missed += stats.host.missed;
+    preemptions += stats.preemptions;
+  }
+  EXPECT_GT(sum.restored, 200);
+  EXPECT_GT(sum.missed, 200);
+  EXPECT_GT(preemptions, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(

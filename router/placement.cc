@@ -42,16 +42,22 @@ bool CanServe(const Candidate& worker, const Demand& demand) {
   return worker.usable && Supports(worker, demand.feature);
 }
 
+// It delays no other prompt, so it weighs no more than its time.
+double SecondsToRestore(const Candidate& worker, const Option& option) {
+  return Seconds(option.host_tokens, worker.restored_tokens_per_second);
+}
+
 Route ComputeOn(const Candidate& worker, const Option& option,
                 const Demand& demand) {
   // The last token is always run.
   const int64_t tokens =
       std::max<int64_t>(1, demand.prompt_tokens - option.cached_tokens);
   const double work = Seconds(tokens, worker.tokens_per_second);
+  const double wait = Delay(worker) + SecondsToRestore(worker, option);
   return {.computer = option.worker,
           .uncached_tokens = tokens,
-          .seconds = Delay(worker) + work,
-          .cost = Delay(worker) + kWorkWeight * work,
+          .seconds = wait + work,
+          .cost = wait + kWorkWeight * work,
           .unlike = IsUnlike(worker, demand)};
 }
 
@@ -63,8 +69,9 @@ Route BestRoute(const Candidate& decode, const Option& option,
   for (Route route : remotes) {
     const auto link = decode.links.find(route.computer);
     if (link == decode.links.end()) continue;
-    const double extra =
-        Seconds(lacking, link->second) + decode.load * kSecondsPerRequest;
+    const double extra = SecondsToRestore(decode, option) +
+                         Seconds(lacking, link->second) +
+                         decode.load * kSecondsPerRequest;
     route.prefill = route.computer;
     route.seconds += extra;
     route.cost += extra;
@@ -155,7 +162,8 @@ std::optional<Placement> Place(std::span<const Candidate> workers,
       continue;
     }
     const Route route = BestRoute(decode, option, remotes, demand);
-    const int64_t new_tokens = demand.prompt_tokens - option.cached_tokens;
+    const int64_t new_tokens =
+        demand.prompt_tokens - option.cached_tokens + option.host_tokens;
     const double room = SecondsForRoom(decode, new_tokens);
     const bool unlike = route.unlike || IsUnlike(decode, demand);
     const bool full = decode.load >= decode.max_load;

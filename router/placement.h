@@ -38,6 +38,7 @@ struct Candidate {
   std::string numerics;
   uint32_t protocol_version = 1;
   int max_image_tokens = 0;
+  double restored_tokens_per_second = 100000;  // From its host memory.
 };
 
 // Seconds that a prompt would wait there, before its own work is counted.
@@ -87,6 +88,7 @@ struct Demand {
 struct Option {
   int worker = 0;
   int64_t cached_tokens = 0;
+  int64_t host_tokens = 0;  // Those of them that it must first restore.
 };
 
 struct Placement {
@@ -103,7 +105,7 @@ struct Placement {
   // The worker that is expected to compute the prompt, and how many tokens.
   int computer = 0;
   int64_t uncached_tokens = 0;
-  int64_t new_tokens = 0;  // That the decode worker lacks.
+  int64_t new_tokens = 0;  // That the decode worker's pool lacks.
   std::shared_ptr<const PromptPages> pages;
 };
 

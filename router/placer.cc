@@ -15,6 +15,16 @@ double BytesPerSecond(const v1::LinkPath& path) {
   return path.kind() == "rdma" || path.kind() == "nccl" ? 20e9 : 1e9;
 }
 
+// Nominal until it has restored enough for the time of a call not to count.
+double RestoredBytesPerSecond(const v1::WorkerStatus& status) {
+  const v1::HostCacheStatus& cache = status.host_cache();
+  const double bytes = static_cast<double>(cache.pages_restored()) *
+                       static_cast<double>(status.page_bytes());
+  return bytes >= 1e8 && cache.restore_seconds() > 0
+             ? bytes / cache.restore_seconds()
+             : 20e9;
+}
+
 std::span<const PrefixId> Ids(
     const google::protobuf::RepeatedField<uint64_t>& ids) {
   return {ids.data(), static_cast<size_t>(ids.size())};
@@ -74,6 +84,8 @@ void Placer::OnStatus(int index, const v1::WorkerStatus& status) {
   if (status.page_size() > 0) {
     account.bytes_per_token =
         static_cast<double>(status.page_bytes()) / status.page_size();
+    worker.restored_tokens_per_second =
+        RestoredBytesPerSecond(status) / account.bytes_per_token;
     worker.free_tokens = int64_t{status.page_size()} *
                          (status.pages_total() - status.pages_pinned());
   }
@@ -107,6 +119,8 @@ void Placer::OnCache(int index, const v1::CacheEvents& events) {
   if (events.reset()) held.Clear(index);
   held.Remove(index, Ids(events.removed()));
   held.Add(index, Ids(events.added()));
+  held.Remove(index, Ids(events.host_removed()), PrefixIndex::Tier::kHost);
+  held.Add(index, Ids(events.host_added()), PrefixIndex::Tier::kHost);
 }
 
 void Placer::ForgetCache(int index) { ListOf(index).held().Clear(index); }

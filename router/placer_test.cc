@@ -110,6 +110,38 @@ TEST_F(PlacerTest, FollowsWhatWorkersHoldAndForget) {
   EXPECT_EQ(Serve().uncached_tokens, 4096);
 }
 
+TEST_F(PlacerTest, HostMemoryCostsMoreThanThePoolAndLessThanComputing) {
+  const auto report_host = [&](int worker, int first, int end, bool added) {
+    v1::CacheEvents events;
+    const auto ids = demand_.pages->ids.begin();
+    (added ? events.mutable_host_added() : events.mutable_host_removed())
+        ->Add(ids + first, ids + end);
+    placer_.OnCache(worker, events);
+  };
+  auto status = ReadyWorker("", v1::WORKER_ROLE_DECODE);
+  status.set_page_size(16);
+  status.set_page_bytes(2'000'000);
+  status.set_pages_total(1000);
+  placer_.OnStatus(77, status);
+  Report(77, 0, 60, /*added=*/true);
+  report_host(77, 40, 200, /*added=*/true);
+  Report(77, 50, 60, /*added=*/false);
+  Report(88, 0, 180, /*added=*/true);
+  const Placement placement = Serve();
+  EXPECT_EQ(placement.decode, 77);
+  EXPECT_EQ(placement.uncached_tokens, 56 * 16);
+  EXPECT_EQ(placement.new_tokens, 206 * 16);
+  EXPECT_NEAR(placement.seconds, 56 * 16 / 1e4 + 150 * 2e6 / 20e9, 1e-9);
+
+  status.mutable_host_cache()->set_pages_restored(100);
+  status.mutable_host_cache()->set_restore_seconds(1);
+  placer_.OnStatus(77, status);
+  EXPECT_EQ(Serve().decode, 88);  // Its restores have turned out slow.
+  placer_.ForgetCache(88);
+  report_host(77, 45, 200, /*added=*/false);
+  EXPECT_EQ(Serve().uncached_tokens, 206 * 16);
+}
+
 TEST_F(PlacerTest, ABurstOfOnePromptIsComputedOnce) {
   const int first = placer_.Assign(demand_).value().decode;
   EXPECT_EQ(placer_.Assign(demand_).value().decode, first);

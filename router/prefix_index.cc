@@ -5,12 +5,14 @@
 namespace baton::router {
 namespace {
 
-template <typename Map>
-size_t DepthIn(const Map& map, std::span<const PrefixId> prompt) {
+template <typename Map, typename Counts>
+size_t DepthIn(const Map& map, std::span<const PrefixId> prompt,
+               const Counts& counts) {
   size_t low = 0;
   for (size_t high = map.empty() ? 0 : prompt.size(); low < high;) {
     const size_t middle = (low + high) / 2;
-    if (map.contains(prompt[middle])) {
+    if (const auto found = map.find(prompt[middle]);
+        found != map.end() && counts(found->second)) {
       low = middle + 1;
     } else {
       high = middle;
@@ -19,23 +21,30 @@ size_t DepthIn(const Map& map, std::span<const PrefixId> prompt) {
   return low;
 }
 
+constexpr auto kAny = [](const auto&) { return true; };
+
 }  // namespace
 
-void PrefixIndex::Add(int worker, std::span<const PrefixId> pages) {
+void PrefixIndex::Add(int worker, std::span<const PrefixId> pages, Tier tier) {
   for (const PrefixId page : pages) {
     Holding& holding = held_[worker][page];
-    if (holding.count++ > 0) continue;
+    const bool listed = !holding.empty();
+    ++holding.count(tier);
+    if (listed) continue;
     auto& holders = holders_[page];
     holding.place = static_cast<int>(holders.size());
     holders.push_back(worker);
   }
 }
 
-void PrefixIndex::Remove(int worker, std::span<const PrefixId> pages) {
+void PrefixIndex::Remove(int worker, std::span<const PrefixId> pages,
+                         Tier tier) {
   auto& held = held_[worker];
   for (const PrefixId page : pages) {
     const auto found = held.find(page);
-    if (found == held.end() || --found->second.count > 0) continue;
+    if (found == held.end() || found->second.count(tier) == 0) continue;
+    --found->second.count(tier);
+    if (!found->second.empty()) continue;
     Unlist(page, found->second.place);
     held.erase(found);
   }
@@ -56,11 +65,17 @@ void PrefixIndex::Unlist(PrefixId page, int place) {
 }
 
 size_t PrefixIndex::Depth(int worker, std::span<const PrefixId> prompt) const {
-  return DepthIn(held_[worker], prompt);
+  return DepthIn(held_[worker], prompt, kAny);
 }
 
 size_t PrefixIndex::Depth(std::span<const PrefixId> prompt) const {
-  return DepthIn(holders_, prompt);
+  return DepthIn(holders_, prompt, kAny);
+}
+
+size_t PrefixIndex::DepthInPool(int worker,
+                                std::span<const PrefixId> prompt) const {
+  return DepthIn(held_[worker], prompt,
+                 [](const Holding& holding) { return holding.in_pool > 0; });
 }
 
 std::span<const int> PrefixIndex::Holders(PrefixId page) const {

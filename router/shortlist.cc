@@ -46,9 +46,11 @@ void Shortlist::Append(const PromptPages& prompt, bool all,
   std::ranges::sort(chosen);
   chosen.erase(std::unique(chosen.begin(), chosen.end()), chosen.end());
   for (const int index : chosen) {
-    const size_t pages = std::max(held_.Depth(index, prompt.ids),
-                                  coming_.Depth(index, prompt.ids));
-    options.push_back({index, static_cast<int64_t>(pages) * prompt.page_size});
+    const size_t coming = coming_.Depth(index, prompt.ids);
+    const size_t ready = std::max(held_.DepthInPool(index, prompt.ids), coming);
+    const size_t pages = std::max(held_.Depth(index, prompt.ids), ready);
+    options.push_back({index, static_cast<int64_t>(pages) * prompt.page_size,
+                       static_cast<int64_t>(pages - ready) * prompt.page_size});
   }
 }
 

@@ -114,6 +114,7 @@ group::Settings SettingsOf(v1::WorkerRole role, const WorkerOptions& options,
     settings.insert(settings.end(), fields.begin(), fields.end());
   for (const auto& [flag, value] : {std::pair("--page-size", engine.page_size),
                                     {"--kv-pages", engine.kv_pages},
+                                    {"--host-cache-mib", engine.host_cache_mib},
                                     {"--chunk-tokens", plan.chunk_tokens},
                                     {"--max-running", plan.max_running},
                                     {"--max-context", plan.max_context}}) {

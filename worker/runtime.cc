@@ -56,6 +56,20 @@ LoadOptions LoadOptionsOf(v1::WorkerRole role, const WorkerOptions& options,
   return load;
 }
 
+// Pinning too much, or touching it later, would have the kernel kill a process.
+absl::Status CheckHostCache(const WorkerOptions& options) {
+  const int64_t mib = options.engine.host_cache_mib;
+  if (mib == 0) return absl::OkStatus();
+  const int ranks = options.engine.parallelism.ranks / options.group_hosts;
+  const auto has =
+      static_cast<int64_t>(kernels::cpu::UsableMemory().total >> 20);
+  if (mib * ranks < has) return absl::OkStatus();
+  return InvalidArgument(
+      "--host-cache-mib {}{} does not fit the {} MiB of memory that this "
+      "process may use",
+      mib, ranks > 1 ? fmt::format(" for each of {} ranks", ranks) : "", has);
+}
+
 // The same weights under another config are another model to a stream.
 std::string ConfigFingerprint(const LoadedModel& model) {
   std::string config;
@@ -104,6 +118,10 @@ void LogModel(const LoadedModel& model, const kernels::Device& device,
           plan.config.model_type, NameOf(plan.dtype), device.info().name,
           plan.pool_pages, plan.layout.page_size,
           plan.pool_pages * plan.layout.page_bytes >> 20);
+  if (plan.host_pages > 0) {
+    LogInfo("{} more pages in host memory ({} MiB)", plan.host_pages,
+            plan.host_pages * plan.layout.page_bytes >> 20);
+  }
   if (!plan.config.weights.empty()) {
     LogInfo("weights in {}; kernels for {}", plan.config.weights.Describe(),
             device.info().numerics);
@@ -164,6 +182,7 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
         "--require-link needs --transport ucx: NCCL does not tell which path "
         "it takes");
   }
+  BATON_RETURN_IF_ERROR(CheckHostCache(options));
   BATON_ASSIGN_OR_RETURN(const std::string tokenizer,
                          TokenizerFingerprint(options.model));
   const LoadOptions load = LoadOptionsOf(role, options, member);

@@ -91,6 +91,29 @@ void AddCounters(const v1::WorkerStatus& status, const WorkerSamples& samples) {
               status.images_reused());
 }
 
+void AddHostCache(const v1::HostCacheStatus& cache,
+                  const WorkerSamples& samples) {
+  const int32_t free =
+      cache.pages_total() - cache.pages_cached() - cache.pages_pinned();
+  for (const auto& [state, pages] : {std::pair("free", free),
+                                     {"cached", cache.pages_cached()},
+                                     {"pinned", cache.pages_pinned()}}) {
+    samples.Add(
+        "baton_worker_host_cache_pages",
+        "Pages of the cache in host memory. Pinned ones are being copied.",
+        pages, {{"state", state}});
+  }
+  samples.Add("baton_worker_host_cache_saved_pages_total",
+              "Pages copied to host memory.", cache.pages_saved());
+  samples.Add("baton_worker_host_cache_restored_pages_total",
+              "Pages copied back to the pool.", cache.pages_restored());
+  samples.Add("baton_worker_host_cache_missed_pages_total",
+              "Pages that the pool evicted before they were saved.",
+              cache.pages_missed());
+  samples.Add("baton_worker_host_cache_restore_seconds_total",
+              "Time spent copying pages back.", cache.restore_seconds());
+}
+
 void AddSpeculation(const v1::Speculation& speculation,
                     const WorkerSamples& samples) {
   samples.Add("baton_worker_speculation_info",
@@ -149,6 +172,7 @@ void AddWorkerMetrics(const v1::WorkerStatus& status,
                {"collectives", status.collectives()}});
   AddLoad(status, samples);
   AddCounters(status, samples);
+  if (status.has_host_cache()) AddHostCache(status.host_cache(), samples);
   if (status.has_speculation()) AddSpeculation(status.speculation(), samples);
 }
 

@@ -32,17 +32,40 @@ void MoveSome(std::span<const PrefixId>& from,
   from = from.subspan(some.size());
 }
 
-bool Send(const CacheChanges& changes, uint64_t incarnation,
+struct BothChanges {
+  CacheChanges pool;
+  CacheChanges host;
+};
+
+// One reset empties a router's copies of both caches.
+BothChanges ChangesAfter(const std::optional<BothChanges>& last,
+                         Engine& engine) {
+  if (last) {
+    BothChanges changes{engine.CacheChangesSince(last->pool.cursor),
+                        engine.HostChangesSince(last->host.cursor)};
+    if (!changes.pool.reset && !changes.host.reset) return changes;
+  }
+  return {engine.CacheChangesSince(std::nullopt),
+          engine.HostChangesSince(std::nullopt)};
+}
+
+bool Send(const BothChanges& changes, uint64_t incarnation,
           grpc::ServerWriter<v1::CacheEvents>& stream) {
-  std::span<const PrefixId> added = changes.added;
-  std::span<const PrefixId> removed = changes.removed;
-  for (bool reset = changes.reset; reset || !added.empty() || !removed.empty();
+  std::span<const PrefixId> added = changes.pool.added;
+  std::span<const PrefixId> removed = changes.pool.removed;
+  std::span<const PrefixId> host_added = changes.host.added;
+  std::span<const PrefixId> host_removed = changes.host.removed;
+  for (bool reset = changes.pool.reset;
+       reset || !added.empty() || !removed.empty() || !host_added.empty() ||
+       !host_removed.empty();
        reset = false) {
     v1::CacheEvents events;
     events.set_incarnation(incarnation);
     events.set_reset(reset);
     MoveSome(added, *events.mutable_added());
     MoveSome(removed, *events.mutable_removed());
+    MoveSome(host_added, *events.mutable_host_added());
+    MoveSome(host_removed, *events.mutable_host_removed());
     if (!stream.Write(events)) return false;
   }
   return true;
@@ -78,12 +101,11 @@ grpc::Status StatusService::WatchStatus(
 grpc::Status StatusService::WatchCache(
     grpc::ServerContext* context, const v1::WatchCacheRequest*,
     grpc::ServerWriter<v1::CacheEvents>* stream) {
-  for (std::optional<int64_t> cursor; !context->IsCancelled();) {
+  for (std::optional<BothChanges> changes; !context->IsCancelled();) {
     const absl::StatusOr<Runtime*> runtime = worker_.Serving();
     if (!runtime.ok()) return ToGrpc(runtime.status());
-    const CacheChanges changes = (*runtime)->engine->CacheChangesSince(cursor);
-    if (!Send(changes, worker_.incarnation(), *stream)) break;
-    cursor = changes.cursor;
+    changes = ChangesAfter(changes, *(*runtime)->engine);
+    if (!Send(*changes, worker_.incarnation(), *stream)) break;
     worker_.WaitWhile(v1::WORKER_STATE_READY, kCacheInterval);
   }
   return grpc::Status::CANCELLED;

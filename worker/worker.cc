@@ -54,6 +54,16 @@ void ReportSpeculation(const DraftConfig& draft, const SpeculationStats& stats,
   report.set_budget(stats.latest.drafts.budget);
 }
 
+void ReportHostCache(const HostTierStats& stats, v1::HostCacheStatus& report) {
+  report.set_pages_total(stats.pages.total);
+  report.set_pages_cached(stats.pages.cached);
+  report.set_pages_pinned(stats.pages.pinned);
+  report.set_pages_saved(stats.saved);
+  report.set_pages_restored(stats.restored);
+  report.set_pages_missed(stats.missed);
+  report.set_restore_seconds(stats.restore_seconds);
+}
+
 void ReportRanks(const Runtime& runtime, v1::WorkerStatus& status) {
   const Parallelism& parallelism = runtime.model->plan().shard.parallelism;
   status.set_ranks(parallelism.ranks);
@@ -255,6 +265,8 @@ v1::WorkerStatus Worker::status() const {
   status.set_images_encoded(images.encoded);
   status.set_images_reused(images.reused);
   ReportRanks(*runtime_, status);
+  if (plan.host_pages > 0)
+    ReportHostCache(stats.host, *status.mutable_host_cache());
   const DraftConfig& draft = plan.draft;
   if (role_ == v1::WORKER_ROLE_DECODE && draft.tokens > 0)
     ReportSpeculation(draft, stats.speculation, status);

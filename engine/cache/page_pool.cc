@@ -1,5 +1,6 @@
 #include "engine/cache/page_pool.h"
 
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -72,7 +73,7 @@ int32_t PagePool::Flush() {
     if (!pages_[id].slides) journal_.Note(IdOf(key), /*added=*/false);
     pages_[id].key.reset();
   }
-  for (std::list<int32_t>* queue : {&retired_, &valued_}) {
+  for (std::list<int32_t>* queue : {&retired_, &saved_, &valued_}) {
     free_.insert(free_.end(), queue->begin(), queue->end());
     queue->clear();
   }
@@ -80,11 +81,11 @@ int32_t PagePool::Flush() {
 }
 
 PageCounts PagePool::counts() const {
-  const PageCounts counts{
-      .total = static_cast<int32_t>(pages_.size()),
-      .free = static_cast<int32_t>(free_.size()),
-      .cached = static_cast<int32_t>(retired_.size() + valued_.size()),
-      .pinned = pinned_};
+  const PageCounts counts{.total = static_cast<int32_t>(pages_.size()),
+                          .free = static_cast<int32_t>(free_.size()),
+                          .cached = static_cast<int32_t>(
+                              retired_.size() + saved_.size() + valued_.size()),
+                          .pinned = pinned_};
   BATON_CHECK(counts.free + counts.cached + counts.pinned == counts.total);
   return counts;
 }
@@ -103,7 +104,9 @@ CacheChanges PagePool::ChangesSince(std::optional<int64_t> cursor) const {
 int32_t PagePool::TakeFresh(bool slides) {
   int32_t id;
   if (free_.empty()) {
-    id = (retired_.empty() ? valued_ : retired_).front();
+    const auto& older = retired_.empty() ? saved_ : retired_;
+    id = (older.empty() ? valued_ : older).front();
+    if (LacksBacking(pages_[id])) ++evicted_unsaved_;
     Reclaim(PrefixKey(*pages_[id].key));
   } else {
     id = free_.back();
@@ -116,9 +119,11 @@ int32_t PagePool::TakeFresh(bool slides) {
 
 void PagePool::Pin(int32_t id) {
   Page& page = pages_[id];
-  if (page.pins++ > 0) return;
-  QueueOf(page).erase(page.place);
-  ++pinned_;
+  if (page.pins++ == 0) {
+    QueueOf(page).erase(page.place);
+    ++pinned_;
+  }
+  page.saved = false;
 }
 
 void PagePool::Unpin(int32_t id) {
@@ -172,6 +177,14 @@ PrefixKey PagePool::NewAlias() {
   ++aliases_;
   std::memcpy(alias.data(), &aliases_, sizeof(aliases_));
   return alias;
+}
+
+bool PagePool::LacksBacking(const Page& page) const {
+  if (backing_ == nullptr || !page.valued || !page.key) return false;
+  const bool is_alias =
+      std::all_of(page.key->begin() + sizeof(aliases_), page.key->end(),
+                  [](uint8_t byte) { return byte == 0; });
+  return !is_alias && !backing_->index_.contains(*page.key);
 }
 
 }  // namespace baton

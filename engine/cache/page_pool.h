@@ -93,6 +93,7 @@ class PagePool {
   CacheChanges ChangesSince(std::optional<int64_t> cursor) const;
 
  private:
+  friend class HostTier;
   friend class PageList;
   friend class WindowPages;
 
@@ -100,13 +101,18 @@ class PagePool {
     int32_t pins = 0;
     bool slides = false;  // It is a window table's.
     bool valued = false;  // Changes only while it is pinned.
+    bool saved = false;   // A host tier has seen to it since its last use.
     std::optional<PrefixKey> key;
     std::list<int32_t>::iterator place;  // In its queue, if it is cached.
   };
 
   std::list<int32_t>& QueueOf(const Page& page) {
+    if (page.saved) return saved_;
     return page.valued ? valued_ : retired_;
   }
+  // Whether there is a host tier that should have this cached page, and has
+  // not.
+  bool LacksBacking(const Page& page) const;
   // Pins a free page, or else evicts one.
   int32_t TakeFresh(bool slides);
   void Pin(int32_t id);
@@ -121,14 +127,17 @@ class PagePool {
 
   std::vector<Page> pages_;
   std::vector<int32_t> free_;
-  // The cached pages, least recently used first. Every retired one is evicted
-  // before any that is valued.
+  // The cached pages, least recently used first. They are evicted in the order
+  // of these queues; the saved ones were the oldest of the valued.
   std::list<int32_t> retired_;
+  std::list<int32_t> saved_;
   std::list<int32_t> valued_;
   absl::flat_hash_map<PrefixKey, int32_t> index_;
   CacheJournal journal_;
   int32_t pinned_ = 0;
   uint64_t aliases_ = 0;
+  const PagePool* backing_ = nullptr;  // The host tier's pages.
+  int64_t evicted_unsaved_ = 0;
 };
 
 }  // namespace baton

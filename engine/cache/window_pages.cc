@@ -7,18 +7,15 @@
 #include "common/status.h"
 
 namespace baton {
-namespace {
 
 // A digest with a few bits flipped is as hard to collide with as any other.
-PrefixKey KeyIn(int32_t table, PrefixKey key) {
+PrefixKey WindowPages::KeyIn(int32_t table, PrefixKey key) {
   uint32_t word;
   std::memcpy(&word, key.data(), sizeof(word));
   word ^= table + 1;
   std::memcpy(key.data(), &word, sizeof(word));
   return key;
 }
-
-}  // namespace
 
 bool WindowPages::IsCached(const PagePool& pool, int32_t tables,
                            const PrefixKey& key) {

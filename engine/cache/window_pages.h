@@ -24,6 +24,8 @@ struct PageRange {
 // Wherever there are `keys`, they are the sequence's from its first page on.
 class WindowPages {
  public:
+  // The name that the page of `key` has in window table `table`, from 0.
+  static PrefixKey KeyIn(int32_t table, PrefixKey key);
   // Whether the page that `key` names is cached in all of `tables` tables.
   static bool IsCached(const PagePool& pool, int32_t tables,
                        const PrefixKey& key);

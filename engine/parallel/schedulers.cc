@@ -24,17 +24,30 @@ void AddTo(SpeculationStats& sum, const SpeculationStats& more) {
   if (latest.requests > sum.latest.requests) sum.latest = latest;
 }
 
+void AddTo(PageCounts& sum, const PageCounts& more) {
+  sum.total += more.total;
+  sum.free += more.free;
+  sum.cached += more.cached;
+  sum.pinned += more.pinned;
+}
+
+void AddTo(HostTierStats& sum, const HostTierStats& more) {
+  auto& [pages, saved, restored, missed, restore_seconds] = more;
+  AddTo(sum.pages, pages);
+  sum.saved += saved;
+  sum.restored += restored;
+  sum.missed += missed;
+  sum.restore_seconds += restore_seconds;
+}
+
 // It binds every member by name, so that a new one cannot be left behind.
 void AddTo(SchedulerStats& sum, const SchedulerStats& more) {
   auto& [requests, waiting, pages, received, tokens_received, computed, queued,
          speed, generated, preemptions, non_finite, busy, generating,
-         speculation] = more;
+         speculation, host] = more;
   sum.requests += requests;
   sum.requests_waiting += waiting;
-  sum.pages.total += pages.total;
-  sum.pages.free += pages.free;
-  sum.pages.cached += pages.cached;
-  sum.pages.pinned += pages.pinned;
+  AddTo(sum.pages, pages);
   sum.requests_received += received;
   sum.prompt_tokens_received += tokens_received;
   sum.prompt_tokens_computed += computed;
@@ -46,6 +59,7 @@ void AddTo(SchedulerStats& sum, const SchedulerStats& more) {
   sum.busy_seconds += busy;
   sum.generating_seconds += generating;
   AddTo(sum.speculation, speculation);
+  AddTo(sum.host, host);
 }
 
 }  // namespace
@@ -53,7 +67,8 @@ void AddTo(SchedulerStats& sum, const SchedulerStats& more) {
 Schedulers::Schedulers(const SchedulerOptions& options, int32_t count)
     : max_waiting_(options.max_waiting),
       last_turns_(count),
-      cache_(count, options.pool_pages) {
+      cache_(count, options.pool_pages),
+      host_cache_(count, options.host_pages) {
   for (int32_t rank = 0; rank < count; ++rank) {
     SchedulerOptions own = options;
     own.rank = rank;
@@ -134,6 +149,14 @@ CacheChanges Schedulers::CacheChangesSince(std::optional<int64_t> cursor) {
   for (int32_t rank = 0; rank < std::ssize(schedulers_); ++rank)
     cache_.CatchUp(rank, schedulers_[rank].pool());
   return cache_.ChangesSince(cursor);
+}
+
+CacheChanges Schedulers::HostChangesSince(std::optional<int64_t> cursor) {
+  if (schedulers_.size() == 1)
+    return schedulers_.front().host_tier().index().ChangesSince(cursor);
+  for (int32_t rank = 0; rank < std::ssize(schedulers_); ++rank)
+    host_cache_.CatchUp(rank, schedulers_[rank].host_tier().index());
+  return host_cache_.ChangesSince(cursor);
 }
 
 }  // namespace baton

@@ -37,6 +37,7 @@ class Schedulers {
   std::vector<RequestReport> Report() const;
   // As PagePool::ChangesSince. A page is cached while any rank has it.
   CacheChanges CacheChangesSince(std::optional<int64_t> cursor);
+  CacheChanges HostChangesSince(std::optional<int64_t> cursor);
 
   std::vector<SchedulerStats> StatsOfEach() const;
 
@@ -46,7 +47,9 @@ class Schedulers {
   const int32_t max_waiting_;
   std::deque<Scheduler> schedulers_;
   std::vector<int64_t> last_turns_;  // When each was last chosen.
-  JointCache cache_;                 // Unused with one.
+  // These two are unused with one.
+  JointCache cache_;
+  JointCache host_cache_;
 };
 
 }  // namespace baton

@@ -142,6 +142,7 @@ def test_odd_names_stay_text_and_a_lost_worker_has_no_figures():
 @pytest.fixture(scope="module")
 def speculating():
     flags = ["--draft", "mtp", "--draft-tokens", 2, "--draft-budget", "fixed", "--kv-pages", 64]
+    flags += ["--host-cache-mib", 1]  # So that it has every metric.
     with Cluster(*flags, model=FIXTURES / "drafts" / "target") as cluster:
         cluster.complete("abc", max_tokens=60, temperature=0, ignore_eos=True)
         yield cluster
