@@ -83,6 +83,8 @@ bool Scheduler::Admit(Outline& outline) {
     return !tier_.IsRestoring(one.get());
   });
   if (next == waiting_.end()) return false;
+  // A copy, since it is about to leave the queue.
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
   const SequencePtr sequence = *next;
   const int32_t page_size = options_.layout.page_size;
   const auto length = static_cast<int32_t>(sequence->tokens.size());
