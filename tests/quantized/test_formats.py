@@ -1,66 +1,64 @@
 """Quantised checkpoints, served through router, prefill and decode."""
 
+import json
 import statistics
 from dataclasses import replace
 
 import pytest
 
 from harness import DEVICE, FIXTURES, Cluster
-from harness.answers import ask, ask_at_once, measure, random_prompt
-from models.support import COMBINED, SPLIT
+from harness.answers import ask, ask_at_once, measure
+from models.support import COMBINED, MTP_MODELS, SPLIT
+from quantized.cases import CASES, PROMPTS, RECORDED, STEPS
 from quantized.layouts import LAYOUTS, quantize
 
-PROMPTS = [random_prompt(length) for length in (3, 40, 150)]
 MTP = ("--draft", "mtp", "--draft-budget", "fixed")
+TOLERANCE = 1e-4
 
 
-def served(model, *flags):
-    bodies = [{"prompt": prompt} for prompt in PROMPTS]
-    with Cluster(*SPLIT, *flags, model=model) as cluster, measure(cluster) as traffic:
-        answers = ask_at_once(cluster, bodies)
+def handed_off(cluster, drafts):
+    with measure(cluster) as traffic:
+        answers = ask_at_once(cluster, [{"prompt": ids, "max_tokens": STEPS} for ids in PROMPTS])
     assert traffic.decode["prompt_tokens_computed"] == 0 < traffic.decode["kv_bytes_received"]
-    assert (traffic.decode["drafts_proposed"] > 0) == ("mtp" in flags)
+    assert (traffic.decode["drafts_proposed"] > 0) == drafts
     return answers
 
 
-def errors_against(model, answers):
-    """How far each logprob is from the one that `model` gives the same token."""
+def served(model, *flags):
+    with Cluster(*SPLIT, *flags, model=model) as cluster:
+        return handed_off(cluster, "mtp" in flags)
+
+
+def score(cluster, ids):
+    reply = cluster.complete(ids, echo=True, max_tokens=0, logprobs=0)
+    return reply["choices"][0]["logprobs"]["token_logprobs"][1:]
+
+
+@pytest.mark.parametrize(("layout", "fixture"), CASES)
+def test_matches_transformers_on_the_dequantised_weights(tmp_path, layout, fixture):
+    records = map(json.loads, RECORDED.read_text().splitlines())
+    (theirs,) = (record for record in records if record["case"] == [layout, fixture])
+    quantized, _ = quantize(tmp_path, fixture, LAYOUTS[layout])
+    drafts = fixture in MTP_MODELS
     errors = []
-    with Cluster(*COMBINED, model=model) as cluster:
-        for prompt, answer in zip(PROMPTS, answers, strict=True):
-            reply = cluster.complete(prompt + answer.token_ids, echo=True, max_tokens=0, logprobs=0)
-            expected = reply["choices"][0]["logprobs"]["token_logprobs"][len(prompt) :]
-            errors += [abs(a - b) for a, b in zip(answer.logprobs, expected, strict=True)]
-    print(f"median error {statistics.median(errors):.5f}, largest {max(errors):.5f}")
-    return errors
-
-
-@pytest.mark.parametrize(
-    ("layout", "fixture", "flags"),
-    [
-        ("block_fp8", "deepseek_v32", MTP),
-        ("block_fp8", "gemma4_moe", ()),
-        ("block_fp8_exponents", "qwen3_moe", ()),
-        ("small_blocks", "qwen3_moe", ()),
-        ("mxfp8", "minimax_m3_vl", ()),
-        ("channel_fp8", "minimax_m3_vl", ()),
-        ("tensor_fp8", "qwen3", ()),
-        ("int4", "deepseek_v3", MTP),
-        ("modelopt_nvfp4", "glm_moe_dsa", MTP),
-        ("compressed_nvfp4", "deepseek_v32", ()),
-        ("quark_mxfp4", "minimax_m3_vl", ()),
-        ("compressed_mxfp4", "qwen3_moe", ()),
-        ("fused_mxfp4", "gemma4_moe", ()),
-    ],
-)
-def test_matches_the_dequantised_weights(tmp_path, layout, fixture, flags):
-    quantized, dequantized = quantize(tmp_path, fixture, LAYOUTS[layout])
-    errors = errors_against(dequantized, served(quantized, *flags))
-    if DEVICE == "cpu":
-        assert max(errors) < 1e-4
-    else:
-        # Rounded activations now and then choose another expert or key, hence the median.
-        assert statistics.median(errors) < (0.15 if "fp8" in layout else 0.05)
+    with Cluster(*SPLIT, *(MTP if drafts else ()), model=quantized) as cluster:
+        answers = handed_off(cluster, drafts)
+        for prompt, answer, output, logprobs in zip(
+            PROMPTS, answers, theirs["outputs"], theirs["logprobs"], strict=True
+        ):
+            if DEVICE == "cpu":
+                assert answer.token_ids == output
+                assert answer.logprobs == pytest.approx(logprobs[-STEPS:], abs=TOLERANCE)
+            else:
+                # Rounding may choose other tokens, so decoding is held to the scoring below.
+                own = score(cluster, prompt + answer.token_ids)[-STEPS:]
+                assert answer.logprobs == pytest.approx(own, abs=TOLERANCE)
+            ours = score(cluster, prompt + output)
+            errors += [abs(a - b) for a, b in zip(ours, logprobs, strict=True)]
+    error = statistics.mean(errors)
+    print(f"{layout} {fixture}: mean error {error:.5f}; transformers {theirs['gpu_error']}")
+    # That is transformers' own error when it rounds as a GPU does.
+    assert error <= (TOLERANCE if DEVICE == "cpu" else 2 * theirs["gpu_error"])
 
 
 def test_quantize_flag_gives_what_a_block_fp8_checkpoint_does(tmp_path):

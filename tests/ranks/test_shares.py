@@ -11,10 +11,11 @@ from harness import DEVICE, FIXTURES, Cluster
 from harness.answers import ask, ask_at_once, measure
 from harness.checkpoints import Tensor, read_tensors, write_tensors
 from images.support import IMAGES, body_of, cases_of, read_lines
-from models.support import patched
+from models.support import COMBINED, patched
 from models.test_handing_off import accepted_with_one_draft
+from quantized.cases import PROMPTS
 from quantized.layouts import LAYOUTS, bf16, quantize
-from quantized.test_formats import PROMPTS, errors_against
+from quantized.test_formats import score
 from ranks.models import divisible, with_drafter
 
 ONE_DRAFT = ("--draft-budget", "fixed", "--draft-tokens", 1)
@@ -117,7 +118,11 @@ def test_quantised_weights(tmp_path, layout, fixture, flags):
     quantized, dequantized = quantize(tmp_path, model, LAYOUTS[layout])
     with group(quantized, 4, *flags) as cluster:
         answers = ask_at_once(cluster, [{"prompt": p, "max_tokens": 10} for p in PROMPTS])
-    errors = errors_against(dequantized, answers)
+    errors = []
+    with Cluster(*COMBINED, model=dequantized) as cluster:
+        for prompt, answer in zip(PROMPTS, answers, strict=True):
+            expected = score(cluster, prompt + answer.token_ids)[len(prompt) - 1 :]
+            errors += [abs(a - b) for a, b in zip(answer.logprobs, expected, strict=True)]
     if DEVICE == "cpu":
         assert max(errors) < 1e-4
     else:
