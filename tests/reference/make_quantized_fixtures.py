@@ -22,7 +22,7 @@ from reference.yardsticks import through_fp8
 FP8_PRODUCTS = ("block_fp8", "block_fp8_exponents", "channel_fp8", "tensor_fp8")
 
 
-class Fp8Inputs(TorchFunctionMode):
+class Fp8Inputs(TorchFunctionMode):  # type: ignore[misc]
     """Rounds each 128 inputs of the products with these weights, or with slices of them."""
 
     def __init__(self, weights: list[Tensor]) -> None:
