@@ -27,6 +27,29 @@ __device__ inline void Arrive(uint32_t barrier) {
       : "memory");
 }
 
+// An arrival can overtake the thread's own loads from shared memory, and
+// CopyBulk may then overwrite what they have yet to read. So loads from its
+// destination need this fence before the arrival that frees it, or else
+// ArriveOnceSummed.
+__device__ inline void FinishSharedLoads() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+// One arrival for a whole warp, whose every load must have fed one of sums[0],
+// sums[4] and so on. They choose the lane, so it cannot arrive before those
+// loads return. Unlike the fence, this does not wait for global memory.
+template <int kCount>
+__device__ inline void ArriveOnceSummed(uint32_t barrier, const float* sums) {
+  uint32_t bits = 0;
+#pragma unroll
+  for (int i = 0; i < kCount; i += 4) bits |= __float_as_uint(sums[i]);
+  __syncwarp();
+  const uint32_t lane = __ballot_sync(0xffffffff, bits != 0);
+  if ((lane ^ threadIdx.x) % 32 == 0) Arrive(barrier);
+}
+
 // Counts as this thread's arrival, once its CopyAsync calls so far are done.
 __device__ inline void ArriveAfterCopies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier)
@@ -70,6 +93,16 @@ __device__ inline void CopyBulk(uint32_t to, const void* from, uint32_t bytes,
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
       "[%0], [%1], %2, [%3];" ::"r"(to),
       "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
+// The same with a CachePolicy.
+__device__ inline void CopyBulk(uint32_t to, const void* from, uint32_t bytes,
+                                uint32_t barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
       : "memory");
 }
 #endif

@@ -75,12 +75,21 @@ cudaError_t Multiply(const Queue& queue,
                      const Gating& gating, const Workspace& parts) {
   const auto multiply = weights.down.block_scaled ? LaunchBlockScaledProduct
                                                   : LaunchQuantizedProduct;
-  cudaError_t status = multiply(
-      queue, {weights.gate_up, parts.inputs, parts.gated_rows, nullptr, gating},
-      parts.plan);
-  if (status != cudaSuccess) return status;
-  status = LaunchPackInputs(queue, parts.gated_rows, parts.plan,
-                            /*dense=*/false, parts.gated);
+  // Other inputs are quantised or padded, which takes a whole step of a row.
+  const bool direct = IsFourBit(weights.down.encoding) &&
+                      !weights.down.block_scaled &&
+                      parts.gated_rows.cols % kStepCols == 0;
+  cudaError_t status = multiply(queue,
+                                {.weights = weights.gate_up,
+                                 .inputs = parts.inputs,
+                                 .out = parts.gated_rows,
+                                 .gating = gating,
+                                 .gated = direct ? parts.gated : PackedSlots{}},
+                                parts.plan);
+  if (status == cudaSuccess && !direct) {
+    status = LaunchPackInputs(queue, parts.gated_rows, parts.plan,
+                              /*dense=*/false, parts.gated);
+  }
   if (status != cudaSuccess) return status;
   return multiply(queue, {weights.down, parts.gated, parts.results},
                   parts.plan);

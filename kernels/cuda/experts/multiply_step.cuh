@@ -8,6 +8,7 @@
 
 #include "kernels/cuda/experts/kernels.h"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/mbarrier.cuh"
 #include "kernels/cuda/ptx.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
@@ -123,6 +124,7 @@ __device__ inline void MultiplyStep(TileSums& sums, uint32_t weights,
       WarpMma(&sums[slot / 2], second, &values[2]);
     }
   }
+  FinishSharedLoads();
 }
 
 #endif

@@ -66,9 +66,13 @@ struct Item {
 // An expert's tiles of one panel are neighbours, and so find it in L2.
 __device__ inline Item ItemAt(const ExpertPlan& plan, int panels,
                               const ExpertTile& entry, int index) {
+  const int own = index - entry.first_tile * panels;
+  // The divisions would cost a short item as much as one of its steps.
+  if (entry.slots <= plan.tile_slots) {
+    return {entry.expert, own, entry.first_slot, entry.slots};
+  }
   const int tiles = CeilDiv(entry.slots, plan.tile_slots);
   const int size = RoundUp(CeilDiv(entry.slots, tiles), kSlotAlignment);
-  const int own = index - entry.first_tile * panels;
   const int skipped = own % tiles * size;
   return {entry.expert, own / tiles, entry.first_slot + skipped,
           min(size, entry.slots - skipped)};

@@ -212,6 +212,7 @@ __device__ void AddItem(const QuantizedProduct& product, bool chunked,
       AddScaled<kRun>(&sums[slot / 2], part, of_lines,
                       stage + Tile::kScalesAt + slot * sizeof(float));
     }
+    FinishSharedLoads();
     FenceBeforeBarrier();
     __syncwarp();
     if (threadIdx.x % kWarpSize == 0) {

@@ -11,11 +11,11 @@ constexpr size_t kPlanBytes = 8192;
 static_assert((kMaxPassRows / kNarrowTileSlots + 1) * sizeof(ExpertTile) <=
               kPlanBytes);
 
-// Whether the largest tiles would leave much of the card idle.
+// Whether the largest tiles would leave half of the card idle.
 bool IsSmall(const Queue& queue, const QuantizedWeights& weights, int rows) {
   return rows <= kWideTileSlots / 2 ||
-         CeilDiv(rows, kWideTileSlots) * weights.panels * 4 <
-             queue.multiprocessors * 3;
+         CeilDiv(rows, kWideTileSlots) * weights.panels * 2 <=
+             queue.multiprocessors;
 }
 
 bool TakesFewRows(const Queue& queue, const QuantizedWeights& weights,

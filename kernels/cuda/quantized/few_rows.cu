@@ -42,6 +42,8 @@ struct Tile {
     Notes notes[kStages];
   };
   static constexpr int kSharedBytes = sizeof(Shared) + 1024;
+  // Registers are rationed for this many on a multiprocessor.
+  static constexpr int kBlocks = kSharedBytes < 75 * 1024 ? 3 : 2;
 };
 
 // A block's share of the product.
@@ -68,6 +70,9 @@ struct Share {
   int rows;
 };
 
+// A stage is full after one arrival for its weights, and one for the rest.
+constexpr int kFillerArrivals = 2;
+
 template <typename Tile>
 class StageFiller {
  public:
@@ -80,25 +85,19 @@ class StageFiller {
     if (step >= steps_) return AwaitEarlierKernels();
     float scale = LoadScale(step);
     CopyWeights(step);
-    PrefetchWeights(step + kRound);
     AwaitEarlierKernels();
     if constexpr (Tile::kFused) LoadInputs(step);
     for (uint32_t parity = 0;; parity ^= 1) {
+      int input_bytes = 0;
       if constexpr (Tile::kFused) {
         QuantizeInputs();
       } else {
-        CopyInputs(step);
+        input_bytes = CopyInputs(step);
       }
       if (own_step_ < Tile::kSteps) {
         notes_.weight_scales[own_step_][own_group_] = scale;
       }
-      CommitCopies();
-      AwaitCopies<0>();
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-      PublishToWarpgroupMma();
-#endif
-      __syncwarp();
-      if (lane_ == 0) Arrive(SharedAddress(&notes_.full));
+      Publish(input_bytes);
 
       step += kRound;
       if (step >= steps_) return;
@@ -111,9 +110,8 @@ class StageFiller {
 
  private:
   static constexpr int kGroupBytes = 8 * kLineBytes;
-  static constexpr int kWarpBytes = kWarpSize * kChunkBytes;
 
-  // For these two, a lane has one group of one step.
+  // A lane has one group of one step.
   __device__ float LoadScale(int first_step) const {
     const int step = min(first_step + own_step_, steps_ - 1);
     const int line = share_.LineOf(own_group_);
@@ -122,38 +120,75 @@ class StageFiller {
         kPanelStepBytes)[line % kPanelLines / 8];
   }
 
-  __device__ void PrefetchWeights(int first_step) const {
-    const int step = first_step + own_step_;
-    if (own_step_ >= Tile::kSteps || step >= steps_) return;
-    PrefetchToL2(LinesOf(own_group_) + step * kFp8StepBytes, kGroupBytes);
-  }
-
   __device__ const std::byte* LinesOf(int group) const {
     const int line = share_.LineOf(group);
     return share_.PanelOf(line) + line % kPanelLines * kLineBytes;
   }
 
+  __device__ int StepsFrom(int first_step) const {
+    return min(int{Tile::kSteps}, steps_ - first_step);
+  }
+
+  // CopyInputs leaves rows past the end as they are: they reach no stored
+  // output. It returns the bytes that will report to the barrier.
+#if __CUDA_ARCH__ >= 900
   __device__ void CopyWeights(int first_step) const {
-    const uint64_t policy = CachePolicy(share_.rows == share_.x.rows);
+    const int count = StepsFrom(first_step);
+    if (lane_ == 0) ArriveExpecting(full_, count * Tile::kWeightBytes);
+    __syncwarp();
+    // Unless they are gated, a step's lines lie together in one panel.
+    if (own_step_ >= count || (own_group_ != 0 && !share_.gated)) return;
+    CopyBulk(
+        SharedAddress(stage_.weights[own_step_]) + own_group_ * kGroupBytes,
+        LinesOf(own_group_) + (first_step + own_step_) * kFp8StepBytes,
+        share_.gated ? kGroupBytes : Tile::kWeightBytes, full_, policy_);
+  }
+
+  __device__ int CopyInputs(int first_step) const {
+    const PackedSlots& inputs = share_.product.inputs;
+    const int count = StepsFrom(first_step);
+    const int line_bytes = share_.rows * kLineBytes;
+    const int scale_bytes = RoundUp(share_.rows, 4) * sizeof(float);
+    if (lane_ < count) {
+      const int step = first_step + lane_;
+      CopyBulk(SharedAddress(stage_.inputs[lane_]),
+               inputs.Step(step) + share_.first_row * kLineBytes, line_bytes,
+               full_);
+      CopyBulk(SharedAddress(notes_.input_scales[lane_]),
+               inputs.scales + step * inputs.slots + share_.first_row,
+               scale_bytes, full_);
+    }
+    return count * (line_bytes + scale_bytes);
+  }
+
+  __device__ void Publish(int input_bytes) const {
+    if constexpr (Tile::kFused) PublishToWarpgroupMma();
+    __syncwarp();
+    if (lane_ == 0) ArriveExpecting(full_, input_bytes);
+  }
+#else
+  static constexpr int kWarpBytes = kWarpSize * kChunkBytes;
+
+  __device__ void CopyWeights(int first_step) const {
+    if (lane_ == 0) Arrive(full_);
     const int own = lane_ * kChunkBytes;
 #pragma unroll
     for (int group = 0; group < Tile::kGroups; ++group) {
       const std::byte* from = LinesOf(group) + first_step * kFp8StepBytes + own;
 #pragma unroll
       for (int i = 0; i < Tile::kSteps; ++i) {
-        if (first_step + i >= steps_) break;
+        if (i >= StepsFrom(first_step)) break;
 #pragma unroll
         for (int at = 0; at < kGroupBytes; at += kWarpBytes) {
           CopyAsync(
               SharedAddress(stage_.weights[i]) + group * kGroupBytes + at + own,
-              from + i * kFp8StepBytes + at, true, policy);
+              from + i * kFp8StepBytes + at, true, policy_);
         }
       }
     }
   }
 
-  // Rows past the end are left as they are: they reach no stored output.
-  __device__ void CopyInputs(int first_step) const {
+  __device__ int CopyInputs(int first_step) const {
     const PackedSlots& inputs = share_.product.inputs;
     const int own = lane_ * kChunkBytes;
 #pragma unroll
@@ -174,7 +209,16 @@ class StageFiller {
             true);
       }
     }
+    return 0;
   }
+
+  __device__ void Publish(int /*input_bytes*/) const {
+    CommitCopies();
+    AwaitCopies<0>();
+    __syncwarp();
+    if (lane_ == 0) Arrive(full_);
+  }
+#endif
 
   // Calls body(row, chunk, bits) for this lane's chunks of a stage.
   template <typename Body>
@@ -213,6 +257,8 @@ class StageFiller {
   const Share& share_;
   typename Tile::Stage& stage_;
   typename Tile::Notes& notes_;
+  const uint32_t full_ = SharedAddress(&notes_.full);
+  const uint64_t policy_ = CachePolicy(share_.rows == share_.x.rows);
   const int steps_ = share_.product.weights.steps;
   const int lane_ = threadIdx.x % kWarpSize;
   const int own_step_ = lane_ / Tile::kGroups;
@@ -290,8 +336,7 @@ __device__ void MultiplyStages(const Share& share,
     } else {
       add(left);
     }
-    __syncwarp();
-    if (threadIdx.x % kWarpSize == 0) Arrive(SharedAddress(&notes.free));
+    ArriveOnceSummed<Tile::kSlots / 2>(SharedAddress(&notes.free), sums);
     if (++index == Tile::kStages) {
       index = 0;
       parity ^= 1;
@@ -302,7 +347,7 @@ __device__ void MultiplyStages(const Share& share,
 
 // Blocks that share weights are neighbours, and so find them in L2.
 template <typename Tile>
-__global__ void __launch_bounds__(Tile::kThreads, 2)
+__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocks)
     FewRowsKernel(const __grid_constant__ QuantizedProduct product,
                   const __grid_constant__ Rows x, bool gated,
                   unsigned row_tiles) {
@@ -311,7 +356,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 2)
   auto& shared = *reinterpret_cast<typename Tile::Shared*>(
       few_rows_memory + (0 - SharedAddress(few_rows_memory)) % 1024);
   if (threadIdx.x < Tile::kStages) {
-    InitBarrier(SharedAddress(&shared.notes[threadIdx.x].full), 1);
+    InitBarrier(SharedAddress(&shared.notes[threadIdx.x].full),
+                kFillerArrivals);
     InitBarrier(SharedAddress(&shared.notes[threadIdx.x].free),
                 kGroupThreads / kWarpSize);
   }
@@ -331,38 +377,45 @@ __global__ void __launch_bounds__(Tile::kThreads, 2)
 }
 
 template <typename Tile>
+int64_t BlocksOf(const QuantizedProduct& product, Rows x, bool gated) {
+  const int lines = product.out.cols * (gated ? 2 : 1);
+  return int64_t{CeilDiv(x.rows, Tile::kSlots)} * CeilDiv(lines, Tile::kLines);
+}
+
+template <typename Tile>
 cudaError_t LaunchTiles(const Queue& queue, const QuantizedProduct& product,
                         Rows x, bool gated) {
   const unsigned row_tiles = CeilDiv(x.rows, Tile::kSlots);
-  const int lines = product.out.cols * (gated ? 2 : 1);
-  const int64_t blocks = int64_t{row_tiles} * CeilDiv(lines, Tile::kLines);
   return Launch<FewRowsKernel<Tile>>(
-      queue, {blocks, Tile::kThreads, Tile::kSharedBytes}, product, x, gated,
-      row_tiles);
+      queue,
+      {BlocksOf<Tile>(product, x, gated), Tile::kThreads, Tile::kSharedBytes},
+      product, x, gated, row_tiles);
 }
 
 }  // namespace
 
 cudaError_t LaunchFewRows(const Queue& queue, const QuantizedProduct& product,
                           Rows x, bool gated) {
-  if (x.rows <= kMaxFusedRows) {
-    // sm_86 has room for one stage fewer.
-    using Deep = Tile<32, 8, 5>;
-    return queue.max_shared_bytes >= Deep::kSharedBytes
-               ? LaunchTiles<Deep>(queue, product, x, gated)
-               : LaunchTiles<Tile<32, 8, 4>>(queue, product, x, gated);
-  }
-  const int lines = product.weights.panels * kPanelLines;
-  // Larger tiles read less from L2, if there are enough of them.
-  const auto fills = [&](int slots) {
-    return CeilDiv(x.rows, slots) * (lines / 64) * 4 >=
-           queue.multiprocessors * 3;
+  // A block waits for memory once in each round of its stages. So the smallest
+  // tile wins if all its blocks run at once, and one alone takes more stages.
+  const auto fits = [&]<typename Tile>(Tile, int blocks_at_once) {
+    return queue.max_shared_bytes >= Tile::kSharedBytes &&
+           BlocksOf<Tile>(product, x, gated) <=
+               blocks_at_once * queue.multiprocessors;
   };
-  if (x.rows > 32 && fills(64))
-    return LaunchTiles<Tile<64, 64, 3>>(queue, product, x, gated);
-  if (x.rows > 16 && fills(32))
-    return LaunchTiles<Tile<64, 32, 4>>(queue, product, x, gated);
-  return LaunchTiles<Tile<32, 16, 4>>(queue, product, x, gated);
+  const auto launch = [&]<typename Tile>(Tile) {
+    return LaunchTiles<Tile>(queue, product, x, gated);
+  };
+  if (x.rows <= kMaxFusedRows) {
+    if (constexpr Tile<32, 8, 7> tile; fits(tile, 1)) return launch(tile);
+    if (constexpr Tile<32, 8, 5> tile; fits(tile, 2)) return launch(tile);
+    return launch(Tile<64, 8, 4>{});
+  }
+  if (constexpr Tile<32, 16, 4> tile; fits(tile, 2)) return launch(tile);
+  if (x.rows <= 16) return launch(Tile<64, 16, 3>{});
+  if (constexpr Tile<64, 32, 4> tile; x.rows <= 32 || fits(tile, 2))
+    return launch(tile);
+  return launch(Tile<64, 64, 3>{});
 }
 
 }  // namespace baton::kernels::cuda

@@ -58,6 +58,17 @@ __device__ inline int OffsetOfCodes(int line, int chunk) {
   return OffsetInLines(line, chunk % kStepChunks / 2) + chunk % 2 * kChunk;
 }
 
+// For four-bit weights on the portable path. The tensor cores give each of four
+// lanes a word of every chunk. In this order a lane has 32 neighbouring
+// columns, and so needs few scales.
+__device__ inline uint32_t& WordInSlot(const PackedSlots& slots, int slot,
+                                       unsigned chunk, int word) {
+  std::byte* lines = slots.Step(chunk / kStepChunks * 2 + chunk % 4 / 2);
+  return reinterpret_cast<uint32_t*>(
+      lines +
+      OffsetInLines(slot, chunk % 2 * 4 + word))[chunk % kStepChunks / 4];
+}
+
 // By a whole warp, with consecutive chunks of a row of `cols` from a multiple
 // of 32 on. Chunks past the row's end are zeros.
 __device__ inline void StoreInSlot(const PackedSlots& to, int slot, int cols,
@@ -84,17 +95,10 @@ __device__ inline void StoreInSlot(const PackedSlots& to, int slot, int cols,
     if (step * kStepCols >= cols) return;
     return StoreFp4Terms(to, slot, step, chunk % kStepChunks, terms);
   }
-  // The tensor cores give each of four lanes a word of every chunk. In this
-  // order a lane has 32 neighbouring columns, and so needs few scales.
   if (step * kStepCols >= cols) return;
   const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
-  std::byte* lines = to.Step(2 * step + chunk % 4 / 2) +
-                     chunk % kStepChunks / 4 * sizeof(uint32_t);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    *reinterpret_cast<uint32_t*>(
-        lines + OffsetInLines(slot, chunk % 2 * 4 + i)) = words[i];
-  }
+  for (int i = 0; i < 4; ++i) WordInSlot(to, slot, chunk, i) = words[i];
 }
 
 }  // namespace baton::kernels::cuda

@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/experts/pipeline.cuh"
+#include "kernels/cuda/quantized/inputs.cuh"
 #include "kernels/cuda/quantized/steps.cuh"
 
 namespace baton::kernels::cuda {
@@ -44,7 +45,10 @@ __device__ inline void StoreGated(const QuantizedProduct& product,
                Gate(product.gating, Rounded(values[1]), Rounded(values[3]))));
   const int row = place.first_row + lane / 4;
   const int col = place.line / 2 + lane % 4 * 2;
-  if (row < place.end_row && col < product.out.cols) {
+  if (row >= place.end_row || col >= product.out.cols) return;
+  if (product.gated.data != nullptr) {
+    WordInSlot(product.gated, row, col / kChunk, lane % 4) = pair;
+  } else {
     *reinterpret_cast<uint32_t*>(RowOf(product.out, row) + col) = pair;
   }
 }

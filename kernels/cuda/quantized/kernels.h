@@ -103,6 +103,9 @@ struct QuantizedProduct {
   Rows out;  // A row for each slot.
   const float* bias = nullptr;
   Gating gating;
+  // If set, gated outputs go here instead, as the inputs of four-bit weights on
+  // the portable path. They must be whole steps.
+  PackedSlots gated;
 };
 
 // Gated weights take no bias, and write whole chunks.

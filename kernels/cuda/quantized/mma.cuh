@@ -82,7 +82,7 @@ __device__ inline void Fp8WarpgroupMma(float* sums, uint64_t a, uint64_t b) {
 template <int kSlots>
 __device__ inline void UnpackedWarpgroupMma(float* sums, const uint32_t* a,
                                             uint64_t b) {
-  BATON_BF16_MMA(8, "{%4,%5,%6,%7}, %8");
+  static_assert(kSlots > 8);
   BATON_BF16_MMA(16, "{%8,%9,%10,%11}, %12");
   BATON_BF16_MMA(32, "{%16,%17,%18,%19}, %20");
   BATON_BF16_MMA(64, "{%32,%33,%34,%35}, %36");

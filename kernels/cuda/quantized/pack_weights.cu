@@ -44,6 +44,7 @@ __device__ float PackFourBits(const StagedWeights& from, Encoding encoding,
   const int quarter = run.col % kStepCols / kRunCols;
   auto* packed = reinterpret_cast<uint32_t*>(run.step) +
                  (run.line * kStepRuns + quarter) * 4;
+  const bool int4 = encoding == Encoding::kInt4;
   uint32_t scale_bits = 0;
   for (int i = 0; i < 4 && run.col + 8 * i < from.cols; ++i) {
     uint32_t word = words[i];
@@ -55,12 +56,12 @@ __device__ float PackFourBits(const StagedWeights& from, Encoding encoding,
       scale_bits |= ScaleToByte(ToBFloat16(scale * kFp4ScaleFactor))
                     << i / 2 * 8;
     } else {
-      scale_bits = ToBFloat16(
-          encoding == Encoding::kInt4 ? scale : scale * kFp4ScaleFactor);
+      scale_bits =
+          ToBFloat16(scale * (int4 ? kInt4ScaleFactor : kFp4ScaleFactor));
     }
     uint32_t bits = 0;
     for (int j = 0; j < 8; ++j) {
-      bits |= PlaceCode(encoding, word >> 4 * j & 15, j / 2) << j % 2 * 16;
+      bits |= PlaceCode(encoding, word >> 4 * j & 15, j);
     }
     packed[i] = bits;
   }
@@ -69,7 +70,7 @@ __device__ float PackFourBits(const StagedWeights& from, Encoding encoding,
   reinterpret_cast<uint16_t*>(
       run.step + kFourBitCodeBytes)[2 * thread + run.line % 16 / 8] =
       scale_bits;
-  return from.scales.global * (encoding == Encoding::kInt4 ? 1 : kFp4RowFactor);
+  return from.scales.global * (int4 ? kInt4RowFactor : kFp4RowFactor);
 }
 
 __device__ float PackFp4Blocks(const StagedWeights& from, Encoding encoding,

@@ -11,9 +11,10 @@ namespace baton::kernels::cuda {
 namespace {
 
 // A stage holds a tile's lines, a panel's step, and in FP8 the tile's scales.
-template <bool kIsFp8, int kSlotCount>
+template <Encoding kWeightEncoding, int kSlotCount>
 struct Tile {
-  static constexpr bool kFp8 = kIsFp8;
+  static constexpr Encoding kEncoding = kWeightEncoding;
+  static constexpr bool kFp8 = kEncoding == Encoding::kFp8;
   static constexpr int kSlots = kSlotCount;
   static constexpr int kBlocks = kSlots == kNarrowTileSlots ? 2 : 1;
 
@@ -79,13 +80,16 @@ __device__ __forceinline__ void SumItem(const QuantizedWeights& weights,
           sums, parts[0],
           LoadLineScales(lines + kPanelStepBytes, threadIdx.x / kWarpSize * 16),
           stage + Tile::kScalesAt);
+      FinishSharedLoads();
+      __syncwarp();
+      if (threadIdx.x % kWarpSize == 0) Arrive(ring.free());
     } else {
       Unpacked unpacked;
-      UnpackFourBits(weights.encoding, lines, unpacked);
+      UnpackFourBits<Tile::kEncoding>(lines, unpacked);
       MultiplyUnpacked<kSlots>(sums, unpacked, stage, Tile::kLinesBytes);
+      // These steps have no time to spare for a fence.
+      ArriveOnceSummed<kSlots / 2>(ring.free(), sums);
     }
-    __syncwarp();
-    if (threadIdx.x % kWarpSize == 0) Arrive(ring.free());
   }
 }
 
@@ -118,12 +122,14 @@ cudaError_t LaunchTiles(const Queue& queue, const QuantizedProduct& product,
       StagesIn(grid, Tile::kStageBytes));
 }
 
-template <bool kFp8>
+template <Encoding kEncoding>
 cudaError_t LaunchFor(const Queue& queue, const QuantizedProduct& product,
                       const ExpertPlan& plan) {
   return plan.tile_slots == kNarrowTileSlots
-             ? LaunchTiles<Tile<kFp8, kNarrowTileSlots>>(queue, product, plan)
-             : LaunchTiles<Tile<kFp8, kWideTileSlots>>(queue, product, plan);
+             ? LaunchTiles<Tile<kEncoding, kNarrowTileSlots>>(queue, product,
+                                                              plan)
+             : LaunchTiles<Tile<kEncoding, kWideTileSlots>>(queue, product,
+                                                            plan);
 }
 
 }  // namespace
@@ -131,9 +137,18 @@ cudaError_t LaunchFor(const Queue& queue, const QuantizedProduct& product,
 cudaError_t LaunchQuantizedProduct(const Queue& queue,
                                    const QuantizedProduct& product,
                                    const ExpertPlan& plan) {
-  return product.weights.encoding == Encoding::kFp8
-             ? LaunchFor<true>(queue, product, plan)
-             : LaunchFor<false>(queue, product, plan);
+  switch (product.weights.encoding) {
+    case Encoding::kFp8:
+      return LaunchFor<Encoding::kFp8>(queue, product, plan);
+    case Encoding::kInt4:
+      return LaunchFor<Encoding::kInt4>(queue, product, plan);
+    case Encoding::kNvFp4:
+      return LaunchFor<Encoding::kNvFp4>(queue, product, plan);
+    case Encoding::kMxFp4:
+      return LaunchFor<Encoding::kMxFp4>(queue, product, plan);
+    default:
+      return cudaErrorInvalidValue;
+  }
 }
 
 }  // namespace baton::kernels::cuda

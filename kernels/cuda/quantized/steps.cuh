@@ -112,44 +112,56 @@ __device__ inline void AddScaled(float* sums, const float (&part)[kSlots / 2],
 // A lane's share of a panel's step as bfloat16: the `a` of 8 WarpMma steps.
 using Unpacked = uint32_t[32];
 
-__device__ inline void UnpackFourBits(Encoding encoding, uint32_t step,
-                                      Unpacked& weights) {
+template <Encoding kEncoding>
+__device__ inline void UnpackFourBits(uint32_t step, Unpacked& weights) {
   const uint32_t own =
       step + (threadIdx.x + threadIdx.x / kWarpSize * kWarpSize) * kChunkBytes;
   const uint4 chunks[] = {LoadShared(own),
                           LoadShared(own + kWarpSize * kChunkBytes)};
   const uint32_t stored =
       LoadSharedWord(step + kFourBitCodeBytes + threadIdx.x * sizeof(uint32_t));
-  const auto unpack = [&](const auto& pair_of, uint32_t early, uint32_t late) {
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    const uint32_t scales =
+        kEncoding == Encoding::kNvFp4 ? BytesToScales(stored, i / 8) : stored;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const uint4& chunk = chunks[half];
       const uint32_t words[] = {chunk.x, chunk.y, chunk.z, chunk.w};
-#pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        const uint32_t scale =
-            __byte_perm(i < 8 ? early : late, 0, half == 0 ? 0x1010 : 0x3232);
-        weights[2 * i + half] =
-            MultiplyPairs(pair_of(words[i / 4], i % 4), scale);
-      }
+      const uint32_t scale =
+          __byte_perm(scales, 0, half == 0 ? 0x1010 : 0x3232);
+      weights[2 * i + half] = kEncoding == Encoding::kInt4
+                                  ? Int4Pair(words[i / 4], i % 4, scale)
+                                  : Fp4Pair(words[i / 4], i % 4, scale);
     }
-  };
-  if (encoding == Encoding::kInt4) {
-    unpack([](uint32_t word, int pair) { return Int4Pair(word, pair); }, stored,
-           stored);
-  } else {
-    const bool bytes = encoding == Encoding::kNvFp4;
-    unpack([](uint32_t word, int pair) { return Fp4Pair(word, pair); },
-           bytes ? BytesToScales(stored, 0) : stored,
-           bytes ? BytesToScales(stored, 1) : stored);
   }
 }
 
-// The step's second 64 inputs lie `input_stride` bytes after its first.
+// In these three, the step's second 64 inputs lie `input_stride` bytes after
+// its first. All give the same bits.
 template <int kSlots>
-__device__ inline void MultiplyUnpacked(float* sums, Unpacked& weights,
-                                        uint32_t inputs, int input_stride) {
+__device__ inline void MultiplyByWarps(float* sums, const Unpacked& weights,
+                                       uint32_t inputs, int input_stride) {
+  const int lane = threadIdx.x % kWarpSize;
+  const auto* fragments = reinterpret_cast<const uint32_t(*)[4]>(weights);
+#pragma unroll
+  for (int i = 0; i < 8; i += 2) {
+    const uint32_t own = inputs + i / 4 * input_stride +
+                         OffsetInLines(lane % 8, i % 4 * 2 + lane / 8);
+#pragma unroll
+    for (int slot = 0; slot < kSlots; slot += 8) {
+      uint32_t values[4];
+      LoadMatrices(values, own + slot * kLineBytes);
+      WarpMma(&sums[slot / 2], fragments[i], &values[0]);
+      WarpMma(&sums[slot / 2], fragments[i + 1], &values[2]);
+    }
+  }
+}
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+template <int kSlots>
+__device__ inline void MultiplyByWarpgroup(float* sums, Unpacked& weights,
+                                           uint32_t inputs, int input_stride) {
   const Descriptors of_inputs(inputs);
   auto& used = *reinterpret_cast<float(*)[kSlots / 2]>(sums);
   Pin(used);
@@ -165,21 +177,22 @@ __device__ inline void MultiplyUnpacked(float* sums, Unpacked& weights,
   AwaitWarpgroupMma();
   Pin(used);
   Pin(weights);
-#else
-  const int lane = threadIdx.x % kWarpSize;
-  const auto* fragments = reinterpret_cast<const uint32_t(*)[4]>(weights);
-#pragma unroll
-  for (int i = 0; i < 8; i += 2) {
-    const uint32_t own = inputs + i / 4 * input_stride +
-                         OffsetInLines(lane % 8, i % 4 * 2 + lane / 8);
-#pragma unroll
-    for (int slot = 0; slot < kSlots; slot += 8) {
-      uint32_t values[4];
-      LoadMatrices(values, own + slot * kLineBytes);
-      WarpMma(&sums[slot / 2], fragments[i], &values[0]);
-      WarpMma(&sums[slot / 2], fragments[i + 1], &values[2]);
-    }
+}
+#endif
+
+template <int kSlots>
+__device__ inline void MultiplyUnpacked(float* sums, Unpacked& weights,
+                                        uint32_t inputs, int input_stride) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  // A warp's own products overlap its unpacking, which pays for the fewest
+  // slots.
+  if constexpr (kSlots > 8) {
+    MultiplyByWarpgroup<kSlots>(sums, weights, inputs, input_stride);
+  } else {
+    MultiplyByWarps<kSlots>(sums, weights, inputs, input_stride);
   }
+#else
+  MultiplyByWarps<kSlots>(sums, weights, inputs, input_stride);
 #endif
 }
 

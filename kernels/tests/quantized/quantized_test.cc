@@ -2,8 +2,10 @@
 #include <cmath>
 #include <limits>
 #include <memory>
+#include <numeric>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kernels/expert_ops.h"
@@ -140,10 +142,13 @@ TEST_P(QuantizedTest, IsRowInvariant) {
   const int inputs = on_gpu() ? 5256 : 136;
   const int most = on_gpu() ? 700 : 40;
   const Tensor x = Normal(most + 5, inputs);
+  std::vector<std::pair<Format, int>> cases;
   for (const Format& format : kOneOfEach) {
-    const int half = !on_gpu()                           ? 20
-                     : format.encoding == Encoding::kFp8 ? 3208
-                                                         : 264;
+    cases.emplace_back(format, on_gpu() ? 264 : 20);
+  }
+  if (on_gpu())
+    cases.insert(cases.end(), {{kBlockFp8, 2600}, {kBlockFp8, 4296}});
+  for (const auto& [format, half] : cases) {
     const auto matrix =
         Load(rig, {RandomWeights(format, half, inputs, random_),
                    RandomWeights(format, half, inputs, random_)});
@@ -203,9 +208,15 @@ TEST_P(QuantizedTest, NanStaysInItsRow) {
 TEST_P(QuantizedTest, ExpertsAreTheOrdinaryProductsInAnyBatch) {
   const int most = on_gpu() ? 300 : 20;
   for (const Format& format : kFormats) {
-    const ExpertShape shape = {
-        dtype(),         6,     1, on_gpu() ? 1160 : 136, on_gpu() ? 648 : 40,
-        format.encoding, {1, 4}};
+    // Whole steps of four-bit inputs take a shorter way to the second product.
+    const int intermediate = format.encoding == Encoding::kNvFp4 ? 640 : 648;
+    const ExpertShape shape = {dtype(),
+                               6,
+                               1,
+                               on_gpu() ? 1160 : 136,
+                               on_gpu() ? intermediate : 40,
+                               format.encoding,
+                               {1, 4}};
     Rig rig(GetParam());
     rig.Prepare();
     ExpertOps& ops = rig.device().experts();
@@ -255,6 +266,49 @@ TEST_P(QuantizedTest, ExpertsAreTheOrdinaryProductsInAnyBatch) {
       if (rows >= most) break;
       EXPECT_TRUE(SameBits(mix(rows), all.RowRange(0, rows)))
           << format.name << ", " << rows << " rows";
+    }
+  }
+}
+
+// A stage that is refilled too soon spoils about one step in a million, and
+// only on a full card.
+TEST_P(QuantizedTest, ExpertsRepeatTheirBitsOnABusyCard) {
+  if (!on_gpu()) GTEST_SKIP() << "only a GPU has stages";
+  for (const Format& format : {kBlockFp8, kNvFp4}) {
+    const ExpertShape shape = {dtype(), 64, 8, 2048, 1024, format.encoding};
+    Rig rig(GetParam());
+    rig.Prepare();
+    ExpertOps& ops = rig.device().experts();
+    const auto weights = ops.NewWeights(shape);
+    const HostMatrix wide =
+        RandomWeights(format, shape.intermediate, shape.hidden, random_);
+    const HostExpert expert = {
+        wide, wide,
+        RandomWeights(format, shape.hidden, shape.intermediate, random_)};
+    for (int i = 0; i < shape.experts; ++i) {
+      ASSERT_TRUE(weights->Load(i, expert)) << rig.device().error();
+    }
+    for (const int rows : {8, 160}) {
+      std::vector<int32_t> routes(static_cast<size_t>(rows) * shape.top_k);
+      std::iota(routes.begin(), routes.end(), 0);
+      for (int32_t& route : routes) route %= shape.experts;
+      const Rows workspace = rig.PoisonedRows(
+          1,
+          static_cast<int>(ExpertWorkspaceBytes(shape, rows) / sizeof(float)),
+          kFloat32);
+      const MixArgs args = {
+          .x = rig.Put(Normal(rows, shape.hidden)),
+          .routes = {rig.Put(routes),
+                     rig.Put(std::vector<float>(routes.size(), 1))},
+          .workspace = workspace.data,
+          .out = rig.PoisonedRows(rows, shape.hidden, kFloat32)};
+      ops.MixExperts(*weights, args);
+      const Tensor first = rig.Get(args.out);
+      for (int repeat = 0; repeat < 8000 / rows; ++repeat) {
+        ops.MixExperts(*weights, args);
+        ASSERT_TRUE(SameBits(rig.Get(args.out), first))
+            << format.name << ", " << rows << " rows, repeat " << repeat;
+      }
     }
   }
 }
