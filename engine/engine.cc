@@ -15,6 +15,9 @@ using Clock = std::chrono::steady_clock;
 
 // How soon a new request joins the device's queue while a step is running.
 constexpr std::chrono::microseconds kPollInterval(500);
+// When the queue is full only a stop can come, and each waking takes a core
+// from the CPU back end.
+constexpr std::chrono::microseconds kFullPollInterval(50'000);
 // A longer gap between checks means that the whole process was paused, which
 // says nothing of the device.
 constexpr std::chrono::milliseconds kLongestCheckGap(250);
@@ -201,8 +204,12 @@ absl::Status Engine::RunSteps() {
     }
     if (!steps.empty() || idle) continue;
 
-    BATON_ASSIGN_OR_RETURN(const std::optional<RankProgress> news,
-                           runners_->Collect(kPollInterval));
+    // Collect waits for one data-parallel rank, and must poll the others.
+    const bool full =
+        !plan_.shard.parallelism.data_parallel && !runners_->has_room();
+    BATON_ASSIGN_OR_RETURN(
+        const std::optional<RankProgress> news,
+        runners_->Collect(full ? kFullPollInterval : kPollInterval));
     if (!news) continue;
     const auto& [rank, progress] = *news;
     if (progress.drafts_to_mask) {
