@@ -124,8 +124,8 @@ HWY_INLINE void Accumulate(const float* x,
       if constexpr (kTerms == Terms::kWidened) {
         weight = part == 0 ? WidenEven(weight) : hn::And(weight, odd_mask);
         // Makes the compiler reload the weights and the mask when it next needs
-        // them.
-        asm volatile("" ::: "memory");
+        // them. A lone row has registers to spare.
+        if constexpr (kRows > 1) asm volatile("" ::: "memory");
       }
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {

@@ -9,9 +9,9 @@
 namespace baton::kernels::cpu {
 namespace {
 
-// Bridges the gap between two ops of a step, and is about what it costs to
-// sleep and be woken.
-constexpr auto kSpin = std::chrono::microseconds(30);
+// Bridges the gap between two ops of a step, even when the other thread has a
+// task more or is briefly interrupted. A sleeper is late for the next op.
+constexpr auto kSpin = std::chrono::microseconds(200);
 
 // The least work, in multiply-adds, that is worth a thread: some microseconds.
 constexpr int64_t kCostPerThread = 200'000;
