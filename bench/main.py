@@ -214,7 +214,9 @@ def run_sparse() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="bench/run", description=__doc__, epilog="Without a GPU: bench/run --cpu --help"
+    )
     parser.add_argument(
         "--checkpoint", type=Path, metavar="DIR", help="keep the checkpoints here between runs"
     )

@@ -9,6 +9,13 @@ target_compile_options(baton_kernels_cpu PRIVATE -ffp-contract=off)
 
 baton_test(kernels_cpu_test SOURCES cpu_test.cc DEPS baton_kernels_cpu)
 
+if(BATON_TESTS)
+  baton_program(host_bandwidth_bench
+    SOURCES ${BATON_ROOT}/bench/host_bandwidth.cc DEPS baton_kernels_cpu)
+  set_target_properties(host_bandwidth_bench PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/testbin)
+endif()
+
 foreach(family block_sparse collectives experts indexer latent speculation
                vision)
   add_subdirectory(${family})

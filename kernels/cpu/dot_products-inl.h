@@ -44,8 +44,7 @@ inline Terms TermsOf(const Rows& x, const CpuMatrix& weights) {
 }
 
 // The vectors of activations that meet one vector of weights.
-template <Terms kTerms>
-inline constexpr int kParts = kTerms == Terms::kWidened ? 2 : 1;
+constexpr int PartsOf(Terms terms) { return terms == Terms::kWidened ? 2 : 1; }
 
 // Activations in the order in which tiles read them:
 // [tile][vector of inputs][row of the tile][lane]. For kWidened, vectors of
@@ -109,8 +108,9 @@ HWY_INLINE void Accumulate(const float* x,
                            const std::byte* const (&weights)[kTileCols],
                            int first, size_t offset, const Floats& odd_mask,
                            Floats (&sums)[kRows][kTileCols]) {
+  constexpr int kParts = PartsOf(kTerms);
 #pragma GCC unroll 2
-  for (int part = 0; part < kParts<kTerms>; ++part) {
+  for (int part = 0; part < kParts; ++part) {
     Floats inputs[kRows];
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
@@ -197,7 +197,7 @@ void MultiplyRows(const float* tile, int rows, WeightStrip& strip, float* out) {
         Prefetch(ahead, kCols * kVectorBytes);
         ahead += pace;
         Accumulate<kTerms, kCols>(x, weights, c, offset, strip.odd_mask, sums);
-        x += kParts<kTerms> * kRows * kLanes;
+        x += PartsOf(kTerms) * kRows * kLanes;
       }
       if (!strip.has_tail) continue;
       const auto* tails = strip.tails + col;
