@@ -120,7 +120,8 @@ void AddServerFlags(Flags& flags, ServerOptions& options) {
             "The share of a device's memory that its workers divide [0.9 of a "
             "GPU's, 0.25 of the host's]");
   flags.Add("--local-prefill-tokens", options.local_prefill_tokens, 0, 1 << 30,
-            "Decode prefills by itself when fewer prompt tokens are uncached");
+            "Decode prefills by itself when fewer prompt tokens are uncached "
+            "[128 on one GPU, else 0]");
   flags.AddChoice("--transport", options.transport, {"ucx", "nccl"},
                   "What moves KV pages; nccl needs GPUs");
   flags.AddChoice("--require-link", options.require_link, {"cuda_ipc", "rdma"},

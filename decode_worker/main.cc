@@ -23,10 +23,10 @@ int main(int argc, char** argv) {
                      "prints the number of usable GPUs.");
   baton::AddWorkerFlags(flags, options);
   baton::AddParallelFlags(flags, options.engine.parallelism, /*decodes=*/true);
-  flags.Add(
-      "--local-prefill-tokens", options.local_prefill_tokens, 0,
-      std::numeric_limits<int>::max(),
-      "Compute a prompt here if fewer of its tokens than this are uncached");
+  flags.Add("--local-prefill-tokens", options.local_prefill_tokens, 0,
+            std::numeric_limits<int>::max(),
+            "Compute a prompt here if fewer of its tokens than this are "
+            "uncached [128 on one GPU, else 0]");
   flags.AddChoice(
       "--require-link", options.required_link, {"cuda_ipc", "rdma"},
       "Refuse a prefill worker that can be reached only more slowly");

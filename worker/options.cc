@@ -40,6 +40,14 @@ std::chrono::milliseconds WorkerOptions::step_timeout(bool on_gpu) const {
                                               : by_default);
 }
 
+// On a GPU so few rows cost a step little more than reading the weights does,
+// and less than a hand-off takes. A CPU pays for every row, and a group may
+// round otherwise than its prefill workers.
+int WorkerOptions::local_prefill_limit(bool on_gpu) const {
+  if (local_prefill_tokens >= 0) return local_prefill_tokens;
+  return on_gpu && engine.parallelism.ranks == 1 ? 128 : 0;
+}
+
 void AddWorkerFlags(Flags& flags, WorkerOptions& options) {
   constexpr double kDay = 86400;
   flags.ReadEnvironment();

@@ -35,7 +35,7 @@ struct WorkerOptions {
   double step_timeout_seconds = 0;  // 0: the device's default.
   std::string transport = "ucx";
   // Decode only; it adds their flags.
-  int local_prefill_tokens = 0;
+  int local_prefill_tokens = -1;  // -1: the device's default.
   std::string required_link;
   EngineOptions engine;
 
@@ -45,6 +45,7 @@ struct WorkerOptions {
   std::chrono::milliseconds transfer_timeout() const;
   std::chrono::milliseconds drain_timeout() const;
   std::chrono::milliseconds step_timeout(bool on_gpu) const;
+  int local_prefill_limit(bool on_gpu) const;
 };
 
 // Each may also come from the environment, as may those added later.

@@ -205,7 +205,11 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Load(
   runtime->grammars = std::make_unique<text::GrammarCompiler>(
       options.model, tokenizer, model.plan().config.vocab_size);
   SchedulerOptions scheduling = SchedulerOptionsFor(model);
-  scheduling.local_prefill_tokens = options.local_prefill_tokens;
+  if (load.generates) {
+    runtime->local_prefill_tokens =
+        options.local_prefill_limit(member.device == DeviceKind::kCuda);
+  }
+  scheduling.local_prefill_tokens = runtime->local_prefill_tokens;
   scheduling.max_waiting = options.engine.max_waiting;
   runtime->engine = std::make_unique<Engine>(model, device, scheduling);
 

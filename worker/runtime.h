@@ -40,6 +40,7 @@ struct Runtime {
   std::unique_ptr<text::GrammarCompiler> grammars;
   std::unique_ptr<kvtransfer::TransferService> transfer;
   std::unique_ptr<Engine> engine;
+  int local_prefill_tokens = 0;
 };
 
 }  // namespace baton

@@ -252,7 +252,7 @@ v1::WorkerStatus Worker::status() const {
   status.set_tokens_generated(stats.tokens_generated);
   status.set_prompt_tokens_queued(stats.prompt_tokens_queued);
   status.set_prompt_tokens_per_second(stats.prompt_tokens_per_second);
-  status.set_local_prefill_tokens(options_.local_prefill_tokens);
+  status.set_local_prefill_tokens(runtime_->local_prefill_tokens);
   status.set_max_running(plan.max_running * plan.shard.parallelism.pools());
   status.set_max_waiting(options_.engine.max_waiting);
   status.set_requests_received(stats.requests_received);

@@ -126,3 +126,14 @@ def test_trained_model_is_within_bfloat16_error(tmp_path, model_type, settings):
     ours, theirs = continuations.rms_errors(tmp_path, triples, "cuda")
     print(f"{model_type}: RMS logprob error {ours:.4f}; transformers in bfloat16 {theirs:.4f}")
     assert ours <= continuations.ERROR_RATIO * theirs
+
+
+def test_by_default_a_short_prompt_stays_on_decode():
+    server = Cluster("--kv-pages", 64)
+    server.variables["BATON_LOCAL_PREFILL_TOKENS"] = ""
+    with server:
+        for length, local in ((127, 127), (128, 0)):
+            with measure(server) as traffic:
+                ask(server, random_prompt(length))
+            assert traffic.decode["prompt_tokens_computed"] == local
+            assert traffic.prefill["prompt_tokens_computed"] == length - local

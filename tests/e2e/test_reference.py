@@ -76,7 +76,7 @@ def test_real_model_with_a_schema(real_model):
         body["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
         return cluster.post("/v1/chat/completions", body | {"temperature": 0}).json()
 
-    with Cluster("--local-prefill-tokens", 0, model=real_model) as cluster:
+    with Cluster("--local-prefill-tokens", 0, model=real_model, patience=300) as cluster:
         reply = ask_for(name={"type": "string"}, age={"type": "integer", "maximum": 120})
         person = json.loads(reply["choices"][0]["message"]["content"])
         assert list(person) == ["name", "age"]

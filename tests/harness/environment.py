@@ -12,6 +12,8 @@ BIN = ROOT / os.environ.get("BATON_BUILD_DIR", "build") / "bin"
 FIXTURES = ROOT / "tests" / "fixtures"
 # Set BATON_TEST_DEVICE=cuda to run the same tests on a GPU.
 DEVICE = os.environ.get("BATON_TEST_DEVICE", "cpu")
+if DEVICE == "cuda":  # Short prompts are handed off, as on the CPU.
+    os.environ.setdefault("BATON_LOCAL_PREFILL_TOKENS", "0")
 
 T = TypeVar("T")
 _reservations: list[socket.socket] = []
