@@ -27,8 +27,8 @@ __device__ inline void Arrive(uint32_t barrier) {
       : "memory");
 }
 
-// An arrival can overtake the thread's own loads from shared memory, and
-// CopyBulk may then overwrite what they have yet to read. So loads from its
+// An arrival does not wait for the thread's own loads from shared memory, and
+// nothing else orders them before a later CopyBulk. So loads from its
 // destination need this fence before the arrival that frees it, or else
 // ArriveOnceSummed.
 __device__ inline void FinishSharedLoads() {

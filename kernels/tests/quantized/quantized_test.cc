@@ -270,8 +270,8 @@ TEST_P(QuantizedTest, ExpertsAreTheOrdinaryProductsInAnyBatch) {
   }
 }
 
-// A stage that is refilled too soon spoils about one step in a million, and
-// only on a full card.
+// Looks for races between stages. It also passes without FinishSharedLoads;
+// bench/run --deepseek is the stronger check.
 TEST_P(QuantizedTest, ExpertsRepeatTheirBitsOnABusyCard) {
   if (!on_gpu()) GTEST_SKIP() << "only a GPU has stages";
   for (const Format& format : {kBlockFp8, kNvFp4}) {
