@@ -146,7 +146,11 @@ absl::StatusOr<Plan> PlanOf(const Model& model, const Parallelism& parallelism,
 // A tensor's values follow from its name.
 class MadeUpLoader final : public ModelLoader {
  public:
-  using ModelLoader::ModelLoader;
+  MadeUpLoader(const Checkpoint& empty, const Plan& plan, DeviceArena& arena,
+               kernels::Communicator* ranks)
+      : ModelLoader(empty, plan.dtype, LimitsOf(plan), &arena, plan.shard,
+                    ranks),
+        gemma_(plan.config.model_type.starts_with("gemma")) {}
 
  private:
   absl::StatusOr<kernels::HostMatrix> Find(
@@ -164,12 +168,16 @@ class MadeUpLoader final : public ModelLoader {
                 (kNoise.size() - static_cast<size_t>(rows) * cols)];
     if (shape.size() == 1 && !name.ends_with("bias")) {
       std::vector<float>& scales = scales_.emplace_back(values, values + cols);
-      for (float& scale : scales) scale += 1;
+      // Gemma's scores have no other scale, and huge ones magnify rounding.
+      const bool tempers = gemma_ && name.ends_with("q_norm.weight");
+      const float size = tempers ? 2 / std::sqrt(static_cast<float>(cols)) : 1;
+      for (float& scale : scales) scale = (scale + 1) * size;
       values = scales.data();
     }
     return kernels::HostMatrix{values, DType::kFloat32, rows, cols};
   }
 
+  const bool gemma_;
   std::deque<std::vector<float>> scales_;
 };
 
@@ -182,7 +190,7 @@ class Rank {
       : plan_(plan),
         device_(device),
         arena_(device),
-        loader_(empty_, plan.dtype, LimitsOf(plan), &arena_, plan.shard, ranks),
+        loader_(empty_, plan, arena_, ranks),
         decoder_(plan.config, loader_),
         drafter_(
             LoadDrafter(plan.draft, plan.config, decoder_, &empty_, loader_)) {

@@ -82,6 +82,6 @@ def test_real_model_with_a_schema(real_model):
         assert list(person) == ["name", "age"]
         assert person["name"].istitle()
         assert 0 < person["age"] <= 120
-        # Each of its masks has to try nearly every token of the vocabulary.
-        reply = ask_for(life={"type": "string", "pattern": r"(.|\n){900}"})
+        # Each mask has to try nearly every token, in ever more ways, so no machine keeps up.
+        reply = ask_for(life={"type": "string", "pattern": r"(.|\n|..|...){900}"})
         assert "too slow to enforce" in reply["error"]["message"]
