@@ -132,11 +132,17 @@ inline bool MultipliesPairs() {
 
 // Adds to each lane the products of its two bfloat16 in `a` and `b`, rounding
 // after each. Takes denormals for zero. Highway 1.0 lacks the instruction.
+#if HWY_ARCH_X86
 template <typename Vector>
 HWY_INLINE Vector MulAddPairs(Vector a, Vector b, Vector sums) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
   return sums;
 }
+#else
+// Clang checks an asm's constraints even in a template that nothing uses.
+template <typename Vector>
+Vector MulAddPairs(Vector a, Vector b, Vector sums) = delete;
+#endif
 
 HWY_INLINE float SumOf(Floats values) {
   return hn::GetLane(hn::SumOfLanes(kF32, values));
