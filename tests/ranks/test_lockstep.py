@@ -132,7 +132,8 @@ def error_of(process):
         (("--tp", 3, "--group-hosts", 2), "--tp 3 is not a multiple of --group-hosts 2"),
         (("--group-index", 1), "--group-index 1 is not below --group-hosts 1"),
         (("--tp", 3, "--group-hosts", 3, "--group-index", 1), "needs --group-leader"),
-        (("--tp", 3, "--group-hosts", 3, "--group-leader", "host-0"), "other hosts can reach"),
+        # A name would be looked up. This address is nobody's, and is never contacted.
+        (("--tp", 3, "--group-hosts", 3, "--group-leader", "192.0.2.1"), "other hosts can reach"),
         (("--tp", 3, "--gpus", "0,1,2"), "--gpus was given, but the worker runs on the CPU"),
     ],
 )
