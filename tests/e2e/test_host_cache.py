@@ -28,6 +28,9 @@ def evict(cluster):
     """Twice what a pool holds."""
     for seed in range(4):
         ask(cluster, random_prompt(300, seed), max_tokens=1)
+        # Pages that are being saved could send the next prompt to another rank, or leave it no
+        # room to restore.
+        cluster.wait_clean()
 
 
 def assert_restored(cluster, prompts, saved, restored):
