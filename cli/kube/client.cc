@@ -48,10 +48,14 @@ absl::StatusOr<std::vector<Workload>> Client::ListDeployments(
 
 absl::StatusOr<std::vector<Workload>> Client::ListLeaderWorkerSets(
     const std::string& selector) {
-  return Get("list leaderworkersets",
-             PathOf(Workload::Kind::kLeaderWorkerSet) +
-                 "?labelSelector=" + PercentEncode(selector),
-             ParseLeaderWorkerSets);
+  const std::string path = PathOf(Workload::Kind::kLeaderWorkerSet) +
+                           "?labelSelector=" + PercentEncode(selector);
+  absl::StatusOr<std::vector<Workload>> sets =
+      Get("list leaderworkersets", path, ParseLeaderWorkerSets);
+  if (sets.ok()) return sets;
+  BATON_ASSIGN_OR_RETURN(const HttpResponse again, Send({.path = path}));
+  if (again.code == 403 || again.code == 404) return std::vector<Workload>();
+  return sets;
 }
 
 absl::StatusOr<std::vector<Pod>> Client::ListPods(const std::string& selector) {

@@ -26,7 +26,7 @@ class Client {
 
   absl::StatusOr<std::vector<Workload>> ListDeployments(
       const std::string& selector);
-  // Fails if the cluster does not have that type.
+  // None if the cluster lacks that type, or the account may not list it.
   absl::StatusOr<std::vector<Workload>> ListLeaderWorkerSets(
       const std::string& selector);
   absl::StatusOr<std::vector<Pod>> ListPods(const std::string& selector);

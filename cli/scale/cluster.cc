@@ -195,13 +195,14 @@ class ClusterOrchestrator final : public Orchestrator {
     std::vector<kube::Pod> pods;
   };
 
-  // Few clusters have LeaderWorkerSets, and few accounts may list them.
+  // The role's Deployment, or else its LeaderWorkerSet.
   absl::StatusOr<kube::Workload> Find(
       const std::vector<kube::Workload>& deployments, Role role) {
     absl::StatusOr<kube::Workload> deployment = Pick(deployments, role);
     if (!absl::IsNotFound(deployment.status())) return deployment;
-    const auto sets = client_.ListLeaderWorkerSets(kSelector);
-    return sets.ok() ? Pick(*sets, role) : deployment;
+    BATON_ASSIGN_OR_RETURN(const std::vector<kube::Workload> sets,
+                           client_.ListLeaderWorkerSets(kSelector));
+    return Pick(sets, role);
   }
 
   absl::StatusOr<kube::Workload> Pick(std::vector<kube::Workload> all,
@@ -233,8 +234,10 @@ class ClusterOrchestrator final : public Orchestrator {
     const Seen& seen = seen_.at(group.role);
     if (group.numbered) {
       if (change.to != change.from) return SetReplicas(seen, change, dry_run);
-      // The leader drains, and its other pods go with it.
+      // The leader drains, and its other pods go with it. A group beyond the
+      // count is the controller's to remove: a rollout may need it.
       for (const Member& member : change.remove) {
+        if (member.number >= change.to) continue;
         BATON_RETURN_IF_ERROR(client_.DeletePod(member.id, dry_run));
       }
       return absl::OkStatus();

@@ -110,14 +110,9 @@ absl::StatusOr<Change> BeginDrain(Orchestrator& orchestrator,
     change.notes.push_back(member.id + " was draining already");
     return change;
   }
-  if (replace && group.numbered) {
-    change.remove = {member};
-    change.notes.push_back(fmt::format(
-        "{} drains first, and then starts again under that name", member.id));
-    BATON_RETURN_IF_ERROR(orchestrator.Make(group, change, options));
-    return change;
-  }
-  BATON_RETURN_IF_ERROR(orchestrator.CheckRemovable(group, member));
+  const bool restarts = replace && group.numbered;
+  if (!restarts)
+    BATON_RETURN_IF_ERROR(orchestrator.CheckRemovable(group, member));
   if (orchestrator.CanReplace() && group.Staying() > group.wanted) {
     if (replace || member.state == Member::State::kReady) {
       return FailedPrecondition(
@@ -139,7 +134,11 @@ absl::StatusOr<Change> BeginDrain(Orchestrator& orchestrator,
   }
   change.remove = {member};
   if (!replace) --change.to;
-  const bool in_steps = replace && !orchestrator.CanReplace();
+  if (restarts) {
+    change.notes.push_back(fmt::format(
+        "{} drains first, and then starts again under that name", member.id));
+  }
+  const bool in_steps = replace && !restarts && !orchestrator.CanReplace();
   // Before the first of several steps, check that the last will be allowed.
   BATON_RETURN_IF_ERROR(orchestrator.Make(
       group, change,

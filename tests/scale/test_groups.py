@@ -87,3 +87,12 @@ def test_a_group_is_replaced_under_its_own_name(groups):
         outcome = json.loads(run.finish())
     assert outcome["removed"] == outcome["added"] == ["baton-decode-0"]
     assert outcome["done"] and groups.count() == 1
+
+
+def test_a_rollouts_extra_group_is_left_alone(groups):
+    groups.start(2)
+    for name in groups.add_group(2):
+        groups.run(name)
+    report("scale", "decode", 2, "--no-wait", *groups.flags)
+    assert "still on its way" in refusal(6, "drain", "baton-decode-2", "--replace", *groups.flags)
+    assert groups.terminating() == set()
