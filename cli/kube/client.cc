@@ -48,14 +48,13 @@ absl::StatusOr<std::vector<Workload>> Client::ListDeployments(
 
 absl::StatusOr<std::vector<Workload>> Client::ListLeaderWorkerSets(
     const std::string& selector) {
-  const std::string path = PathOf(Workload::Kind::kLeaderWorkerSet) +
-                           "?labelSelector=" + PercentEncode(selector);
-  absl::StatusOr<std::vector<Workload>> sets =
-      Get("list leaderworkersets", path, ParseLeaderWorkerSets);
-  if (sets.ok()) return sets;
-  BATON_ASSIGN_OR_RETURN(const HttpResponse again, Send({.path = path}));
-  if (again.code == 403 || again.code == 404) return std::vector<Workload>();
-  return sets;
+  BATON_ASSIGN_OR_RETURN(
+      const HttpResponse response,
+      Exchange({.path = PathOf(Workload::Kind::kLeaderWorkerSet) +
+                        "?labelSelector=" + PercentEncode(selector)}));
+  if (response.code == 403 || response.code == 404)
+    return std::vector<Workload>();
+  return Read("list leaderworkersets", response, ParseLeaderWorkerSets);
 }
 
 absl::StatusOr<std::vector<Pod>> Client::ListPods(const std::string& selector) {
@@ -73,33 +72,30 @@ absl::StatusOr<Scale> Client::GetScale(const Workload& workload) {
 
 absl::Status Client::SetScale(const Workload& workload, const Scale& scale,
                               bool dry_run) {
-  return Call(fmt::format("patch {}/scale", ResourceOf(workload.kind)),
-              {.path = fmt::format("{}/{}/scale{}", PathOf(workload.kind),
-                                   PercentEncode(workload.name),
-                                   PatchQuery(dry_run)),
-               .patch = fmt::format(R"({{"metadata":{{"resourceVersion":{}}},)"
-                                    R"("spec":{{"replicas":{}}}}})",
-                                    JsonString(scale.resource_version),
-                                    scale.replicas)})
-      .status();
+  return Call(
+      fmt::format("patch {}/scale", ResourceOf(workload.kind)),
+      {.path = fmt::format("{}/{}/scale{}", PathOf(workload.kind),
+                           PercentEncode(workload.name), PatchQuery(dry_run)),
+       .patch =
+           fmt::format(R"({{"metadata":{{"resourceVersion":{}}},)"
+                       R"("spec":{{"replicas":{}}}}})",
+                       JsonString(scale.resource_version), scale.replicas)});
 }
 
 absl::Status Client::SetDeletionCost(const std::string& pod,
                                      const std::string& cost, bool dry_run) {
-  return Call("patch pods",
-              {.path =
-                   PodsPath() + "/" + PercentEncode(pod) + PatchQuery(dry_run),
-               .patch = fmt::format(
-                   R"({{"metadata":{{"annotations":{{"{}":{}}}}}}})",
-                   kDeletionCost, cost.empty() ? "null" : JsonString(cost))})
-      .status();
+  return Call(
+      "patch pods",
+      {.path = PodsPath() + "/" + PercentEncode(pod) + PatchQuery(dry_run),
+       .patch = fmt::format(R"({{"metadata":{{"annotations":{{"{}":{}}}}}}})",
+                            kDeletionCost,
+                            cost.empty() ? "null" : JsonString(cost))});
 }
 
 absl::Status Client::DeletePod(const std::string& pod, bool dry_run) {
   return Call("delete pods", {.path = PodsPath() + "/" + PercentEncode(pod) +
                                       (dry_run ? "?dryRun=All" : ""),
-                              .remove = true})
-      .status();
+                              .remove = true});
 }
 
 absl::StatusOr<Credential> Client::CurrentCredential() {
@@ -137,26 +133,37 @@ absl::StatusOr<HttpResponse> Client::Send(HttpRequest request) {
   return http_.Send(request);
 }
 
-absl::StatusOr<std::string> Client::Call(std::string_view action,
-                                         const HttpRequest& request) {
+absl::StatusOr<HttpResponse> Client::Exchange(const HttpRequest& request) {
   for (int attempt = 1;; ++attempt) {
     BATON_ASSIGN_OR_RETURN(HttpResponse response, Send(request));
-    if (response.code == 200) return std::move(response.body);
     // A credential can be revoked, or rotated, before it expires.
     if (response.code == 401) from_plugin_.reset();
     if (response.code == 429 && attempt < kMaxAttempts) {
       absl::SleepFor(absl::Seconds(attempt));
     } else if (response.code != 401 || attempt > 1) {
-      return Refusal(action, response);
+      return response;
     }
   }
+}
+
+absl::Status Client::Call(std::string_view action, const HttpRequest& request) {
+  BATON_ASSIGN_OR_RETURN(const HttpResponse response, Exchange(request));
+  return response.code == 200 ? absl::OkStatus() : Refusal(action, response);
 }
 
 template <typename T>
 absl::StatusOr<T> Client::Get(std::string_view action, const std::string& path,
                               absl::StatusOr<T> (*parse)(std::string_view)) {
-  BATON_ASSIGN_OR_RETURN(const std::string body, Call(action, {.path = path}));
-  absl::StatusOr<T> object = parse(body);
+  BATON_ASSIGN_OR_RETURN(const HttpResponse response, Exchange({.path = path}));
+  return Read(action, response, parse);
+}
+
+template <typename T>
+absl::StatusOr<T> Client::Read(
+    std::string_view action, const HttpResponse& response,
+    absl::StatusOr<T> (*parse)(std::string_view)) const {
+  if (response.code != 200) return Refusal(action, response);
+  absl::StatusOr<T> object = parse(response.body);
   if (object.ok()) return object;
   return Unavailable("the server of {} is not Kubernetes: {}; check its URL",
                      config_.origin, MessageOf(object.status()));

@@ -48,12 +48,16 @@ class Client {
   absl::StatusOr<Credential> CurrentCredential();
   // Adds the user's credentials.
   absl::StatusOr<HttpResponse> Send(HttpRequest request);
+  // Sends again when told to wait, or with a renewed credential.
+  absl::StatusOr<HttpResponse> Exchange(const HttpRequest& request);
   // `action` is the RBAC verb and resource.
-  absl::StatusOr<std::string> Call(std::string_view action,
-                                   const HttpRequest& request);
+  absl::Status Call(std::string_view action, const HttpRequest& request);
   template <typename T>
   absl::StatusOr<T> Get(std::string_view action, const std::string& path,
                         absl::StatusOr<T> (*parse)(std::string_view));
+  template <typename T>
+  absl::StatusOr<T> Read(std::string_view action, const HttpResponse& response,
+                         absl::StatusOr<T> (*parse)(std::string_view)) const;
   absl::Status Refusal(std::string_view action,
                        const HttpResponse& response) const;
   std::string PathOf(Workload::Kind kind) const;
