@@ -31,11 +31,9 @@ Footprint MeasureFootprint(const Plan& plan, const StepLimits& limits) {
   return Measure(plan, limits, empty, empty);
 }
 
-absl::Status CheckFitsGpu(const std::string& model_dir, const Plan& plan,
+absl::Status CheckFitsGpu(const Checkpoints& files, const Plan& plan,
                           const kernels::MemoryInfo& memory,
                           double memory_fraction) {
-  BATON_ASSIGN_OR_RETURN(const Checkpoints files,
-                         Checkpoints::Open(model_dir, plan.draft));
   Footprint need = Measure(plan, LimitsOf(plan), files.target,
                            files.draft ? *files.draft : files.target);
   const auto free = static_cast<int64_t>(memory.free);

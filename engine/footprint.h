@@ -11,6 +11,8 @@
 
 namespace baton {
 
+struct Checkpoints;
+
 struct Footprint {
   int64_t weight_bytes = 0;
   // Activations and tables. A back end's own workspace is not counted.
@@ -24,7 +26,7 @@ Footprint MeasureFootprint(const Plan& plan, const StepLimits& limits);
 // Fails, saying by how much, if what the checkpoint holds for this rank would
 // leave no room for a pool in its share of a GPU's `memory`. It reads only the
 // files' headers.
-absl::Status CheckFitsGpu(const std::string& model_dir, const Plan& plan,
+absl::Status CheckFitsGpu(const Checkpoints& files, const Plan& plan,
                           const kernels::MemoryInfo& memory,
                           double memory_fraction);
 

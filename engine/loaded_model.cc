@@ -33,12 +33,12 @@ absl::StatusOr<std::unique_ptr<LoadedModel>> LoadedModel::Load(
                          device.info().name, why);
   }
   BATON_RETURN_IF_ERROR(CheckWeights(model_dir, plan));
-  if (device.info().kind == kernels::DeviceKind::kCuda) {
-    BATON_RETURN_IF_ERROR(CheckFitsGpu(model_dir, plan, device.memory(),
-                                       options.memory_fraction));
-  }
   BATON_ASSIGN_OR_RETURN(Checkpoints checkpoints,
                          Checkpoints::Open(model_dir, plan.draft));
+  if (device.info().kind == kernels::DeviceKind::kCuda) {
+    BATON_RETURN_IF_ERROR(CheckFitsGpu(checkpoints, plan, device.memory(),
+                                       options.memory_fraction));
+  }
   std::unique_ptr<LoadedModel> model(new LoadedModel(
       std::move(plan), std::move(checkpoints), device, options.group));
   BATON_RETURN_IF_ERROR(model->JoinRanks(options.collectives));

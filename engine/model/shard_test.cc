@@ -19,6 +19,7 @@
 #include "common/json.h"
 #include "common/status.h"
 #include "engine/footprint.h"
+#include "engine/model_parts.h"
 #include "engine/plan.h"
 #include "engine/speculation/drafter.h"
 #include "engine/step_limits.h"
@@ -443,8 +444,9 @@ TEST(Shard, AShareThatDoesNotFitSaysByHowMuch) {
   Plan plan = MakePlan(model, {.parallelism = {2}}, DeviceKind::kCuda).value();
   const auto [weights, work] = MeasureFootprint(plan, LimitsOf(plan));
   const size_t need = weights + work + kGpuOverheadBytes;
+  const Checkpoints files = Checkpoints::Open(model, plan.draft).value();
   const auto why = [&](size_t total, size_t free) {
-    return std::string(CheckFitsGpu(model, plan, {total, free}, 0.5).message());
+    return std::string(CheckFitsGpu(files, plan, {total, free}, 0.5).message());
   };
   EXPECT_EQ(why(2 * need, need), "");
 
