@@ -246,6 +246,8 @@ class TaskRunner {
     const int size = problem_.selection->block_size;
     const int length =
         KeysOf(problem_.batch, problem_.cache, task_.first_row).end;
+    selected_.reserve(
+        std::min<int64_t>(int64_t{problem_.selection->top_k} * size, length));
     for (int i = 0; i < problem_.selection->top_k && blocks_[i] >= 0; ++i) {
       const int first = blocks_[i] * size;
       const int end = std::min(dealt.OwnSlots(first + size), length);
