@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -42,6 +43,13 @@ def note(text: str) -> None:
 def release_gpu_memory() -> None:
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def prepare(folder: Path, create: Callable[[Path], None] = checkpoint.create) -> None:
+    if not (folder / "config.json").exists():
+        note(f"writing the checkpoint to {folder}")
+        create(folder)
+    release_gpu_memory()
 
 
 def check_texts() -> list[str]:
@@ -97,10 +105,7 @@ def hand_off(folder: Path) -> str:
 
 
 def run(folder: Path, compiled: bool) -> None:
-    if not (folder / "config.json").exists():
-        note(f"writing the checkpoint to {folder}")
-        checkpoint.create(folder)
-    release_gpu_memory()
+    prepare(folder)
     note("measuring Baton, split")
     split = serve(folder, split=True)
     note(f"measuring Baton, combined (split: {split.decode_rate:.0f} tok/s)")
@@ -171,20 +176,14 @@ def run(folder: Path, compiled: bool) -> None:
 
 
 def run_speculation(folder: Path) -> None:
-    if not (folder / "config.json").exists():
-        note(f"writing the checkpoint to {folder}")
-        checkpoint.create_with_drafters(folder)
-    release_gpu_memory()
+    prepare(folder, checkpoint.create_with_drafters)
     program = BIN.parent / "testbin" / "speculation_bench"
     drafters = (folder / checkpoint.EAGLE3, "mtp")
     subprocess.run([program, folder, "1,8,32,64,128,256", *drafters], check=True)
 
 
 def run_fp8(folder: Path) -> None:
-    if not (folder / "config.json").exists():
-        note(f"writing the checkpoint to {folder}")
-        checkpoint.create(folder)
-    release_gpu_memory()
+    prepare(folder)
     print("| Qwen3-8B shape | Decode, batch 1 | First of 4,096 | 64 at once |\n|---|---|---|---|")
     for weights in ("none", "fp8"):
         flags = ("--device", "cuda", "--prefill", 0, "--quantize", weights)
@@ -199,10 +198,7 @@ def run_fp8(folder: Path) -> None:
 
 
 def run_host_cache(folder: Path) -> None:
-    if not (folder / "config.json").exists():
-        note(f"writing the checkpoint to {folder}")
-        checkpoint.create(folder)
-    release_gpu_memory()
+    prepare(folder)
     host_cache.run(folder, "cuda", LONG_PROMPT, mib=8192)
 
 

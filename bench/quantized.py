@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from bench.serving import GREEDY
 from harness import FIXTURES, Cluster
 from harness.answers import Traffic, measure, pages
 from models.full_size import CONFIGS
@@ -166,8 +167,7 @@ def generate(
     cluster: Cluster, prompts: list[list[int]], tokens: int
 ) -> tuple[list[list[int]], float, Traffic]:
     def complete(prompt: list[int]) -> Any:
-        fields = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
-        return cluster.complete(prompt, max_tokens=tokens, **fields)["choices"][0]["token_ids"]
+        return cluster.complete(prompt, max_tokens=tokens, **GREEDY)["choices"][0]["token_ids"]
 
     with measure(cluster) as traffic, ThreadPoolExecutor(len(prompts)) as pool:
         start = time.perf_counter()

@@ -24,7 +24,6 @@ struct Pool {
   int64_t page_bytes = 0;
 
   int64_t bytes() const { return page_bytes * (pages + int64_t{1}); }
-  Slice whole_page() const { return {0, page_bytes}; }
 
   // Whether a peer's `slice` is one that the device can copy and checksum.
   bool Holds(Slice slice) const {

@@ -35,7 +35,7 @@ kvtransfer::CacheContents ContentsOf(const LoadedModel& model) {
          .format = bound.region->Format(),
          .in_first_page = bound.data,
          .page_stride = bound.page_stride_bytes,
-         .bytes = bound.region->bytes_per_token * bound.page_size,
+         .bytes = bound.region->BytesPerPage(plan.layout.page_size),
          .table = bound.table,
          .heads = bound.region->whole_heads,
          .planes = PlanesOf(*bound.region),

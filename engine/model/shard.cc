@@ -21,9 +21,8 @@ absl::Status Undivided(int32_t ranks, std::string_view key, int32_t value) {
 absl::Status CheckContext(const ModelConfig& config, const LayerKind& kind,
                           const Parallelism& parallelism) {
   const int32_t team = parallelism.context_ranks;
-  if (team == 1) return absl::OkStatus();
   const int32_t heads = config.latent ? 1 : kind.kv_heads;
-  if (parallelism.ranks % (team * heads) == 0) return absl::OkStatus();
+  if (parallelism.ContextRanksFor(heads) == team) return absl::OkStatus();
   return InvalidArgument(
       "context parallelism of {} needs a multiple of {} ranks{}, not {}", team,
       team * heads,

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "common/files.h"
 #include "common/status.h"
 #include "engine/model/config_reader.h"
@@ -165,10 +166,8 @@ WeightScheme ReadModelOptScheme(const ConfigReader& reader) {
       {"NVFP4", kNvFp4},          {"W4A16_NVFP4", kNvFp4},
       {"W4A8_NVFP4_FP8", kNvFp4}, {"MXFP4", kMxFp4},
       {"W4A8_MXFP4_FP8", kMxFp4}, {"MXFP8", kMxFp8}};
-  std::string name = reader.String("quant_algo", "");
-  for (char& letter : name) {
-    if (letter >= 'a' && letter <= 'z') letter += 'A' - 'a';
-  }
+  const std::string name =
+      absl::AsciiStrToUpper(reader.String("quant_algo", ""));
   std::vector<std::string_view> known;
   for (const auto& [algorithm, scheme] : kAlgorithms) {
     known.push_back(algorithm);

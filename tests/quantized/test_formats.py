@@ -1,6 +1,5 @@
 """Quantised checkpoints, served through router, prefill and decode."""
 
-import json
 import statistics
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ import pytest
 
 from harness import DEVICE, FIXTURES, Cluster
 from harness.answers import ask, ask_at_once, measure
+from harness.recorded import read_cases
 from models.support import COMBINED, MTP_MODELS, SPLIT
 from quantized.cases import CASES, PROMPTS, RECORDED, STEPS
 from quantized.layouts import LAYOUTS, quantize
@@ -36,7 +36,7 @@ def score(cluster, ids):
 
 @pytest.mark.parametrize(("layout", "fixture"), CASES)
 def test_matches_transformers_on_the_dequantised_weights(tmp_path, layout, fixture):
-    records = map(json.loads, RECORDED.read_text().splitlines())
+    records = read_cases(RECORDED)
     (theirs,) = (record for record in records if record["case"] == [layout, fixture])
     quantized, _ = quantize(tmp_path, fixture, LAYOUTS[layout])
     drafts = fixture in MTP_MODELS

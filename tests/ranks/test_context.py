@@ -7,14 +7,19 @@ import pytest
 from e2e.test_reference import TOLERANCE, compare, on_cpu, read_cases
 from faults.support import router_metric
 from faults.test_failover import read
-from gemma.support import ask_counting, assistant_of
+from gemma.support import assistant_of
 from harness import DEVICE, FIXTURES, Cluster
 from harness.answers import ask, ask_at_once, measure
 from harness.fleet import Fleet
 from models.support import baton, plan
 from ranks.models import divisible, with_drafter
 from ranks.test_lockstep import GROUP, LONG, MIXED, TRIES, disturb, read_at_once
-from ranks.test_shares import ONE_DRAFT, assert_drafts_as_pytorch, assert_matches_transformers
+from ranks.test_shares import (
+    ONE_DRAFT,
+    assert_assistant_drafts_as_transformers,
+    assert_drafts_as_pytorch,
+    assert_matches_transformers,
+)
 from speculation.language import text
 from speculation.support import COMBINED, EAGLE3, PREDICTED, SPLIT, TARGET, counts
 
@@ -47,12 +52,9 @@ def test_four_ranks_match_transformers(tmp_path, kind, team):
 @on_cpu
 def test_sliding_layers_and_a_drafter_that_reads_their_cache():
     model = FIXTURES / "gemma4_dense"
-    case = read_cases(FIXTURES / "gemma4_dense_assistant" / "drafts.jsonl")[0]
     with dealt(model, 2, 2, *assistant_of("gemma4_dense"), pages=200) as cluster:
         assert_matches_transformers(cluster, model)
-        body = {"prompt": case["prompt_ids"], "max_tokens": len(case["output"])}
-        answer, accepted = ask_counting(cluster, **body, cache_salt="drafts")
-    assert (answer.token_ids, accepted) == (case["output"], case["accepted"])
+        assert_assistant_drafts_as_transformers(cluster)
 
 
 def test_two_teams_take_a_hand_off():

@@ -68,15 +68,19 @@ def test_gate_and_up_in_one_tensor(tmp_path):
         assert_matches_transformers(cluster, model)
 
 
+def assert_assistant_drafts_as_transformers(cluster):
+    case = read_cases(FIXTURES / "gemma4_dense_assistant" / "drafts.jsonl")[0]
+    body = {"prompt": case["prompt_ids"], "max_tokens": len(case["output"])}
+    answer, accepted = ask_counting(cluster, **body, cache_salt="drafts")
+    assert (answer.token_ids, accepted) == (case["output"], case["accepted"])
+
+
 @on_cpu
 def test_gemma_with_its_assistant():
     model = FIXTURES / "gemma4_dense"
-    case = read_cases(FIXTURES / "gemma4_dense_assistant" / "drafts.jsonl")[0]
     with group(model, 2, *assistant_of("gemma4_dense")) as cluster:
         assert_matches_transformers(cluster, model)
-        body = {"prompt": case["prompt_ids"], "max_tokens": len(case["output"])}
-        answer, accepted = ask_counting(cluster, **body, cache_salt="drafts")
-    assert (answer.token_ids, accepted) == (case["output"], case["accepted"])
+        assert_assistant_drafts_as_transformers(cluster)
 
 
 @on_cpu
