@@ -56,7 +56,7 @@ baton_library(baton_kernels_cuda
     gemm.cu gemm_epilogue.cu gemm_probe.cu indexing.cu rms_norm.cu rope.cu
     rowwise_ops.cu sample.cu
     cublas_lt.cc device.cc matmul.cc matmul_tuner.cc matrix_store.cc
-    page_mover.cc runtime.cc upload_ring.cc
+    page_mover.cc runtime.cc tensor_map.cc upload_ring.cc
   DEPS baton_ops)
 # Static, so that programs start on machines with no CUDA libraries.
 target_link_libraries(baton_kernels_cuda

@@ -355,8 +355,7 @@ class CudaDevice final : public Device {
       return failure_.Set(info_.name + " is sm_" + capability +
                           "; the CUDA back end needs sm_80 or later");
     }
-    int architecture = 0;
-    if (!Check(FindKernelImage(architecture),
+    if (!Check(FindKernelImage(queue_),
                "loading kernels built with "
                "BATON_CUDA_ARCHITECTURES=" BATON_CUDA_ARCHITECTURES " on " +
                    info_.name + ", which is sm_" + capability)) {
@@ -365,8 +364,6 @@ class CudaDevice final : public Device {
     queue_.multiprocessors = properties.multiProcessorCount;
     queue_.max_shared_bytes =
         static_cast<int>(properties.sharedMemPerBlockOptin);
-    // Code for an earlier card would not wait, whichever card runs it.
-    queue_.overlap = architecture >= 90;
     return true;
   }
 

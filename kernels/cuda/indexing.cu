@@ -52,12 +52,21 @@ __global__ void GatherRowsKernel(Rows from, const int32_t* indices, Rows out) {
   CopyRow(from, indices == nullptr ? row : indices[row], out, row);
 }
 
+// Never launched: its bound tells the host which code the card was given.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__global__ void __launch_bounds__(2 * kWarpSize) MarkerKernel() {}
+#else
+__global__ void __launch_bounds__(kWarpSize) MarkerKernel() {}
+#endif
+
 }  // namespace
 
-cudaError_t FindKernelImage(int& architecture) {
+cudaError_t FindKernelImage(Queue& queue) {
   cudaFuncAttributes attributes = {};
-  const cudaError_t status = cudaFuncGetAttributes(&attributes, ScatterKernel);
-  architecture = attributes.ptxVersion;
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, MarkerKernel);
+  // Code for an earlier card would not wait, whichever card runs it.
+  queue.overlap = attributes.ptxVersion >= 90;
+  queue.warpgroups = attributes.maxThreadsPerBlock > kWarpSize;
   return status;
 }
 

@@ -12,8 +12,8 @@
 namespace baton::kernels::cuda {
 
 // Fails if the build has no code for the calling thread's device. Otherwise
-// sets `architecture` to the one that its code was written for, such as 90.
-cudaError_t FindKernelImage(int& architecture);
+// sets the `overlap` and `warpgroups` of `queue`, which depend on that code.
+cudaError_t FindKernelImage(Queue& queue);
 
 cudaError_t LaunchScatter(const Queue& queue, const Patch* patches,
                           int32_t count, int32_t* target);

@@ -45,6 +45,7 @@ struct Grid {
   int64_t blocks = 0;
   int threads = 0;
   int shared_bytes = 0;  // The same in every launch of a kernel on a device.
+  int cluster = 1;       // Consecutive blocks that run together, from sm_90 on.
 };
 
 inline Grid ThreadForEach(int64_t count) {
@@ -72,16 +73,24 @@ cudaError_t Launch(const Queue& queue, const Grid& grid, const Args&... args) {
     configured_devices |= device_bit;
   }
 
-  cudaLaunchAttribute overlap = {};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2] = {};
+  unsigned count = 0;
+  if (queue.overlap) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(grid.cluster),
+                                          1, 1};
+  }
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = queue.stream;
-  config.attrs = &overlap;
-  config.numAttrs = queue.overlap ? 1 : 0;
+  config.attrs = attributes;
+  config.numAttrs = count;
   return cudaLaunchKernelEx(&config, kKernel, args...);
 }
 

@@ -72,6 +72,18 @@ __device__ inline void MeetAcrossRoles() {
   asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
+// Hardware barrier `id`, from 1 to 15, for kThreads of a block's threads. Some
+// of them may only arrive.
+template <int kThreads>
+__device__ inline void MeetAt(int id) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+
+template <int kThreads>
+__device__ inline void ArriveAt(int id) {
+  asm volatile("barrier.arrive %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+
 __device__ inline uint4 LoadShared(uint32_t from) {
   uint4 chunk;
   asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
@@ -100,6 +112,17 @@ __device__ inline void LoadMatricesTransposed(uint32_t (&to)[4], uint32_t row) {
       : "r"(row)
       : "memory");
 }
+
+// The reverse of LoadMatrices.
+#if __CUDA_ARCH__ >= 900
+__device__ inline void StoreMatrices(uint32_t row, const uint32_t (&from)[4]) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
+          row),
+      "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+      : "memory");
+}
+#endif
 
 // sums[16x8] += a[16x16] * b[16x8]. Lane i holds columns 2 * (i % 4) and the
 // next, of row i / 4 in sums[0..1] and of row i / 4 + 8 in sums[2..3].

@@ -55,6 +55,8 @@ struct Queue {
   int max_shared_bytes = 0;  // For one block.
   // Whether a kernel may start before the one ahead of it has finished.
   bool overlap = false;
+  // Whether the kernels were built for sm_90a, with its warpgroup products.
+  bool warpgroups = false;
 };
 
 // Device memory that an op may use until the next op starts. Owns nothing.

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/wgmma_operands.cuh"
+
 namespace baton::kernels::cuda {
 
 // Describes a panel in shared memory: rows of 128 bytes from a 1024-byte
@@ -42,56 +44,75 @@ __device__ inline void CommitWarpgroupMma() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
+// Waits for all but the latest kPending committed groups.
+template <int kPending = 0>
 __device__ inline void AwaitWarpgroupMma() {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-#define BATON_SUMS_4(s, i) \
-  "+f"(s[i]), "+f"(s[i + 1]), "+f"(s[i + 2]), "+f"(s[i + 3])
-#define BATON_SUMS_16(s, i)                                           \
-  BATON_SUMS_4(s, i), BATON_SUMS_4(s, i + 4), BATON_SUMS_4(s, i + 8), \
-      BATON_SUMS_4(s, i + 12)
-#define BATON_FIRST_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
-#define BATON_FIRST_32 \
-  BATON_FIRST_16       \
-  ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-
-// sums[64x64] = a[64x16] * b[64x16]^T, plus the old sums if `add`.
-__device__ inline void WarpgroupMma(float (&sums)[32], uint64_t a, uint64_t b,
-                                    bool add) {
-  asm volatile(
-      "{ .reg .pred add; setp.ne.b32 add, %34, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 "
-      "{" BATON_FIRST_32 "}, %32, %33, add, 1, 1, 0, 0; }"
-      : BATON_SUMS_16(sums, 0), BATON_SUMS_16(sums, 16)
-      : "l"(a), "l"(b), "r"(int{add}));
+// Raise or lower the registers of each of a warpgroup's threads. A block's sum
+// must stay within what it was launched with.
+template <int kCount>
+__device__ inline void TakeRegisters() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
-// The same for b[32x16].
-__device__ inline void WarpgroupMma(float (&sums)[16], uint64_t a, uint64_t b,
-                                    bool add) {
-  asm volatile(
-      "{ .reg .pred add; setp.ne.b32 add, %18, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 "
-      "{" BATON_FIRST_16 "}, %16, %17, add, 1, 1, 0, 0; }"
-      : BATON_SUMS_16(sums, 0)
-      : "l"(a), "l"(b), "r"(int{add}));
+template <int kCount>
+__device__ inline void GiveUpRegisters() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
-// sums[64x64] += a[64x16] * b[16x64], with `a` laid out as for WarpMma.
+#define BATON_IS_WIDTH(n, ...) width == n ||
+constexpr bool IsMmaWidth(int width) {
+  return BATON_WIDTHS(BATON_IS_WIDTH) false;
+}
+#undef BATON_IS_WIDTH
+
+// sums[64 x kWidth] = a[64x16] * b[kWidth x 16]^T, plus the old sums if `add`.
+template <int kWidth>
+__device__ inline void WarpgroupMmaOfWidth(float* sums, uint64_t a, uint64_t b,
+                                           bool add) {
+  static_assert(IsMmaWidth(kWidth));
+#define BATON_MMA(n, A, B, ADD, ...)                                          \
+  if constexpr (kWidth == n) {                                                \
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, " ADD                    \
+                 ", 0;\n"                                                     \
+                 "wgmma.mma_async.sync.aligned.m64n" #n                       \
+                 "k16.f32.bf16.bf16 {" BATON_NAMES_##n "}, " A ", " B         \
+                                                       ", add, 1, 1, 0, 0; }" \
+                 : BATON_SUMS_##n                                             \
+                 : "l"(a), "l"(b), "r"(int{add}));                            \
+  }
+  BATON_WIDTHS(BATON_MMA)
+#undef BATON_MMA
+}
+
+template <int kCount>
+__device__ inline void WarpgroupMma(float (&sums)[kCount], uint64_t a,
+                                    uint64_t b, bool add) {
+  WarpgroupMmaOfWidth<2 * kCount>(sums, a, b, add);
+}
+
+// The same with `a` laid out as for WarpMma. If kByRows, `b` is [16 x kWidth].
+template <int kWidth = 64, bool kByRows = true>
 __device__ inline void WarpgroupMmaFromRegisters(float* sums, const uint32_t* a,
-                                                 uint64_t b) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 "
-      "{" BATON_FIRST_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"
-      : BATON_SUMS_16(sums, 0), BATON_SUMS_16(sums, 16)
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+                                                 uint64_t b, bool add = true) {
+  static_assert(IsMmaWidth(kWidth));
+#define BATON_MMA(n, A0, A1, A2, A3, B, ADD, BY_ROWS)                  \
+  if constexpr (kWidth == n) {                                         \
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, " ADD             \
+                 ", 0;\n"                                              \
+                 "wgmma.mma_async.sync.aligned.m64n" #n                \
+                 "k16.f32.bf16.bf16 {" BATON_NAMES_##n                 \
+                 "}, {" A0 "," A1 "," A2 "," A3 "}, " B                \
+                 ", add, 1, 1, " BY_ROWS "; }"                         \
+                 : BATON_SUMS_##n                                      \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), \
+                   "r"(int{add}), "n"(int{kByRows}));                  \
+  }
+  BATON_WIDTHS(BATON_MMA)
+#undef BATON_MMA
 }
-
-#undef BATON_SUMS_4
-#undef BATON_SUMS_16
-#undef BATON_FIRST_16
-#undef BATON_FIRST_32
 
 }  // namespace baton::kernels::cuda
 

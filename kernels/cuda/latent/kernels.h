@@ -43,8 +43,7 @@ cudaError_t LaunchGeneralLatentAttention(const Queue& queue, const Batch& batch,
                                          const LatentAttendArgs& args,
                                          const LatentCache& cache);
 
-// Whether this build has the warpgroup kernel for the current device.
-bool HasWarpgroupLatentAttention();
+// These need Queue::warpgroups.
 size_t WarpgroupLatentWorkspaceBytes(const Queue& queue, int32_t heads,
                                      int32_t rows);
 cudaError_t LaunchWarpgroupLatentAttention(const Queue& queue,

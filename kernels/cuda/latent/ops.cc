@@ -1,5 +1,4 @@
 // Checks the arguments of latent attention, and picks its kernels.
-#include <optional>
 #include <string>
 #include <utility>
 
@@ -144,15 +143,12 @@ class CudaLatentOps final : public LatentOps {
   }
 
  private:
-  // The device has been selected.
   bool IsTuned(int32_t rank, int32_t rope_dim) const {
-    if (rank != kTunedRank || rope_dim != kTunedRopeDim) return false;
-    if (!has_warpgroups_) has_warpgroups_ = HasWarpgroupLatentAttention();
-    return *has_warpgroups_;
+    return backend_.queue.warpgroups && rank == kTunedRank &&
+           rope_dim == kTunedRopeDim;
   }
 
   Backend& backend_;
-  mutable std::optional<bool> has_warpgroups_;
 };
 
 }  // namespace

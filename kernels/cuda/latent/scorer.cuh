@@ -95,12 +95,9 @@ __device__ inline void StoreWeights(const Scores& weights, uint32_t panel) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const float* w = &weights[8 * i];
-    asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
-            first ^ 2 * i * kChunkBytes),
-        "r"(PackPair(w[0], w[1])), "r"(PackPair(w[2], w[3])),
-        "r"(PackPair(w[4], w[5])), "r"(PackPair(w[6], w[7]))
-        : "memory");
+    StoreMatrices(first ^ 2 * i * kChunkBytes,
+                  {PackPair(w[0], w[1]), PackPair(w[2], w[3]),
+                   PackPair(w[4], w[5]), PackPair(w[6], w[7])});
   }
 }
 

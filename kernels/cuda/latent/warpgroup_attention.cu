@@ -26,13 +26,13 @@ __global__ void __launch_bounds__(kThreads, 1)
   // registers come to what the block started with.
   const int group = __shfl_sync(kWholeWarp, threadIdx.x / kGroupThreads, 0);
   if (group < 2) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 184;");
+    TakeRegisters<184>();
     RunSummer(problem, shared, group);
   } else if (group == 2) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+    GiveUpRegisters<72>();
     RunScorer(problem, shared);
   } else {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
+    GiveUpRegisters<72>();
     if (problem.cache.quantization == Quantization::kFp8) {
       RunLoader<Fp8Keys>(problem, shared);
     } else {
@@ -41,20 +41,13 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 #else
-// Never launched: its bound tells the host that the real one is missing.
+// Never launched.
 __global__ void __launch_bounds__(kWarpSize)
     LatentAttentionKernel(const __grid_constant__ Problem) {}
 #endif
 
 }  // namespace
 }  // namespace latent
-
-bool HasWarpgroupLatentAttention() {
-  cudaFuncAttributes attributes = {};
-  return cudaFuncGetAttributes(&attributes, latent::LatentAttentionKernel) ==
-             cudaSuccess &&
-         attributes.maxThreadsPerBlock >= latent::kThreads;
-}
 
 cudaError_t LaunchWarpgroupLatentAttention(const Queue& queue,
                                            const Batch& batch,

@@ -30,64 +30,20 @@ class Descriptors {
   uint32_t low_;
 };
 
-#define BATON_SUMS_4(i) \
-  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define BATON_SUMS_16(i)                                     \
-  BATON_SUMS_4(i), BATON_SUMS_4(i + 4), BATON_SUMS_4(i + 8), \
-      BATON_SUMS_4(i + 12)
-#define BATON_OUT_8 BATON_SUMS_4(0)
-#define BATON_OUT_16 BATON_OUT_8, BATON_SUMS_4(4)
-#define BATON_OUT_32 BATON_SUMS_16(0)
-#define BATON_OUT_64 BATON_OUT_32, BATON_SUMS_16(16)
-#define BATON_OUT_96 BATON_OUT_64, BATON_SUMS_16(32)
-#define BATON_OUT_128 BATON_OUT_96, BATON_SUMS_16(48)
-#define BATON_NAMES_8 "%0,%1,%2,%3"
-#define BATON_NAMES_16 BATON_NAMES_8 ",%4,%5,%6,%7"
-#define BATON_NAMES_32 BATON_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define BATON_NAMES_64 \
-  BATON_NAMES_32       \
-  ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define BATON_NAMES_96 \
-  BATON_NAMES_64       \
-  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
-#define BATON_NAMES_128 \
-  BATON_NAMES_96        \
-  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define BATON_MMA(n, kind, operands, ...)                    \
-  if constexpr (kSlots == n) {                               \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n kind \
-                 " {" BATON_NAMES_##n "}, " operands ";"     \
-                 : BATON_OUT_##n                             \
-                 : __VA_ARGS__);                             \
-  }
-#define BATON_FP8_MMA(n, operands)                                     \
-  BATON_MMA(n, "k32.f32.e4m3.e4m3", operands ", 1, 1", "l"(a), "l"(b), \
-            "n"(int{kAdd}))
-#define BATON_BF16_MMA(n, operands)                                     \
-  BATON_MMA(n, "k16.f32.bf16.bf16", operands ", 1, 1, 1, 0", "r"(a[0]), \
-            "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
-
 // sums[64 x kSlots] = a[64x32] * b[kSlots x 32]^T, plus the old sums if kAdd.
 template <int kSlots, bool kAdd>
 __device__ inline void Fp8WarpgroupMma(float* sums, uint64_t a, uint64_t b) {
-  BATON_FP8_MMA(8, "%4, %5, %6");
-  BATON_FP8_MMA(16, "%8, %9, %10");
-  BATON_FP8_MMA(32, "%16, %17, %18");
-  BATON_FP8_MMA(64, "%32, %33, %34");
-  BATON_FP8_MMA(96, "%48, %49, %50");
-  BATON_FP8_MMA(128, "%64, %65, %66");
-}
-
-// sums[64 x kSlots] += a[64x16] * b[kSlots x 16]^T, with `a` as for WarpMma.
-template <int kSlots>
-__device__ inline void UnpackedWarpgroupMma(float* sums, const uint32_t* a,
-                                            uint64_t b) {
-  static_assert(kSlots > 8);
-  BATON_BF16_MMA(16, "{%8,%9,%10,%11}, %12");
-  BATON_BF16_MMA(32, "{%16,%17,%18,%19}, %20");
-  BATON_BF16_MMA(64, "{%32,%33,%34,%35}, %36");
-  BATON_BF16_MMA(96, "{%48,%49,%50,%51}, %52");
-  BATON_BF16_MMA(128, "{%64,%65,%66,%67}, %68");
+  static_assert(IsMmaWidth(kSlots));
+#define BATON_MMA(n, A, B, ADD, ...)                                           \
+  if constexpr (kSlots == n) {                                                 \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n                        \
+                 "k32.f32.e4m3.e4m3 {" BATON_NAMES_##n "}, " A ", " B ", " ADD \
+                                                       ", 1, 1;"               \
+                 : BATON_SUMS_##n                                              \
+                 : "l"(a), "l"(b), "n"(int{kAdd}));                            \
+  }
+  BATON_WIDTHS(BATON_MMA)
+#undef BATON_MMA
 }
 
 #elif __CUDA_ARCH__ >= 890

@@ -169,7 +169,7 @@ __device__ inline void MultiplyByWarpgroup(float* sums, Unpacked& weights,
   BeginWarpgroupMma();
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    UnpackedWarpgroupMma<kSlots>(
+    WarpgroupMmaFromRegisters<kSlots, /*kByRows=*/false>(
         sums, &weights[4 * i],
         of_inputs.At(i / 4 * input_stride + i % 4 * 2 * kChunkBytes));
   }

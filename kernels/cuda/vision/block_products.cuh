@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/ptx.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
 namespace baton::kernels::cuda::vision {
@@ -70,13 +71,9 @@ __device__ inline void AddProduct(float (&sums)[40], const uint32_t* a,
 #undef BATON_WIDE_PRODUCT
 
 // A hardware barrier for each warpgroup, at which another lets it go on.
-__device__ inline void AwaitTurn(int group) {
-  asm volatile("barrier.sync %0, 256;" ::"r"(1 + group) : "memory");
-}
+__device__ inline void AwaitTurn(int group) { MeetAt<256>(1 + group); }
 
-__device__ inline void GiveTurn(int group) {
-  asm volatile("barrier.arrive %0, 256;" ::"r"(1 + group) : "memory");
-}
+__device__ inline void GiveTurn(int group) { ArriveAt<256>(1 + group); }
 
 }  // namespace baton::kernels::cuda::vision
 

@@ -38,8 +38,7 @@ cudaError_t LaunchStoreHeads(const Queue& queue, const StoreHeadsArgs& args,
 
 cudaError_t LaunchWarpAttention(const Queue& queue, const PatchHeads& heads,
                                 float scale, const Clip& clip, Rows out);
-// Whether this build has the next for the current device.
-bool HasWarpgroupAttention();
+// Needs Queue::warpgroups.
 cudaError_t LaunchWarpgroupAttention(const Queue& queue,
                                      const PatchHeads& heads, float scale,
                                      const Clip& clip, Rows out);

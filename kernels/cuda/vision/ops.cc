@@ -1,4 +1,3 @@
-#include <optional>
 #include <string>
 
 #include "kernels/cuda/backend.h"
@@ -87,9 +86,8 @@ class Vision final : public VisionOps {
   void Attend(const PatchHeads& heads, float scale, const Clip& clip,
               Rows out) override {
     backend_.Run("Attend", Fits(heads) && IsChunked(out), [&] {
-      if (!has_warpgroups_) has_warpgroups_ = HasWarpgroupAttention();
       const auto launch =
-          *has_warpgroups_ && heads.head_dim <= kMaxWarpgroupHeadDim
+          backend_.queue.warpgroups && heads.head_dim <= kMaxWarpgroupHeadDim
               ? LaunchWarpgroupAttention
               : LaunchWarpAttention;
       return launch(backend_.queue, heads, scale, clip, out);
@@ -110,7 +108,6 @@ class Vision final : public VisionOps {
 
  private:
   Backend& backend_;
-  std::optional<bool> has_warpgroups_;
 };
 
 }  // namespace

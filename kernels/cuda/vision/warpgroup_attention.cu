@@ -157,7 +157,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   softmax.Store(problem, head, first + threadIdx.x / kWarpSize * 16);
 }
 #else
-// Never launched: its bound tells the host that the real one is missing.
+// Never launched.
 template <int kDim>
 __global__ void __launch_bounds__(kWarpSize)
     WarpgroupAttentionKernel(const __grid_constant__ Attention) {}
@@ -174,13 +174,6 @@ cudaError_t LaunchWith(const Queue& queue, const Attention& problem) {
 }
 
 }  // namespace
-
-bool HasWarpgroupAttention() {
-  cudaFuncAttributes attributes = {};
-  return cudaFuncGetAttributes(&attributes, WarpgroupAttentionKernel<64>) ==
-             cudaSuccess &&
-         attributes.maxThreadsPerBlock >= kThreads;
-}
 
 cudaError_t LaunchWarpgroupAttention(const Queue& queue,
                                      const PatchHeads& heads, float scale,
