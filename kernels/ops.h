@@ -120,6 +120,18 @@ class Ops {
   virtual void Attention(const Batch& batch, Rows q, const KvCache& cache,
                          float scale, Rows out, Rows log_sums) = 0;
 
+  // RopeAndStore, then Attention of its queries, which are left unspecified.
+  // No sequence attends to a slot that another writes in this step. Slots
+  // before a sequence's rows, and the block tables, were written before
+  // BeginStep.
+  virtual void RopeAndAttend(const Batch& batch, const RopeArgs& args,
+                             const KvCache& cache, float scale, Rows out,
+                             Rows log_sums) {
+    RopeAndStore(batch, args, cache);
+    Attention(batch, args.qkv.Columns(0, args.q_heads * cache.head_dim), cache,
+              scale, out, log_sums);
+  }
+
   // out[i] = from[indices[i]]; unspecified where the index is negative. Null
   // `indices` copies row for row.
   virtual void GatherRows(Rows from, const int32_t* indices, Rows out) = 0;

@@ -43,11 +43,15 @@ struct Heads {
         loader.Vector(prefix + "k_norm.weight", dim, config.norm_offset);
   }
 
-  void Store(kernels::Ops& ops, const kernels::Batch& batch,
-             Rows projected) const {
+  kernels::RopeArgs RopeOf(Rows projected) const {
     kernels::RopeArgs args = rope;
     args.qkv = projected.Columns(first, cols);
-    ops.RopeAndStore(batch, args, cache);
+    return args;
+  }
+
+  void Store(kernels::Ops& ops, const kernels::Batch& batch,
+             Rows projected) const {
+    ops.RopeAndStore(batch, RopeOf(projected), cache);
   }
 
   Rows Queries(Rows projected) const {
@@ -158,31 +162,37 @@ class GroupedAttention final : public AttentionBlock {
              Rows x) const override {
     const Rows projected = projected_.First(x.rows);
     ops.MatMul(x, *inputs_.weight, inputs_.bias, projected);
-    heads_.Store(ops, WithTable(batch, table_), projected);
-    if (indexer_) indexer_->heads.Store(ops, batch, projected);
+    StoreHeads(ops, batch, projected);
   }
 
   void Run(kernels::Ops& ops, const kernels::Batch& batch, Rows x,
            Rows out) const override {
-    Store(ops, batch, x);
     const Rows projected = projected_.First(x.rows);
-    const Rows queries = heads_.Queries(projected);
+    ops.MatMul(x, *inputs_.weight, inputs_.bias, projected);
     const Rows attended = team_.values(x.rows);
     const Rows log_sums = team_.log_sums(x.rows);
     if (indexer_) {
       const auto& [heads, selection, local_blocks] = *indexer_;
+      StoreHeads(ops, batch, projected);
       ops.block_sparse().SelectBlocks(batch, heads.Queries(projected),
                                       heads.cache, local_blocks, selection);
-      ops.block_sparse().Attention(batch, queries, heads_.cache, selection,
-                                   scale_, attended, log_sums);
+      ops.block_sparse().Attention(batch, heads_.Queries(projected),
+                                   heads_.cache, selection, scale_, attended,
+                                   log_sums);
     } else {
-      ops.Attention(WithTable(batch, table_), queries, heads_.cache, scale_,
-                    attended, log_sums);
+      ops.RopeAndAttend(WithTable(batch, table_), heads_.RopeOf(projected),
+                        heads_.cache, scale_, attended, log_sums);
     }
     ops.MatMul(team_.Merge(x.rows), *output_.weight, output_.bias, out);
   }
 
  private:
+  void StoreHeads(kernels::Ops& ops, const kernels::Batch& batch,
+                  Rows projected) const {
+    heads_.Store(ops, WithTable(batch, table_), projected);
+    if (indexer_) indexer_->heads.Store(ops, batch, projected);
+  }
+
   void LoadIndexer(const ModelConfig& config, const std::string& prefix,
                    ModelLoader& loader) {
     const IndexConfig& index = config.index;

@@ -219,9 +219,6 @@ void SyntheticModel::Forward() {
   for (const Layer& layer : layers_) {
     device_.AddRmsNorm(delta, residual, norm_, kEps, hidden);
     device_.MatMul(hidden, *layer.qkv, bias_, Used(qkv_));
-    device_.RopeAndStore(
-        batch_, {Used(qkv_), shape_.q_heads, norm_, norm_, kEps, rotations_},
-        layer.cache);
     Attend(layer);
     device_.MatMul(Used(attended_), *layer.output, nullptr, hidden);
     device_.AddRmsNorm(hidden, residual, norm_, kEps, hidden);
@@ -237,9 +234,10 @@ void SyntheticModel::Forward() {
 }
 
 void SyntheticModel::Attend(const Layer& layer) {
-  device_.Attention(batch_, Used(qkv_).Columns(0, attended_.cols), layer.cache,
-                    1 / std::sqrt(static_cast<float>(shape_.head_dim)),
-                    Used(attended_), {});
+  device_.RopeAndAttend(
+      batch_, {Used(qkv_), shape_.q_heads, norm_, norm_, kEps, rotations_},
+      layer.cache, 1 / std::sqrt(static_cast<float>(shape_.head_dim)),
+      Used(attended_), {});
 }
 
 void SyntheticModel::Sample() { device_.Sample(batch_, sample_); }
