@@ -17,7 +17,8 @@ add_custom_target(baton_build_id BYPRODUCTS ${build_id}
           -P ${BATON_ROOT}/cmake/build_id.cmake)
 
 baton_library(baton_engine
-  SOURCES engine.cc loaded_model.cc mailbox.cc request.cc request_report.cc
+  SOURCES device_table.cc engine.cc loaded_model.cc mailbox.cc request.cc
+          request_report.cc
           prompt_scorer.cc scheduler.cc scheduler_admission.cc
           scheduler_results.cc sequence.cc sequence_pages.cc
           step_inputs.cc step_masks.cc step_runner.cc

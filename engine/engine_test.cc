@@ -73,6 +73,35 @@ TEST(Engine, PaddedGraphsGiveTheSameBitsAsSingleRequests) {
   }
 }
 
+// A prompt that is scored takes every row through the last layer, and one that
+// is not takes only the row that samples.
+TEST(Engine, PromptsInGraphsOrWithScoresChangeNoBit) {
+  constexpr int32_t kRequests = 6;
+  for (const char* name :
+       {"qwen3", "qwen3_moe", "deepseek_v32", "gemma4_moe"}) {
+    const auto serve = [&](bool graphs, bool scores) {
+      RunningEngine engine(
+          {.model = std::string("tests/fixtures/") + name,
+           .graphs = graphs,
+           .options = {.kv_pages = 200, .chunk_tokens = 40, .max_running = 4}});
+      std::vector<std::unique_ptr<Ticket>> tickets(kRequests);
+      for (int32_t i = 0; i < kRequests; ++i) {
+        Request request = RequestNumber(3 * i);
+        request.max_tokens = 4 + i;
+        request.scores_prompt = scores;
+        tickets[i] = engine->Submit(request, HandOff::kNone).value();
+      }
+      std::vector<Output> outputs(kRequests);
+      for (int32_t i = 0; i < kRequests; ++i) outputs[i] = Collect(*tickets[i]);
+      return outputs;
+    };
+    const std::vector<Output> expected =
+        serve(/*graphs=*/false, /*scores=*/true);
+    EXPECT_EQ(serve(/*graphs=*/true, /*scores=*/true), expected) << name;
+    EXPECT_EQ(serve(/*graphs=*/true, /*scores=*/false), expected) << name;
+  }
+}
+
 TEST(Engine, MaskedStepsMixWithGraphsAndDrafts) {
   const auto serve = [](const char* draft, bool graphs) {
     RunningEngine engine({.model = "tests/fixtures/drafts/target",

@@ -13,6 +13,11 @@ namespace {
 // slice at a time for nothing.
 constexpr int32_t kLogitRows = 256;
 
+constexpr int32_t kMaxPromptGraphRows = 1024;
+// In a graph an indexer's work is cut up as if every context were the longest,
+// which costs more the more rows there are.
+constexpr int32_t kMaxIndexedGraphRows = 256;
+
 }  // namespace
 
 int32_t MaxSamples(const Plan& plan) {
@@ -52,6 +57,14 @@ std::vector<int32_t> GraphSizes(int32_t most) {
     size += std::min(size, std::max(16, quarter));
   }
   sizes.push_back(most);
+  return sizes;
+}
+
+std::vector<int32_t> PromptGraphSizes(const Plan& plan) {
+  std::vector<int32_t> sizes = GraphSizes(std::min(
+      LimitsOf(plan).rows, plan.config.index.heads > 0 ? kMaxIndexedGraphRows
+                                                       : kMaxPromptGraphRows));
+  std::erase(sizes, 1);
   return sizes;
 }
 

@@ -27,6 +27,9 @@ kernels::Workload WorkloadOf(const Plan& plan);
 // The batch sizes, up to `most`, for which graphs are recorded. They double up
 // to 16, then grow slowly enough that padding wastes little.
 std::vector<int32_t> GraphSizes(int32_t most);
+// The same for steps with prompts, by rows. Larger steps take the device longer
+// to run than the host to queue, so a graph would only add its padding.
+std::vector<int32_t> PromptGraphSizes(const Plan& plan);
 
 absl::StatusOr<std::unique_ptr<kernels::Graph>> CaptureGraph(
     kernels::Device& device, const std::function<void()>& body);

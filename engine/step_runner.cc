@@ -10,50 +10,27 @@
 namespace baton {
 namespace {
 
-using kernels::Patch;
 using kernels::SampleResult;
-
-constexpr size_t kPatchesAtOnce = 8192;
 
 // Less than this is not worth announcing before its step ends.
 constexpr int64_t kLeastStreamedBytes = 4 << 20;
 
+}  // namespace
+
 // Each group is half of what is left: few notices, and only an eighth of the
 // pages' bytes still to move when the step ends.
-std::map<int32_t, int64_t> LayerGroups(const Plan& plan) {
-  std::map<int32_t, int64_t> groups;
+std::vector<StepRunner::LayerGroup> StepRunner::GroupLayers(const Plan& plan) {
+  std::vector<LayerGroup> groups;
+  int32_t first = 0;
   for (const int32_t share : {2, 4, 8}) {
-    const int32_t left = plan.config.layers / share;
-    if (left == 0) break;
-    const int32_t layers = plan.config.layers - left;
-    groups[layers] = plan.layout.BytesBefore(layers);
+    const int32_t end = plan.config.layers - plan.config.layers / share;
+    if (end == plan.config.layers) break;
+    groups.push_back({{first, end - first}, plan.layout.BytesBefore(end)});
+    first = end;
   }
+  groups.push_back({{first, plan.config.layers - first}});
   return groups;
 }
-
-kernels::SequenceTable MakeTable(const Plan& plan, DeviceArena& arena) {
-  const auto seats = static_cast<size_t>(plan.max_running);
-  kernels::SequenceTable table{
-      .tokens_stride = plan.SlotsPerRequest(),
-      .pages_stride = plan.layout.PagesFor(plan.SlotsPerRequest())};
-  table.tables_stride = plan.max_running * table.pages_stride;
-  table.tokens = arena.Array<int32_t>(seats * table.tokens_stride);
-  table.lengths = arena.Array<int32_t>(2 * seats + plan.layout.tables() *
-                                                       table.tables_stride);
-  if (table.lengths == nullptr) return table;
-  table.floors = table.lengths + seats;
-  table.pages = table.floors + seats;
-  // Entries before a window may never be written, and still name a page.
-  const std::vector<int32_t> zeros(plan.layout.window > 0 ? table.tables_stride
-                                                          : 0);
-  for (int32_t i = 1; i < plan.layout.tables(); ++i) {
-    arena.device().Upload(zeros.data(), table.pages + i * table.tables_stride,
-                          sizeof(int32_t) * zeros.size());
-  }
-  return table;
-}
-
-}  // namespace
 
 StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
                        const Decoder& decoder, const Drafter* drafter,
@@ -61,17 +38,17 @@ StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
     : device_(device),
       decoder_(decoder),
       images_(images),
-      window_tables_(plan.layout.window_tables),
       max_seqs_(plan.max_running),
       max_drafts_(plan.draft.tokens),
       bytes_per_token_(plan.layout.bytes_per_token() * plan.layout.tables()),
-      layer_groups_(LayerGroups(plan)),
-      patches_(arena.Array<Patch>(kPatchesAtOnce)),
+      layer_groups_(GroupLayers(plan)),
+      prompt_graph_sizes_(PromptGraphSizes(plan)),
+      table_(plan, arena),
       mask_ranges_(arena.Array<kernels::MaskRange>(max_seqs_)),
       mask_bits_(arena.Array<uint32_t>(MaskWordsOf(plan))),
       inputs_(max_seqs_, device, arena) {
   const StepLimits limits = LimitsOf(plan);
-  batch_ = {.table = MakeTable(plan, arena),
+  batch_ = {.table = table_.get(),
             .row_seats = arena.Array<int32_t>(limits.rows),
             .row_positions = arena.Array<int32_t>(limits.rows)};
   sampling_ = {.logits = arena.Rows(kernels::DType::kFloat32, limits.logit_rows,
@@ -93,29 +70,57 @@ StepRunner::StepRunner(const Plan& plan, kernels::Device& device,
   }
 }
 
-StepRunner::Shape StepRunner::GraphShape(int32_t rows, bool with_drafts) const {
+StepRunner::Shape StepRunner::GraphShape(int32_t rows,
+                                         int32_t max_seq_rows) const {
   return {.seqs = std::min(rows, max_seqs_),
           .rows = rows,
-          .samples = rows,
-          .max_seq_rows = with_drafts ? std::min(rows, 1 + max_drafts_) : 1,
+          .samples = std::min(rows, max_seqs_ * (1 + max_drafts_)),
+          .max_seq_rows = std::min(rows, max_seq_rows),
           .max_seq_length = static_cast<int32_t>(batch_.table.tokens_stride)};
 }
 
 absl::Status StepRunner::CaptureGraphs() {
-  const auto capture = [&](bool with_drafts, int32_t most) -> absl::Status {
-    for (const int32_t rows : GraphSizes(most)) {
-      BATON_ASSIGN_OR_RETURN(
-          graphs_[with_drafts ? 1 : 0][rows], CaptureGraph(device_, [&] {
-            QueueHead(QueueLayers(batch_, GraphShape(rows, with_drafts)));
-          }));
-    }
-    return absl::OkStatus();
-  };
-  BATON_RETURN_IF_ERROR(capture(/*with_drafts=*/false, max_seqs_));
+  BATON_RETURN_IF_ERROR(CaptureSteps(/*drafts=*/0));
+  for (const int32_t rows : prompt_graph_sizes_) {
+    BATON_RETURN_IF_ERROR(CapturePrompts(rows));
+  }
   if (!speculator_) return absl::OkStatus();
-  BATON_RETURN_IF_ERROR(
-      capture(/*with_drafts=*/true, max_seqs_ * (1 + max_drafts_)));
+  BATON_RETURN_IF_ERROR(CaptureSteps(max_drafts_));
   return speculator_->CaptureGraphs();
+}
+
+absl::Status StepRunner::CaptureSteps(int32_t drafts) {
+  for (const int32_t rows : GraphSizes(max_seqs_ * (1 + drafts))) {
+    BATON_ASSIGN_OR_RETURN(
+        graphs_[drafts > 0 ? 1 : 0][rows], CaptureGraph(device_, [&] {
+          Pass pass = BeginPass(batch_, GraphShape(rows, 1 + drafts));
+          for (const LayerGroup& group : layer_groups_)
+            QueueLayers(pass, group);
+          pass.hidden = decoder_.Finish(device_, pass.batch);
+          QueueHead(pass);
+        }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::CapturePrompts(int32_t rows) {
+  PromptGraph& graph = prompt_graphs_[rows];
+  for (const LayerGroup& group : layer_groups_) {
+    BATON_ASSIGN_OR_RETURN(
+        graph.groups.emplace_back(), CaptureGraph(device_, [&] {
+          if (group.layers.first == 0)
+            graph.pass = BeginPass(batch_, GraphShape(rows, rows));
+          QueueLayers(graph.pass, group);
+        }));
+  }
+  return absl::OkStatus();
+}
+
+const StepRunner::PromptGraph* StepRunner::PromptGraphFor(
+    const Pace& pace) const {
+  if (!pace.has_prompts || pace.has_images) return nullptr;
+  const auto found = prompt_graphs_.lower_bound(pace.rows);
+  return found == prompt_graphs_.end() ? nullptr : &found->second;
 }
 
 StepRunner::Shape StepRunner::ShapeOf(const Step& step,
@@ -144,31 +149,32 @@ void StepRunner::Launch(const Step& step, const Pace& pace) {
   ++steps_in_flight_;
   const Clock::time_point launched = Clock::now();
   const Shape shape = ShapeOf(step, pace);
-  int64_t awaited_bytes = 0;
-  for (const StepEntry& entry : step.entries) {
-    if (entry.awaited) awaited_bytes += entry.rows * bytes_per_token_;
-  }
-
-  UpdateTable(step);
+  table_.Update(step);
+  UploadDraftStates(step);
   if (speculator_) speculator_->Draft(step, pace);
   const kernels::Batch batch = FeedImages(step);
   const bool masked = std::ranges::any_of(step.entries, &StepEntry::masked);
   const auto& graphs = graphs_[pace.verifies ? 1 : 0];
   if (const auto graph = graphs.lower_bound(pace.rows);
       graph != graphs.end() && pace.only_generates) {
-    inputs_.Upload(step, GraphShape(graph->first, pace.verifies).seqs);
+    inputs_.Upload(step, std::min(graph->first, max_seqs_));
     graph->second->Launch();
     return QueueResults(step, shape.samples, {}, launched);
   }
-  inputs_.Upload(step, shape.seqs);
+  const PromptGraph* graph = PromptGraphFor(pace);
+  inputs_.Upload(step,
+                 graph != nullptr ? graph->pass.batch.num_seqs : shape.seqs);
   const kernels::SampleArgs scoring = scorer_->Upload(step);
   if (masked) {
     if (speculator_) speculator_->DownloadDrafts(step);
     milestones_.push_back({device_.Record()});
     milestones_.back().progress.drafts_to_mask.emplace(step.entries.size());
   }
-  Pass pass = QueueLayers(batch, shape, awaited_bytes >= kLeastStreamedBytes);
+  Pass pass = graph != nullptr ? graph->pass : BeginPass(batch, shape);
+  pass.sampling.logits.rows = shape.samples;
   pass.scoring = scoring;
+  QueueAllLayers(step, pass, graph);
+  FinishLayers(pass);
   if (masked) {
     unmasked_ = {step, pass, launched};
     return;
@@ -263,42 +269,12 @@ void* StepRunner::StateOf(int32_t seat) const {
          seat * states_.stride * SizeOf(states_.dtype);
 }
 
-void StepRunner::UpdateTable(const Step& step) {
-  const kernels::SequenceTable& table = batch_.table;
-  std::vector<Patch> patches;
+void StepRunner::UploadDraftStates(const Step& step) {
   for (const StepEntry& entry : step.entries) {
-    if (!entry.tokens.empty()) {
-      device_.Upload(entry.tokens.data(),
-                     table.tokens + entry.seat * table.tokens_stride,
-                     sizeof(int32_t) * entry.tokens.size());
-      patches.push_back({entry.seat, entry.start});
-      patches.push_back({max_seqs_ + entry.seat, entry.floor});
-    }
-    if (!entry.draft_state.empty()) {
-      BATON_CHECK(entry.draft_state.size() == draft_state_bytes());
-      device_.Upload(entry.draft_state.data(), StateOf(entry.seat),
-                     draft_state_bytes());
-    }
-    const auto set = [&](int32_t number, int32_t index, int32_t page) {
-      patches.push_back(
-          {static_cast<int32_t>(table.pages - table.lengths +
-                                number * table.tables_stride +
-                                entry.seat * table.pages_stride + index),
-           page});
-    };
-    for (int32_t i = 0; i < std::ssize(entry.new_pages); ++i) {
-      set(0, entry.first_new_page + i, entry.new_pages[i]);
-    }
-    for (int32_t i = 0; i < std::ssize(entry.new_window_pages); ++i) {
-      set(1 + i % window_tables_,
-          entry.first_new_window_page + i / window_tables_,
-          entry.new_window_pages[i]);
-    }
-  }
-  for (size_t at = 0; at < patches.size(); at += kPatchesAtOnce) {
-    const size_t count = std::min(kPatchesAtOnce, patches.size() - at);
-    device_.Upload(&patches[at], patches_, sizeof(Patch) * count);
-    device_.Scatter(patches_, static_cast<int32_t>(count), table.lengths);
+    if (entry.draft_state.empty()) continue;
+    BATON_CHECK(entry.draft_state.size() == draft_state_bytes());
+    device_.Upload(entry.draft_state.data(), StateOf(entry.seat),
+                   draft_state_bytes());
   }
 }
 
@@ -315,9 +291,8 @@ kernels::Batch StepRunner::FeedImages(const Step& step) {
   return batch;
 }
 
-StepRunner::Pass StepRunner::QueueLayers(kernels::Batch batch,
-                                         const Shape& shape,
-                                         bool by_layer_group) {
+StepRunner::Pass StepRunner::BeginPass(kernels::Batch batch,
+                                       const Shape& shape) {
   const StepInputs::Arrays inputs = inputs_.ArraysFor(shape.seqs);
   batch.num_seqs = shape.seqs;
   batch.num_rows = shape.rows;
@@ -334,27 +309,57 @@ StepRunner::Pass StepRunner::QueueLayers(kernels::Batch batch,
   if (speculator_) verify = speculator_->Widen(inputs, batch, sampling);
 
   device_.BeginStep(batch);
-  const kernels::Rows hidden = decoder_.Forward(
-      device_, batch, [&](int32_t layers, kernels::Rows input) {
-        if (by_layer_group && layer_groups_.contains(layers)) {
-          milestones_.push_back(
-              {device_.Record(), {.finished_bytes = layer_groups_.at(layers)}});
-        }
-        if (speculator_)
-          speculator_->drafter().SeeLayer(device_, layers, input);
-      });
-  return {batch, hidden, sampling, verify};
+  return {.batch = batch, .sampling = sampling, .verify = verify};
+}
+
+void StepRunner::QueueLayers(const Pass& pass, const LayerGroup& group) {
+  decoder_.RunLayers(device_, pass.batch, group.layers,
+                     [&](int32_t layer, kernels::Rows input) {
+                       if (speculator_)
+                         speculator_->drafter().SeeLayer(device_, layer, input);
+                     });
+}
+
+void StepRunner::QueueAllLayers(const Step& step, const Pass& pass,
+                                const PromptGraph* graph) {
+  int64_t awaited_bytes = 0;
+  for (const StepEntry& entry : step.entries) {
+    if (entry.awaited) awaited_bytes += entry.rows * bytes_per_token_;
+  }
+  for (size_t i = 0; i < layer_groups_.size(); ++i) {
+    const LayerGroup& group = layer_groups_[i];
+    if (graph != nullptr) {
+      graph->groups[i]->Launch();
+    } else {
+      QueueLayers(pass, group);
+    }
+    if (awaited_bytes >= kLeastStreamedBytes && i + 1 < layer_groups_.size()) {
+      milestones_.push_back(
+          {device_.Record(), {.finished_bytes = group.finished_bytes}});
+    }
+  }
+}
+
+// A drafter, and scores, need the other rows too.
+void StepRunner::FinishLayers(Pass& pass) {
+  const int32_t samples = pass.sampling.logits.rows;
+  pass.only_samples = decoder_.can_finish_rows() && !speculator_ &&
+                      pass.scoring.logits.rows == 0 &&
+                      samples < pass.batch.num_rows;
+  pass.hidden = pass.only_samples
+                    ? decoder_.FinishRows(device_, pass.batch,
+                                          pass.sampling.batch_rows, samples)
+                    : decoder_.Finish(device_, pass.batch);
 }
 
 void StepRunner::QueueHead(const Pass& pass) {
-  QueueSampling(pass.batch, pass.hidden, pass.scoring);
-  QueueSampling(pass.batch, pass.hidden, pass.sampling);
+  QueueSampling(pass, pass.scoring);
+  QueueSampling(pass, pass.sampling);
   if (speculator_) speculator_->Settle(pass.batch, pass.verify, pass.hidden);
 }
 
 // `all` may have more rows than its logits have room for.
-void StepRunner::QueueSampling(const kernels::Batch& batch,
-                               kernels::Rows hidden,
+void StepRunner::QueueSampling(const Pass& pass,
                                const kernels::SampleArgs& all) {
   for (int32_t first = 0; first < all.logits.rows; first += last_hidden_.rows) {
     kernels::SampleArgs slice = all;
@@ -362,10 +367,13 @@ void StepRunner::QueueSampling(const kernels::Batch& batch,
     slice.batch_rows += first;
     slice.params += first;
     slice.results += first;
-    const kernels::Rows last = last_hidden_.First(slice.logits.rows);
-    device_.GatherRows(hidden, slice.batch_rows, last);
+    kernels::Rows last = pass.hidden;
+    if (!pass.only_samples) {
+      last = last_hidden_.First(slice.logits.rows);
+      device_.GatherRows(pass.hidden, slice.batch_rows, last);
+    }
     decoder_.Logits(device_, last, slice.logits);
-    device_.Sample(batch, slice);
+    device_.Sample(pass.batch, slice);
   }
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/device_table.h"
 #include "engine/model/decoder.h"
 #include "engine/model/device_arena.h"
 #include "engine/parallel/pace.h"
@@ -50,8 +51,9 @@ class StepRunner {
              const Drafter* drafter, DeviceArena& arena,
              ImageFeeder* images = nullptr);
 
-  // Records steps in which every sequence generates, for a range of sizes, so
-  // that each then costs one launch, and one more for each round of drafts.
+  // For a range of sizes, records steps in which every sequence generates, so
+  // that each costs one launch and one more for each round of drafts; and the
+  // layers of steps with short prompts.
   absl::Status CaptureGraphs();
 
   // The size of StepEntry::draft_state; 0 if the drafter keeps none.
@@ -110,6 +112,16 @@ class StepRunner {
     kernels::SampleArgs sampling;
     kernels::VerifyArgs verify;
     kernels::SampleArgs scoring;
+    bool only_samples = false;  // `hidden` has a row for each, and no other.
+  };
+  struct LayerGroup {
+    kernels::Range layers;
+    int64_t finished_bytes = 0;  // Of a page, after any group but the last.
+  };
+  // The head is left out, since it depends on how many rows sample.
+  struct PromptGraph {
+    Pass pass;
+    std::vector<std::unique_ptr<kernels::Graph>> groups;
   };
   struct Unmasked {
     Step step;
@@ -117,16 +129,24 @@ class StepRunner {
     Clock::time_point launched;
   };
 
+  static std::vector<LayerGroup> GroupLayers(const Plan& plan);
+
   Shape ShapeOf(const Step& step, const Pace& pace) const;
-  Shape GraphShape(int32_t rows, bool with_drafts) const;
+  Shape GraphShape(int32_t rows, int32_t max_seq_rows) const;
+  absl::Status CaptureSteps(int32_t drafts);
+  absl::Status CapturePrompts(int32_t rows);
+  const PromptGraph* PromptGraphFor(const Pace& pace) const;
   void* StateOf(int32_t seat) const;
-  void UpdateTable(const Step& step);
+  void UploadDraftStates(const Step& step);
   kernels::Batch FeedImages(const Step& step);
-  Pass QueueLayers(kernels::Batch batch, const Shape& shape,
-                   bool by_layer_group = false);
+  Pass BeginPass(kernels::Batch batch, const Shape& shape);
+  void QueueLayers(const Pass& pass, const LayerGroup& group);
+  // From `graph`, unless it is null.
+  void QueueAllLayers(const Step& step, const Pass& pass,
+                      const PromptGraph* graph);
+  void FinishLayers(Pass& pass);
   void QueueHead(const Pass& pass);
-  void QueueSampling(const kernels::Batch& batch, kernels::Rows hidden,
-                     const kernels::SampleArgs& all);
+  void QueueSampling(const Pass& pass, const kernels::SampleArgs& all);
   void QueueResults(const Step& step, int32_t samples,
                     const kernels::SampleArgs& scoring,
                     Clock::time_point launched);
@@ -135,18 +155,16 @@ class StepRunner {
   kernels::Device& device_;
   const Decoder& decoder_;
   ImageFeeder* const images_;
-  const int32_t window_tables_;
   const int32_t max_seqs_;
   const int32_t max_drafts_;
   const int64_t bytes_per_token_;
-  // By the number of layers run: the bytes of a page that are then final.
-  const std::map<int32_t, int64_t> layer_groups_;
+  const std::vector<LayerGroup> layer_groups_;
+  const std::vector<int32_t> prompt_graph_sizes_;
 
-  // On the device. The table's lengths, floors and pages are one array, for
-  // Scatter.
+  // On the device.
+  DeviceTable table_;
   kernels::Batch batch_;
   kernels::SampleArgs sampling_;
-  kernels::Patch* patches_;
   kernels::Rows last_hidden_;
   kernels::Rows states_;
   kernels::MaskRange* mask_ranges_;
@@ -158,6 +176,7 @@ class StepRunner {
   // Without drafts and with them, by rows. Some ops have a quicker kernel for
   // one row a sequence.
   std::map<int32_t, std::unique_ptr<kernels::Graph>> graphs_[2];
+  std::map<int32_t, PromptGraph> prompt_graphs_;  // By rows.
   Share shares_[kMaxStepsInFlight];
   int next_share_ = 0;
   std::deque<Milestone> milestones_;

@@ -10,10 +10,17 @@ namespace baton {
 
 using kernels::Rows;
 
+// Gemma's layers have inputs of their own for each row, and data-parallel ranks
+// must all bring their experts as many rows.
 Decoder::Decoder(const ModelConfig& config, ModelLoader& loader)
-    : final_norm_(config, config.BodyPrefix() + "norm", loader),
+    : can_finish_rows_(!config.gemma &&
+                       !loader.shard().parallelism.data_parallel),
+      final_norm_(config, config.BodyPrefix() + "norm", loader),
       residual_(loader.Activations("residual", config.hidden_size)),
-      hidden_(loader.Activations("hidden", config.hidden_size)) {
+      hidden_(loader.Activations("hidden", config.hidden_size)),
+      picked_(hidden_.First(loader.limits().logit_rows)) {
+  picked_.data = loader.Workspace(
+      "picked", SizeOf(picked_.dtype) * picked_.rows * picked_.stride);
   loader.Expect(config.weights);
   LoadEmbeddingsAndHead(config, loader);
   if (const std::optional<GemmaConfig>& gemma = config.gemma) {
@@ -80,19 +87,54 @@ void Decoder::AttachCache(CacheBinder& binder) {
 
 Rows Decoder::Forward(kernels::Ops& ops, const kernels::Batch& batch,
                       const Observer& observer) const {
+  RunLayers(ops, batch, {0, static_cast<int32_t>(layers_.size())}, observer);
+  return Finish(ops, batch);
+}
+
+void Decoder::RunLayers(kernels::Ops& ops, const kernels::Batch& batch,
+                        kernels::Range layers, const Observer& observer) const {
   const Rows residual = residual_.First(batch.num_rows);
   const Rows hidden = hidden_.First(batch.num_rows);
-  Embed(ops, batch, residual);
-  if (batch.num_images > 0) ops.vision().PlaceImages(batch, residual);
-  if (layer_inputs_) layer_inputs_->Run(ops, batch, residual);
-  Rows delta;
-  for (int32_t i = 0; i < std::ssize(layers_); ++i) {
-    layers_[i].input_norm().AddAndRun(ops, delta, residual, hidden);
-    observer(i, residual);
-    delta = layers_[i].Run(ops, batch, hidden, residual, hidden);
+  if (layers.first == 0) {
+    Embed(ops, batch, residual);
+    if (batch.num_images > 0) ops.vision().PlaceImages(batch, residual);
+    if (layer_inputs_) layer_inputs_->Run(ops, batch, residual);
   }
-  final_norm_.AddAndRun(ops, delta, residual, hidden);
-  return hidden;
+  for (int32_t i = layers.first; i < layers.first + layers.count; ++i) {
+    const DecoderLayer& layer = layers_[i];
+    const Rows delta = i == 0 ? Rows{} : layers_[i - 1].LeftToAdd(hidden);
+    layer.input_norm().AddAndRun(ops, delta, residual, hidden);
+    observer(i, residual);
+    layer.Attend(ops, batch, hidden, hidden);
+    if (&layer != &layers_.back())
+      layer.FeedForward(ops, batch, residual, hidden);
+  }
+}
+
+Rows Decoder::Finish(kernels::Ops& ops, const kernels::Batch& batch) const {
+  return Finish(ops, batch, residual_.First(batch.num_rows),
+                hidden_.First(batch.num_rows));
+}
+
+// A feed-forward block asks the batch only which rows are padding, and none of
+// its first `count` is.
+Rows Decoder::FinishRows(kernels::Ops& ops, const kernels::Batch& batch,
+                         const int32_t* indices, int32_t count) const {
+  BATON_CHECK(can_finish_rows_ && count <= picked_.rows);
+  const Rows residual = picked_.First(count);
+  const Rows delta = residual_.First(count);
+  if (count == 0) return delta;
+  ops.GatherRows(residual_.First(batch.num_rows), indices, residual);
+  ops.GatherRows(hidden_.First(batch.num_rows), indices, delta);
+  return Finish(ops, batch, residual, delta);
+}
+
+Rows Decoder::Finish(kernels::Ops& ops, const kernels::Batch& batch,
+                     Rows residual, Rows delta) const {
+  final_norm_.AddAndRun(ops,
+                        layers_.back().FeedForward(ops, batch, residual, delta),
+                        residual, delta);
+  return delta;
 }
 
 void Decoder::Embed(kernels::Ops& ops, const kernels::Batch& batch,

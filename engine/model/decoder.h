@@ -35,6 +35,17 @@ class Decoder {
   kernels::Rows Forward(kernels::Ops& ops, const kernels::Batch& batch,
                         const Observer& observer) const;
 
+  // Forward in parts: consecutive runs of `layers`, then Finish or FinishRows.
+  // The last layer stops after its attention, when the cache is complete.
+  void RunLayers(kernels::Ops& ops, const kernels::Batch& batch,
+                 kernels::Range layers, const Observer& observer) const;
+  kernels::Rows Finish(kernels::Ops& ops, const kernels::Batch& batch) const;
+  // Gives only the `count` rows that `indices` names on the device, which saves
+  // the others' last feed-forward block. At most StepLimits::logit_rows.
+  kernels::Rows FinishRows(kernels::Ops& ops, const kernels::Batch& batch,
+                           const int32_t* indices, int32_t count) const;
+  bool can_finish_rows() const { return can_finish_rows_; }
+
   // The embeddings of the batch's tokens, as the first layer takes them.
   void Embed(kernels::Ops& ops, const kernels::Batch& batch,
              kernels::Rows out) const;
@@ -47,7 +58,10 @@ class Decoder {
 
  private:
   void LoadEmbeddingsAndHead(const ModelConfig& config, ModelLoader& loader);
+  kernels::Rows Finish(kernels::Ops& ops, const kernels::Batch& batch,
+                       kernels::Rows residual, kernels::Rows delta) const;
 
+  const bool can_finish_rows_;
   TokenEmbeddings embeddings_;
   OutputHead head_;
   float embedding_scale_ = 1;
@@ -57,6 +71,7 @@ class Decoder {
   RmsNorm final_norm_;
   kernels::Rows residual_;
   kernels::Rows hidden_;
+  kernels::Rows picked_;
 };
 
 }  // namespace baton

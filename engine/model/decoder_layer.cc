@@ -60,18 +60,22 @@ DecoderLayer::DecoderLayer(const ModelConfig& config, const LayerPlace& place,
                    : nullptr),
       sum_(loader) {}
 
-kernels::Rows DecoderLayer::Run(kernels::Ops& ops, const kernels::Batch& batch,
-                                kernels::Rows x, kernels::Rows residual,
-                                kernels::Rows delta) const {
+void DecoderLayer::Attend(kernels::Ops& ops, const kernels::Batch& batch,
+                          kernels::Rows x, kernels::Rows delta) const {
   attention_->Run(ops, batch, x, delta);
   sum_.Run(delta);
   if (outputs_) outputs_->AfterAttention(ops, delta);
+}
+
+kernels::Rows DecoderLayer::FeedForward(kernels::Ops& ops,
+                                        const kernels::Batch& batch,
+                                        kernels::Rows residual,
+                                        kernels::Rows delta) const {
   mlp_norm_.AddAndRun(ops, delta, residual, delta);
   mlp_->Run(ops, batch, delta, delta);
   sum_.Run(delta);
-  if (!outputs_) return delta;
-  outputs_->AfterFeedForward(ops, batch, delta, residual);
-  return {};
+  if (outputs_) outputs_->AfterFeedForward(ops, batch, delta, residual);
+  return LeftToAdd(delta);
 }
 
 }  // namespace baton

@@ -54,7 +54,20 @@ class DecoderLayer {
   // `delta`, which may be `x`, or for Gemma nothing.
   kernels::Rows Run(kernels::Ops& ops, const kernels::Batch& batch,
                     kernels::Rows x, kernels::Rows residual,
-                    kernels::Rows delta) const;
+                    kernels::Rows delta) const {
+    Attend(ops, batch, x, delta);
+    return FeedForward(ops, batch, residual, delta);
+  }
+  // Run's two halves. The first leaves in `delta` what the second adds.
+  void Attend(kernels::Ops& ops, const kernels::Batch& batch, kernels::Rows x,
+              kernels::Rows delta) const;
+  kernels::Rows FeedForward(kernels::Ops& ops, const kernels::Batch& batch,
+                            kernels::Rows residual, kernels::Rows delta) const;
+
+  // What Run returns, given its `delta`.
+  kernels::Rows LeftToAdd(kernels::Rows delta) const {
+    return outputs_ ? kernels::Rows{} : delta;
+  }
 
  private:
   RmsNorm input_norm_;

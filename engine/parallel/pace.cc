@@ -14,6 +14,8 @@ Pace PaceOf(std::span<const Step> steps) {
       draft_rows += entry.drafts ? 1 : 0;
       pace.only_generates &= entry.rows == 1 && entry.sampling &&
                              !entry.masked && entry.images.empty();
+      pace.has_prompts |= entry.rows > 1;
+      pace.has_images |= !entry.images.empty();
     }
     pace.rows = std::max(pace.rows, rows);
     pace.verifies |= step.drafts.budget > 0;

@@ -17,6 +17,8 @@ struct Pace {
   // These choose the graph. NCCL needs all ranks to launch the same, or none.
   bool verifies = false;
   bool only_generates = true;
+  bool has_prompts = false;  // A sequence has several rows, besides its drafts.
+  bool has_images = false;
 
   bool operator==(const Pace&) const = default;
 };

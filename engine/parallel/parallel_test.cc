@@ -153,7 +153,9 @@ TEST(Pace, IsTheMostThatAnyRankNeeds) {
                              {{drafting, drafting}, {.depth = 1, .budget = 1}}};
   EXPECT_EQ(PaceOf(steps), (Pace{4, 2, 3, true, true}));
   steps[1].entries = {{.rows = 9}};
-  EXPECT_EQ(PaceOf(steps), (Pace{9, 2, 3, true, false}));
+  EXPECT_EQ(PaceOf(steps), (Pace{9, 2, 3, true, false, true}));
+  steps[1].entries[0].images.emplace_back();
+  EXPECT_TRUE(PaceOf(steps).has_images);
   steps = {{{plain}}, {{plain}}};
   EXPECT_EQ(PaceOf(steps), (Pace{1, 0, 0, false, true}));
   steps[1].entries[0].masked = true;
