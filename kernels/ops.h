@@ -45,6 +45,16 @@ struct Gating {
   bool gelu = false;
 };
 
+// AddRmsNorm's arguments, for an op that begins with it. Such an op may or may
+// not write `scratch`, which stands for the norm's `out` and may be `delta`.
+struct NormArgs {
+  Rows delta;
+  Rows residual;
+  const float* weight = nullptr;
+  float eps = 0;
+  Rows scratch;
+};
+
 // An index into an int32 array, and the value to store there.
 struct Patch {
   int32_t index;
@@ -105,6 +115,20 @@ class Ops {
   // [gate | up].
   virtual void GatedMatMul(Rows x, const Matrix& weights, const float* bias,
                            Rows scratch, Rows out, const Gating& gating) = 0;
+
+  // AddRmsNorm, then MatMul or GatedMatMul of its result, with the same bits.
+  // `out` overlaps none of the norm's rows.
+  virtual void NormAndMatMul(const NormArgs& norm, const Matrix& weights,
+                             const float* bias, Rows out) {
+    AddRmsNorm(norm.delta, norm.residual, norm.weight, norm.eps, norm.scratch);
+    MatMul(norm.scratch, weights, bias, out);
+  }
+  virtual void NormAndGatedMatMul(const NormArgs& norm, const Matrix& weights,
+                                  const float* bias, Rows scratch, Rows out,
+                                  const Gating& gating) {
+    AddRmsNorm(norm.delta, norm.residual, norm.weight, norm.eps, norm.scratch);
+    GatedMatMul(norm.scratch, weights, bias, scratch, out, gating);
+  }
 
   // Norms and rotates queries and keys. Queries are rewritten in place; keys
   // and values go to the cache, if this rank holds their slot.

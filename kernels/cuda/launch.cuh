@@ -4,6 +4,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -44,8 +45,8 @@ __device__ inline int64_t GlobalThread() {
 struct Grid {
   int64_t blocks = 0;
   int threads = 0;
-  int shared_bytes = 0;  // The same in every launch of a kernel on a device.
-  int cluster = 1;       // Consecutive blocks that run together, from sm_90 on.
+  int shared_bytes = 0;
+  int cluster = 1;  // Consecutive blocks that run together, from sm_90 on.
 };
 
 inline Grid ThreadForEach(int64_t count) {
@@ -61,9 +62,15 @@ cudaError_t Launch(const Queue& queue, const Grid& grid, const Args&... args) {
   static std::atomic<uint64_t> configured_devices = 0;
   const uint64_t device_bit = queue.device < 64 ? 1ULL << queue.device : 0;
   if ((configured_devices & device_bit) == 0) {
-    cudaError_t status = cudaFuncSetAttribute(
+    cudaFuncAttributes kernel = {};
+    cudaError_t status = cudaFuncGetAttributes(&kernel, kKernel);
+    if (status != cudaSuccess) return status;
+    // All that the card allows, since later launches may ask for more.
+    status = cudaFuncSetAttribute(
         kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-        grid.shared_bytes);
+        std::max(
+            grid.shared_bytes,
+            queue.max_shared_bytes - static_cast<int>(kernel.sharedSizeBytes)));
     if (status != cudaSuccess) return status;
     // Kernels share a multiprocessor only if they divide its memory alike.
     status = cudaFuncSetAttribute(
