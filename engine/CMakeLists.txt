@@ -21,7 +21,7 @@ baton_library(baton_engine
           request_report.cc
           prompt_scorer.cc scheduler.cc scheduler_admission.cc
           scheduler_results.cc sequence.cc sequence_pages.cc
-          step_inputs.cc step_masks.cc step_runner.cc
+          step_inputs.cc step_masks.cc step_runner.cc step_timer.cc
           cache/cache_journal.cc cache/host_memory.cc cache/host_tier.cc
           cache/page_pool.cc cache/window_pages.cc
           parallel/agreement.cc parallel/follower.cc parallel/joint_cache.cc

@@ -1,6 +1,8 @@
 #include "engine/step_inputs.h"
 
+#include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "engine/request.h"
 
@@ -94,7 +96,10 @@ void StepInputs::Upload(const Step& step, int32_t seqs) {
   put(at.row_starts, seqs, rows);
   for (; samples < seqs; ++samples) put(at.batch_rows, samples, int32_t{-1});
   put(at.limits, 0, step.drafts);
-  device_.Upload(on_host_.data(), on_device_, at.BytesWith(biases));
+  const auto bytes = std::span(on_host_).first(at.BytesWith(biases));
+  if (std::ranges::equal(bytes, uploaded_)) return;
+  uploaded_.assign(bytes.begin(), bytes.end());
+  device_.Upload(bytes.data(), on_device_, bytes.size());
 }
 
 }  // namespace baton

@@ -32,12 +32,14 @@ class StepInputs {
   // They depend on `seqs` alone, so a graph finds them where it was recorded
   // to.
   Arrays ArraysFor(int32_t seqs) const;
-  // Pads `step` to `seqs` sequences.
+  // Pads `step` to `seqs` sequences. While the same requests go on generating,
+  // nothing changes and nothing is copied.
   void Upload(const Step& step, int32_t seqs);
 
  private:
   kernels::Device& device_;
   std::vector<std::byte> on_host_;
+  std::vector<std::byte> uploaded_;
   std::byte* on_device_;
 };
 

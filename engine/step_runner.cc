@@ -151,19 +151,22 @@ void StepRunner::Launch(const Step& step, const Pace& pace) {
   const Shape shape = ShapeOf(step, pace);
   table_.Update(step);
   UploadDraftStates(step);
-  if (speculator_) speculator_->Draft(step, pace);
-  const kernels::Batch batch = FeedImages(step);
-  const bool masked = std::ranges::any_of(step.entries, &StepEntry::masked);
   const auto& graphs = graphs_[pace.verifies ? 1 : 0];
-  if (const auto graph = graphs.lower_bound(pace.rows);
-      graph != graphs.end() && pace.only_generates) {
-    inputs_.Upload(step, std::min(graph->first, max_seqs_));
-    graph->second->Launch();
+  const auto whole =
+      pace.only_generates ? graphs.lower_bound(pace.rows) : graphs.end();
+  const PromptGraph* graph = PromptGraphFor(pace);
+  int32_t seqs = graph != nullptr ? graph->pass.batch.num_seqs : shape.seqs;
+  if (whole != graphs.end()) seqs = std::min(whole->first, max_seqs_);
+  inputs_.Upload(step, seqs);
+
+  timer_.Begin();
+  if (speculator_) speculator_->Draft(step, pace);
+  if (whole != graphs.end()) {
+    whole->second->Launch();
     return QueueResults(step, shape.samples, {}, launched);
   }
-  const PromptGraph* graph = PromptGraphFor(pace);
-  inputs_.Upload(step,
-                 graph != nullptr ? graph->pass.batch.num_seqs : shape.seqs);
+  const kernels::Batch batch = FeedImages(step);
+  const bool masked = std::ranges::any_of(step.entries, &StepEntry::masked);
   const kernels::SampleArgs scoring = scorer_->Upload(step);
   if (masked) {
     if (speculator_) speculator_->DownloadDrafts(step);
@@ -199,6 +202,7 @@ void StepRunner::Sample(std::span<const kernels::MaskRange> ranges,
 void StepRunner::QueueResults(const Step& step, int32_t samples,
                               const kernels::SampleArgs& scoring,
                               Clock::time_point launched) {
+  timer_.End();
   const Share& share = shares_[next_share_];
   next_share_ = (next_share_ + 1) % kMaxStepsInFlight;
   StepResult result = Download(step, samples, share);
@@ -247,6 +251,7 @@ absl::StatusOr<std::optional<StepRunner::Progress>> StepRunner::Collect(
     milestone.progress.drafts_to_mask = speculator_->DraftsOf(unmasked_->step);
   if (std::optional<StepResult>& result = milestone.progress.result) {
     --steps_in_flight_;
+    timer_.Finish();
     const Clock::time_point began = std::max(milestone.launched, last_finish_);
     last_finish_ = Clock::now();
     result->seconds =

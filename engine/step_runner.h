@@ -22,6 +22,7 @@
 #include "engine/step.h"
 #include "engine/step_inputs.h"
 #include "engine/step_masks.h"
+#include "engine/step_timer.h"
 #include "engine/vision/image_feeder.h"
 #include "kernels/device.h"
 
@@ -182,6 +183,7 @@ class StepRunner {
   std::deque<Milestone> milestones_;
   std::optional<Unmasked> unmasked_;  // The newest step, until Sample.
   int steps_in_flight_ = 0;
+  StepTimer timer_{device_};
   Clock::time_point last_finish_;
 };
 

@@ -60,6 +60,14 @@ class Event {
   virtual State Wait(std::chrono::microseconds timeout) = 0;
 };
 
+// The device's own time at a point in the stream.
+class Timestamp {
+ public:
+  virtual ~Timestamp() = default;
+  // Both are from one device, and an Event after both is done.
+  virtual double SecondsSince(const Timestamp& earlier) const = 0;
+};
+
 // A recorded series of ops, replayed with the same pointers and sizes.
 class Graph {
  public:
@@ -82,6 +90,9 @@ struct Workload {
   int32_t max_rows = 0;          // In a batch.
   int32_t max_seqs = 0;          // In a batch.
   int32_t vocab_size = 0;
+  // Only a benchmark clears this, to learn what row invariance costs: products
+  // may then sum in whichever order is fastest.
+  bool row_invariant = true;
 };
 
 class Device : public Ops {
@@ -120,6 +131,7 @@ class Device : public Ops {
   // In stream order. `to` is from AllocateHost, and valid after a later event.
   virtual void Download(const void* from, void* to, size_t bytes) = 0;
   virtual std::unique_ptr<Event> Record() = 0;
+  virtual std::unique_ptr<Timestamp> Stamp() = 0;
 
   // Records, without running them, the Ops calls that `body` makes. Null, with
   // error() set, on failure.

@@ -36,6 +36,25 @@ class CpuEvent final : public Event {
   uint64_t mark_;
 };
 
+class CpuTimestamp final : public Timestamp {
+ public:
+  explicit CpuTimestamp(Stream& stream) {
+    stream.Push([time = time_] { *time = Clock::now(); });
+  }
+
+  double SecondsSince(const Timestamp& earlier) const override {
+    return std::chrono::duration<double>(
+               *time_ - *static_cast<const CpuTimestamp&>(earlier).time_)
+        .count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  // The stream may get there after this has gone.
+  std::shared_ptr<Clock::time_point> time_ =
+      std::make_shared<Clock::time_point>();
+};
+
 class CpuGraph final : public Graph {
  public:
   CpuGraph(Stream& stream, std::shared_ptr<const Recording> recording)
@@ -138,6 +157,11 @@ class CpuDevice final : public Device {
   std::unique_ptr<Event> Record() override {
     OutsideCapture("Record");
     return std::make_unique<CpuEvent>(backend_.stream);
+  }
+
+  std::unique_ptr<Timestamp> Stamp() override {
+    OutsideCapture("Stamp");
+    return std::make_unique<CpuTimestamp>(backend_.stream);
   }
 
   std::unique_ptr<Graph> Capture(const std::function<void()>& body) override {

@@ -2,11 +2,9 @@
 #include "kernels/device.h"
 
 #include <algorithm>
-#include <chrono>
 #include <functional>
 #include <memory>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include "kernels/block_sparse_ops.h"
@@ -19,6 +17,7 @@
 #include "kernels/cuda/matrix_store.h"
 #include "kernels/cuda/page_mover.h"
 #include "kernels/cuda/runtime.h"
+#include "kernels/cuda/stream_objects.h"
 #include "kernels/cuda/upload_ring.h"
 #include "kernels/expert_ops.h"
 #include "kernels/indexer_ops.h"
@@ -36,53 +35,6 @@ constexpr size_t kScratchBytes = size_t{96} << 20;
 // Sampling's 64-bit sums of probabilities have room for no more.
 constexpr int32_t kMaxVocabulary = 1 << 23;
 constexpr int kUploadSlabs = 8;
-
-class CudaEvent final : public Event {
- public:
-  CudaEvent(OwnedEvent event, Failure& failure)
-      : event_(std::move(event)), failure_(failure) {}
-
-  // The runtime has no wait with a deadline, so this polls: eagerly at first,
-  // then leaving the core to others.
-  State Wait(std::chrono::microseconds timeout) override {
-    using std::chrono::microseconds;
-    const auto start = std::chrono::steady_clock::now();
-    while (failure_.ok()) {
-      const cudaError_t status = cudaEventQuery(event_.get());
-      if (status != cudaErrorNotReady) {
-        // A collective that gives up sets the failure from another thread.
-        return failure_.Check(status, "running on the GPU") && failure_.ok()
-                   ? State::kDone
-                   : State::kFailed;
-      }
-      const auto waited = std::chrono::duration_cast<microseconds>(
-          std::chrono::steady_clock::now() - start);
-      if (waited >= timeout) return State::kPending;
-      if (waited < microseconds(500)) {
-        std::this_thread::yield();
-      } else {
-        std::this_thread::sleep_for(microseconds(20));
-      }
-    }
-    return State::kFailed;
-  }
-
- private:
-  OwnedEvent event_;  // Null only after a failure.
-  Failure& failure_;
-};
-
-class CudaGraph final : public Graph {
- public:
-  CudaGraph(cudaGraphExec_t graph, std::function<void(cudaGraphExec_t)> launch)
-      : graph_(graph), launch_(std::move(launch)) {}
-
-  void Launch() override { launch_(graph_.get()); }
-
- private:
-  OwnedExecutable graph_;
-  std::function<void(cudaGraphExec_t)> launch_;
-};
 
 class CudaDevice final : public Device {
  public:
@@ -198,13 +150,13 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Event> Record() override {
-    OwnedEvent event;
-    if (ReadyOutsideGraph("Record"))
-      event = CreateEvent(cudaEventDisableTiming, failure_);
-    if (event != nullptr) {
-      Check(cudaEventRecord(event.get(), queue_.stream), "recording an event");
-    }
-    return std::make_unique<CudaEvent>(std::move(event), failure_);
+    return std::make_unique<CudaEvent>(
+        RecordEvent("Record", cudaEventDisableTiming), failure_);
+  }
+
+  std::unique_ptr<Timestamp> Stamp() override {
+    return std::make_unique<CudaTimestamp>(
+        RecordEvent("Stamp", cudaEventDefault));
   }
 
   std::unique_ptr<Graph> Capture(const std::function<void()>& body) override {
@@ -337,6 +289,16 @@ class CudaDevice final : public Device {
   bool ReadyOutsideGraph(std::string_view call) const {
     if (capturing_) failure_.Set(std::string(call) + " cannot be captured");
     return backend_.Ready();
+  }
+
+  // Null after a failure.
+  OwnedEvent RecordEvent(std::string_view call, unsigned flags) {
+    OwnedEvent event;
+    if (ReadyOutsideGraph(call)) event = CreateEvent(flags, failure_);
+    if (event != nullptr) {
+      Check(cudaEventRecord(event.get(), queue_.stream), "recording an event");
+    }
+    return event;
   }
 
   bool Describe() {

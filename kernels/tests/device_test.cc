@@ -91,6 +91,16 @@ TEST_P(DeviceTest, EventsCompleteInOrder) {
   EXPECT_EQ(first->Wait({}), Event::State::kDone);
 }
 
+TEST_P(DeviceTest, TimestampsFollowTheStream) {
+  Rig rig(GetParam());
+  const auto first = rig.device().Stamp();
+  rig.Poisoned<int32_t>(1 << 20);
+  const auto second = rig.device().Stamp();
+  ASSERT_EQ(rig.device().Record()->Wait(kDeadline), Event::State::kDone);
+  EXPECT_GT(second->SecondsSince(*first), 0);
+  EXPECT_EQ(second->SecondsSince(*second), 0);
+}
+
 TEST_P(DeviceTest, CaptureRunsNothingAndEachLaunchRunsOnce) {
   Rig rig(GetParam());
   rig.Prepare();
