@@ -10,6 +10,7 @@
 #include "kernels/block_sparse_ops.h"
 #include "kernels/collective_ops.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/attention_decode.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/cublas_lt.h"
 #include "kernels/cuda/kernels.h"
@@ -35,6 +36,13 @@ constexpr size_t kScratchBytes = size_t{96} << 20;
 // Sampling's 64-bit sums of probabilities have room for no more.
 constexpr int32_t kMaxVocabulary = 1 << 23;
 constexpr int kUploadSlabs = 8;
+
+bool IsWellFormed(const RopeArgs& args, const KvCache& cache) {
+  return IsChunked(args.qkv) && PagedAttention::Supports(cache) &&
+         IsAligned(args.q_norm) && IsAligned(args.k_norm) &&
+         IsAligned(args.rotations) &&
+         SupportsRotaryDim(args.rotary_dim, cache.head_dim);
+}
 
 class CudaDevice final : public Device {
  public:
@@ -132,6 +140,8 @@ class CudaDevice final : public Device {
     }
     backend_.scratch = {scratch_.get(), kScratchBytes};
     Check(attention_.Prepare(workload, backend_.scratch),
+          "preparing attention");
+    Check(decode_attention_.Prepare(queue_, workload, backend_.scratch),
           "preparing attention");
     multiplier_->Prepare(queue_, backend_.matrices.FinishLoading(),
                          workload.max_rows, backend_.scratch, failure_);
@@ -250,13 +260,9 @@ class CudaDevice final : public Device {
 
   void RopeAndStore(const Batch& batch, const RopeArgs& args,
                     const KvCache& cache) override {
-    backend_.Run(
-        "RopeAndStore",
-        IsChunked(args.qkv) && PagedAttention::Supports(cache) &&
-            IsAligned(args.q_norm) && IsAligned(args.k_norm) &&
-            IsAligned(args.rotations) &&
-            SupportsRotaryDim(args.rotary_dim, cache.head_dim),
-        [&] { return LaunchRopeAndStore(queue_, batch, args, cache); });
+    backend_.Run("RopeAndStore", IsWellFormed(args, cache), [&] {
+      return LaunchRopeAndStore(queue_, batch, args, cache);
+    });
   }
 
   void Attention(const Batch& batch, Rows q, const KvCache& cache, float scale,
@@ -264,9 +270,27 @@ class CudaDevice final : public Device {
     backend_.Run(
         "Attention",
         IsChunked(q) && PagedAttention::Supports(cache) && IsChunked(out), [&] {
+          if (IsDecoding(batch, q.cols / cache.head_dim, cache, log_sums)) {
+            return decode_attention_.Run(backend_, batch, q, cache, scale, out);
+          }
           return attention_.Run(backend_, batch, q, cache, scale, out,
                                 log_sums);
         });
+  }
+
+  void RopeAndAttend(const Batch& batch, const RopeArgs& args,
+                     const KvCache& cache, float scale, Rows out,
+                     Rows log_sums) override {
+    if (args.projected == Projected::kNothing ||
+        !IsDecoding(batch, args.q_heads, cache, log_sums)) {
+      Device::RopeAndAttend(batch, args, cache, scale, out, log_sums);
+      return;
+    }
+    backend_.Run("RopeAndAttend", IsWellFormed(args, cache) && IsChunked(out),
+                 [&] {
+                   return decode_attention_.Run(backend_, batch, args, cache,
+                                                scale, out);
+                 });
   }
 
   void GatherRows(Rows from, const int32_t* indices, Rows out) override {
@@ -283,6 +307,12 @@ class CudaDevice final : public Device {
  private:
   bool Check(cudaError_t status, std::string_view what) const {
     return failure_.Check(status, what);
+  }
+
+  bool IsDecoding(const Batch& batch, int q_heads, const KvCache& cache,
+                  Rows log_sums) const {
+    const int most = DecodeAttention::MaxRows(queue_, cache, q_heads, log_sums);
+    return most > 0 && batch.max_seq_rows <= most;
   }
 
   // A captured upload would replay whatever the ring then held.
@@ -337,6 +367,7 @@ class CudaDevice final : public Device {
   bool capturing_ = false;
   Buffer scratch_;
   PagedAttention attention_;
+  DecodeAttention decode_attention_;
   std::unique_ptr<Multiplier> multiplier_;
   std::unique_ptr<UploadRing> uploads_;
   std::unique_ptr<PageMover> mover_;

@@ -1,26 +1,23 @@
-// Per-head norm, rotation and the cache write. A thread takes two chunks of a
-// head: partners in the rotation, or else two that are not rotated.
+// Per-head norm, rotation and the cache write.
 #include "kernels/cuda/elements.cuh"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/rope.cuh"
 #include "kernels/kv_codec.h"
 
 namespace baton::kernels::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 128;
 static_assert(kFp4Group == 2 * kChunk);
 
 // Rounds a head's elements as an unquantised cache would, and deals them out
 // again so that each thread has one group.
-__device__ void Regroup(const Floats& low, int low_col, const Floats& high,
-                        int high_col, unsigned lanes,
+__device__ void Regroup(const HeadRope& rope, unsigned lanes,
                         float (&group)[kFp4Group]) {
   __shared__ alignas(kChunkBytes) BFloat16 heads[kThreads * kFp4Group];
-  BFloat16* head = heads + threadIdx.x / lanes * lanes * kFp4Group;
-  StoreChunk(head + low_col, low);
-  StoreChunk(head + high_col, high);
+  rope.Store(heads + threadIdx.x / lanes * lanes * kFp4Group);
   __syncwarp();
 #pragma unroll
   for (int first = 0; first < kFp4Group; first += kChunk) {
@@ -45,48 +42,66 @@ __device__ void StoreGroup(const float (&group)[kFp4Group], unsigned number,
   if (number == 0) *to.scale = scale;
 }
 
-// Those of a row that threads work on.
-__host__ __device__ int HeadsOf(const RopeArgs& args, const KvCache& cache) {
-  return args.q_heads +
-         (args.projected == Projected::kNothing ? 0 : cache.vectors());
-}
+// A thread takes up to kHeads of a row's queries, or keys, or values.
+template <int kHeads>
+class HeadGroups {
+ public:
+  __host__ __device__ HeadGroups(const RopeArgs& args, const KvCache& cache)
+      : q_heads_(args.q_heads),
+        kv_heads_(cache.kv_heads),
+        of_queries_(CeilDiv(q_heads_, kHeads)),
+        of_keys_(CeilDiv(kv_heads_, kHeads)),
+        kinds_(args.projected == Projected::kNothing ? 0
+               : cache.keys_only                     ? 1
+                                                     : 2) {}
 
-template <Quantization kFormat>
-__global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
-  ReleaseNextKernel();
-  const unsigned lanes = cache.head_dim / 2 / kChunk;
-  const unsigned heads = HeadsOf(args, cache);
-  const auto thread = static_cast<unsigned>(GlobalThread());
-  const int col = thread % lanes * kChunk;
-  const int head = thread / lanes % heads;
-  const int row = thread / lanes / heads;
-  const bool is_query = head < args.q_heads;
-  const bool is_value = head >= args.q_heads + cache.kv_heads;
-  const int half = args.rotary_dim / 2;
-  const bool turns = col < half;
-  const bool spans = args.pairs_span_head;
-  const int low_col = turns || spans ? col : half + col;
-  const int high_col = col + (turns && !spans ? half : cache.head_dim / 2);
-  const int source = is_value && args.projected == Projected::kKeys
-                         ? head - cache.kv_heads
-                         : head;
-
-  const float* norm = is_value ? nullptr : is_query ? args.q_norm : args.k_norm;
-  Floats low_weights;
-  Floats high_weights;
-  if (norm != nullptr) {
-    low_weights = LoadChunk(norm + low_col);
-    high_weights = LoadChunk(norm + high_col);
+  __host__ __device__ unsigned count() const {
+    return of_queries_ + kinds_ * of_keys_;
   }
+
+  // The group's first head, and the end of its kind.
+  __device__ int2 HeadsOf(int group) const {
+    if (group < of_queries_) return {group * kHeads, q_heads_};
+    group -= of_queries_;
+    const int values = group < of_keys_ ? 0 : 1;
+    const int first = q_heads_ + values * kv_heads_;
+    return {first + (group - values * of_keys_) * kHeads, first + kv_heads_};
+  }
+
+ private:
+  const int q_heads_;
+  const int kv_heads_;
+  const int of_queries_;
+  const int of_keys_;
+  const int kinds_;
+};
+
+template <Quantization kFormat, int kHeads>
+__global__ void RopeAndStoreKernel(Batch batch,
+                                   const __grid_constant__ RopeArgs args,
+                                   KvCache cache) {
+  static_assert(kHeads == 1 || kFormat == Quantization::kNone);
+  ReleaseNextKernel();
+  const unsigned lanes = LanesOfHead(cache.head_dim);
+  const HeadGroups<kHeads> groups(args, cache);
+  const auto thread = static_cast<unsigned>(GlobalThread());
+  const auto [head, end] = groups.HeadsOf(thread / lanes % groups.count());
+  const int row = thread / lanes / groups.count();
+  const bool is_query = head < args.q_heads;
+  HeadRope rope(args, cache.kv_heads, cache.head_dim, head);
   AwaitEarlierKernels();
 
   // Threads with nothing to store stay for the reductions.
   const int safe_row = min(row, batch.num_rows - 1);
   const int seat = batch.row_seats[safe_row];
   const int position = batch.row_positions[safe_row];
-  BFloat16* target = RowOf(args.qkv, safe_row) + source * cache.head_dim;
-  Floats low = LoadChunk(target + low_col);
-  Floats high = LoadChunk(target + high_col);
+  BFloat16* target = rope.Source(safe_row);
+  HeadRope::Input inputs[kHeads];
+#pragma unroll
+  for (int i = 0; i < kHeads; ++i) {
+    inputs[i] = rope.Fetch(target + min(i, end - head - 1) * cache.head_dim);
+  }
+  rope.LoadRotation(position);
   const bool stores =
       row == safe_row &&
       (is_query ? seat >= 0
@@ -100,79 +115,55 @@ __global__ void RopeAndStoreKernel(Batch batch, RopeArgs args, KvCache cache) {
         slot % cache.page_size);
     target = reinterpret_cast<BFloat16*>(stored.elements);
   }
-  float squares = 0;
-#pragma unroll
-  for (int i = 0; i < kChunk; ++i) {
-    squares = fmaf(high.at[i], high.at[i], fmaf(low.at[i], low.at[i], squares));
-  }
-  squares = ReduceLanes(squares, Sum{}, lanes);
+  const int target_stride = (is_query ? 1 : cache.page_size) * cache.head_dim;
 
-  if (norm != nullptr) {
-    const float scale = rsqrtf(squares / cache.head_dim + args.norm_eps);
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      low.at[i] = low.at[i] * scale * low_weights.at[i];
-      high.at[i] = high.at[i] * scale * high_weights.at[i];
+  for (int i = 0; i < kHeads; ++i) {
+    rope.Take(inputs[i]);
+    rope.Apply();
+    if constexpr (kFormat != Quantization::kNone) {
+      float group[kFp4Group];
+      Regroup(rope, lanes, group);
+      const uint32_t largest =
+          ReduceLanes(LargestBits(group, kFp4Group), Max{}, lanes);
+      if (stores && !is_query) {
+        StoreGroup<kFormat>(group, thread % lanes,
+                            VectorScale(kFormat, largest), stored);
+        return;
+      }
     }
-  } else if (is_value && args.norm_values) {
-    const float scale = rsqrtf(squares / cache.head_dim + args.norm_eps);
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      low.at[i] *= scale;
-      high.at[i] *= scale;
-    }
+    if (stores && head + i < end) rope.Store(target + i * target_stride);
   }
-  if (turns && !is_value) {
-    const float* rotation =
-        args.rotations + int64_t{position} * args.rotary_dim;
-    const Floats cos = LoadChunk(rotation + col);
-    const Floats sin = LoadChunk(rotation + half + col);
-#pragma unroll
-    for (int i = 0; i < kChunk; ++i) {
-      const float a = low.at[i];
-      const float b = high.at[i];
-      low.at[i] = fmaf(a, cos.at[i], -b * sin.at[i]);
-      high.at[i] = fmaf(b, cos.at[i], a * sin.at[i]);
-    }
-  }
+}
 
-  if constexpr (kFormat != Quantization::kNone) {
-    float group[kFp4Group];
-    Regroup(low, low_col, high, high_col, lanes, group);
-    const uint32_t largest =
-        ReduceLanes(LargestBits(group, kFp4Group), Max{}, lanes);
-    if (stores && !is_query) {
-      StoreGroup<kFormat>(group, thread % lanes, VectorScale(kFormat, largest),
-                          stored);
-      return;
-    }
-  }
-  if (!stores) return;
-  StoreChunk(target + low_col, low);
-  StoreChunk(target + high_col, high);
+template <Quantization kFormat, int kHeads = 1>
+cudaError_t LaunchHeads(const Queue& queue, const Batch& batch,
+                        const RopeArgs& args, const KvCache& cache) {
+  const int64_t threads = int64_t{batch.num_rows} *
+                          HeadGroups<kHeads>(args, cache).count() *
+                          LanesOfHead(cache.head_dim);
+  return Launch<RopeAndStoreKernel<kFormat, kHeads>>(
+      queue, {CeilDiv(threads, kThreads), kThreads}, batch,
+      Resolved(args, cache), cache);
 }
 
 }  // namespace
 
 cudaError_t LaunchRopeAndStore(const Queue& queue, const Batch& batch,
                                const RopeArgs& args, const KvCache& cache) {
-  RopeArgs resolved = args;
-  if (args.rotary_dim == 0) resolved.rotary_dim = cache.head_dim;
-  const int64_t threads = int64_t{batch.num_rows} * HeadsOf(args, cache) *
-                          (cache.head_dim / 2 / kChunk);
-  const Grid grid = {CeilDiv(threads, kThreads), kThreads};
   switch (cache.quantization) {
     case Quantization::kFp8:
-      return Launch<RopeAndStoreKernel<Quantization::kFp8>>(queue, grid, batch,
-                                                            resolved, cache);
+      return LaunchHeads<Quantization::kFp8>(queue, batch, args, cache);
     case Quantization::kNvFp4:
-      return Launch<RopeAndStoreKernel<Quantization::kNvFp4>>(
-          queue, grid, batch, resolved, cache);
+      return LaunchHeads<Quantization::kNvFp4>(queue, batch, args, cache);
     case Quantization::kNone:
       break;
   }
-  return Launch<RopeAndStoreKernel<Quantization::kNone>>(queue, grid, batch,
-                                                         resolved, cache);
+  // With rows to spare, heads share the loads of weights and rotations.
+  constexpr int kManyRows = 1024;
+  return batch.num_rows < kManyRows
+             ? LaunchHeads<Quantization::kNone>(queue, batch, args, cache)
+             : LaunchHeads<Quantization::kNone, 4>(queue, batch, args, cache);
 }
 
 }  // namespace baton::kernels::cuda

@@ -1,0 +1,161 @@
+// Folds a split sequence within the kernel that attends to it. A block waits
+// only when it has no work left, and the card holds the whole grid at once.
+#ifndef BATON_KERNELS_CUDA_ATTENTION_DECODE_FOLD_CUH_
+#define BATON_KERNELS_CUDA_ATTENTION_DECODE_FOLD_CUH_
+
+#include <cstdint>
+
+#include "kernels/cuda/attention_decode_block.cuh"
+#include "kernels/cuda/softmax.cuh"
+
+namespace baton::kernels::cuda {
+
+__device__ inline uint32_t LoadAndAcquire(const uint32_t* from) {
+  uint32_t value;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
+               : "=r"(value)
+               : "l"(from)
+               : "memory");
+  return value;
+}
+
+// Adds one, or returns to zero from `last`.
+__device__ inline void ReleaseAndCount(uint32_t* counter, uint32_t last) {
+  asm volatile("red.release.gpu.global.inc.u32 [%0], %1;" ::"l"(counter),
+               "r"(last)
+               : "memory");
+}
+
+// Reports that the attenders, who have met since, stored their results. If the
+// block `folds`, also waits for those of the other teams. Each team counts
+// itself once, and a folding one again after its wait, which brings the counter
+// back to zero.
+__device__ inline void MeetOtherTeams(const DecodeArgs& args,
+                                      const DecodeSplit& split, bool folds) {
+  uint32_t* counter = args.plan.arrivals + args.kv_head() +
+                      split.first_team * args.attention.cache.kv_heads;
+  const uint32_t last = split.teams + split.folding_teams - 1;
+  if (threadIdx.x == 0) {
+    ReleaseAndCount(counter, last);
+    while (folds && LoadAndAcquire(counter) < split.teams) {
+    }
+  }
+  if (!folds) return;
+  MeetAt<kAttenders>(kAmongAttenders);
+  if (threadIdx.x == 0) atomicInc(counter, last);
+}
+
+// A warp folds 32 columns of one query, 32 results at a time.
+class WarpFold {
+ public:
+  // The first of `count` results has its values from `index` on, and the others
+  // follow `stride` apart.
+  template <int kDim>
+  __device__ uint32_t Run(const AttentionArgs& args, unsigned index,
+                          unsigned stride, int count) {
+    const auto fetch = [&](unsigned first) {
+      const unsigned from = index + first * stride;
+      Fetch(batches_[first / kWarpSize % 2], count - first,
+            args.slot_values + from, stride, args.slot_totals + from / kDim * 2,
+            stride / kDim * 2);
+    };
+    SoftmaxTotals totals;
+    float value = 0;
+#pragma unroll 1
+    for (int first = -2 * kWarpSize; first < count; first += kWarpSize) {
+      if (first >= 0) {
+        AwaitCopies<1>();
+        FoldIn(batches_[first / kWarpSize % 2], count - first, totals, value);
+      }
+      if (first + 2 * kWarpSize < count) fetch(first + 2 * kWarpSize);
+      CommitCopies();
+    }
+    return Normalize(value, 0, totals);
+  }
+
+ private:
+  struct Batch {
+    float values[kWarpSize][kWarpSize];
+    SoftmaxTotals totals[kWarpSize];
+  };
+
+  struct alignas(16) Step {
+    Fold fold;
+    float sum;
+  };
+
+  __device__ static void Fetch(Batch& batch, int count, const float* values,
+                               int values_stride, const float* totals,
+                               int totals_stride) {
+    const int lane = threadIdx.x % kWarpSize;
+    if (lane < count) {
+      const uint32_t to = SharedAddress(&batch.totals[lane]);
+      CopyWordAsync(to, totals + lane * totals_stride, true);
+      CopyWordAsync(to + 4, totals + lane * totals_stride + 1, true);
+    } else {
+      batch.totals[lane] = {};
+    }
+#pragma unroll
+    for (int first = 0; first < kWarpSize; first += 4) {
+      const int i = first + lane / 8;
+      CopyAsync(SharedAddress(&batch.values[i][lane % 8 * 4]),
+                values + min(i, count - 1) * values_stride + lane % 8 * 4,
+                i < count);
+    }
+  }
+
+  // The scales depend on the largest scores alone, so the lanes find them at
+  // once, and only the products and sums remain in a chain.
+  __device__ void FoldIn(const Batch& batch, int count, SoftmaxTotals& totals,
+                         float& value) {
+    const unsigned lane = threadIdx.x % kWarpSize;
+    __syncwarp();
+    SoftmaxTotals own = lane == 0 ? totals : batch.totals[lane - 1];
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      own.largest =
+          fmaxf(own.largest, __shfl_up_sync(kWholeWarp, own.largest, distance));
+    }
+    steps_[lane] = {Fold(own, batch.totals[lane]), batch.totals[lane].sum};
+    __syncwarp();
+    totals.largest = __shfl_sync(kWholeWarp, own.largest, kWarpSize - 1);
+#pragma unroll 1
+    for (int first = 0; first < min(count, kWarpSize); first += 16) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const Step step = steps_[first + i];
+        totals.sum = step.fold(totals.sum, step.sum);
+        value = step.fold(value, batch.values[first + i][lane]);
+      }
+    }
+    __syncwarp();
+  }
+
+  Batch batches_[2];
+  Step steps_[kWarpSize];
+};
+
+// This team's part. The ring has no more tiles to come, and lends its memory.
+template <typename Memory>
+__device__ void FoldSplit(const DecodeArgs& args, const DecodePiece& piece,
+                          const DecodeSplit& split, int warp, Memory& memory) {
+  static_assert(kAttendingWarps * sizeof(WarpFold) <= sizeof(memory.tiles));
+  constexpr unsigned kParts = Memory::kDim / kWarpSize;
+  WarpFold& fold = reinterpret_cast<WarpFold*>(memory.tiles)[warp];
+  for (unsigned task =
+           args.team() - split.first_team + warp * split.folding_teams;
+       task < piece.rows * args.attention.group * kParts;
+       task += kAttendingWarps * split.folding_teams) {
+    const QueryPlace place = memory.places[task / kParts];
+    const int col = task % kParts * kWarpSize;
+    const int cols = args.attention.out.cols;
+    place.out[col + threadIdx.x % kWarpSize] =
+        static_cast<BFloat16>(fold.Run<Memory::kDim>(
+            args.attention, split.first_slot * cols + place.in_slots + col,
+            piece.rows * cols, split.results));
+  }
+}
+
+}  // namespace baton::kernels::cuda
+
+#endif  // BATON_KERNELS_CUDA_ATTENTION_DECODE_FOLD_CUH_
