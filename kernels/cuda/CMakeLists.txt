@@ -54,7 +54,8 @@ baton_library(baton_kernels_cuda
     attention.cu attention_fold.cu attention_plan.cu attention_quantized.cu
     attention_decode.cu attention_decode_plan.cu
     checksum.cu copy_pages.cu
-    gemm.cu gemm_epilogue.cu gemm_probe.cu indexing.cu rms_norm.cu rope.cu
+    gemm.cu gemm_epilogue.cu gemm_probe.cu gemm_warpgroup.cu
+    indexing.cu rms_norm.cu rope.cu
     rowwise_ops.cu sample.cu
     cublas_lt.cc device.cc matmul.cc matmul_tuner.cc matrix_store.cc
     page_mover.cc runtime.cc tensor_map.cc upload_ring.cc
@@ -75,6 +76,8 @@ baton_program(baton-kernel-bench SOURCES bench.cc
               DEPS baton_kernels_cuda baton_synthetic_model)
 baton_test(kernels_cuda_test SOURCES cuda_test.cc
            DEPS baton_kernels_cuda baton_synthetic_model)
+baton_test(kernels_gemm_test SOURCES gemm_test.cc
+           DEPS baton_kernels_cuda CUDA::cudart_static)
 
 foreach(family block_sparse collectives experts indexer latent quantized
                speculation vision)

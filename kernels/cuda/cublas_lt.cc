@@ -10,6 +10,11 @@ namespace {
 
 // Algorithms that do not split sums use it only to schedule their tiles.
 constexpr size_t kWorkspaceBytes = size_t{4} << 20;
+constexpr size_t kSplitWorkspaceBytes = size_t{128} << 20;
+
+size_t WorkspaceBytes(bool splits) {
+  return splits ? kSplitWorkspaceBytes : kWorkspaceBytes;
+}
 
 }  // namespace
 
@@ -108,6 +113,13 @@ CublasLt::~CublasLt() {
   if (handle_ != nullptr) api_.Destroy(handle_);
 }
 
+void CublasLt::AllowSplits(Failure& failure) {
+  if (splits_) return;
+  splits_ = true;
+  workspace_ = AllocateOnDevice(kSplitWorkspaceBytes);
+  if (workspace_ == nullptr) failure.Set("out of GPU memory for cuBLASLt");
+}
+
 std::vector<Algorithm> CublasLt::Suggest(const Product& product,
                                          int count) const {
   Description what(api_, product);
@@ -121,9 +133,11 @@ std::vector<Algorithm> CublasLt::Suggest(const Product& product,
                                                        &value, sizeof(value)) ==
                          CUBLAS_STATUS_SUCCESS;
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+         uint64_t{WorkspaceBytes(splits_)});
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-         uint32_t{CUBLASLT_REDUCTION_SCHEME_NONE});
+         splits_ ? CUBLASLT_REDUCTION_SCHEME_MASK
+                 : CUBLASLT_REDUCTION_SCHEME_NONE);
   for (const auto alignment : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
                                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
                                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
@@ -148,7 +162,8 @@ std::vector<Algorithm> CublasLt::Suggest(const Product& product,
     api_.MatmulAlgoConfigGetAttribute(&result.algo,
                                       CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits,
                                       sizeof(splits), &written);
-    if (result.state == CUBLAS_STATUS_SUCCESS && (splits == 0 || splits == 1)) {
+    if (result.state == CUBLAS_STATUS_SUCCESS &&
+        (splits_ || splits == 0 || splits == 1)) {
       algorithms.push_back(result.algo);
     }
   }
@@ -164,7 +179,7 @@ bool CublasLt::Run(const Algorithm& algorithm, const Product& product,
          api_.Matmul(handle_, &what.operation, &one, product.weights.data,
                      &what.weights, product.x.data, &what.x, &zero,
                      product.out.data, &what.out, product.out.data, &what.out,
-                     &algorithm, workspace_.get(), kWorkspaceBytes,
+                     &algorithm, workspace_.get(), WorkspaceBytes(splits_),
                      stream) == CUBLAS_STATUS_SUCCESS;
 }
 

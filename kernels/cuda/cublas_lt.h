@@ -25,8 +25,12 @@ class CublasLt {
   CublasLt& operator=(const CublasLt&) = delete;
   ~CublasLt();
 
-  // Up to `count` algorithms that do not split sums, the library's favourite
-  // first.
+  // Lets Suggest offer algorithms that split sums, and gives them ample room.
+  // Comes before any graph that has a product.
+  void AllowSplits(Failure& failure);
+  bool splits() const { return splits_; }
+
+  // Up to `count` algorithms, the library's favourite first.
   std::vector<Algorithm> Suggest(const Product& product, int count) const;
 
   // False if the algorithm cannot run this product.
@@ -42,6 +46,7 @@ class CublasLt {
   const Api& api_;
   cublasLtHandle_t handle_ = nullptr;
   Buffer workspace_;
+  bool splits_ = false;
 };
 
 }  // namespace baton::kernels::cuda

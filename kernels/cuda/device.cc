@@ -143,8 +143,8 @@ class CudaDevice final : public Device {
           "preparing attention");
     Check(decode_attention_.Prepare(queue_, workload, backend_.scratch),
           "preparing attention");
-    multiplier_->Prepare(queue_, backend_.matrices.FinishLoading(),
-                         workload.max_rows, backend_.scratch, failure_);
+    multiplier_->Prepare(queue_, backend_.matrices.FinishLoading(), workload,
+                         backend_.scratch, failure_);
     return failure_.ok();
   }
 

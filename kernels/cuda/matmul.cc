@@ -10,8 +10,10 @@
 namespace baton::kernels::cuda {
 
 void Multiplier::Prepare(const Queue& queue, std::span<const Rows> matrices,
-                         int32_t max_rows, Scratch scratch, Failure& failure) {
+                         const Workload& workload, Scratch scratch,
+                         Failure& failure) {
   scratch_ = scratch;
+  if (!workload.row_invariant) library_->AllowSplits(failure);
   std::map<Shape, std::vector<Rows>> by_shape;
   for (const Rows& matrix : matrices) {
     for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) {
@@ -21,8 +23,14 @@ void Multiplier::Prepare(const Queue& queue, std::span<const Rows> matrices,
   for (const auto& [shape, alike] : by_shape) {
     if (!failure.ok()) return;
     if (choices_.contains(shape)) continue;
-    choices_[shape] = TuneMatMul(queue, *library_, alike,
-                                 std::get<DType>(shape), max_rows, failure);
+    const DType dtype = std::get<DType>(shape);
+    // The warpgroup kernel adds a bias itself. That leaves the head, whose
+    // shape no layer repeats, as the one large product with float32 results.
+    if (queue.warpgroups && dtype == DType::kFloat32 && alike.size() > 1) {
+      continue;
+    }
+    choices_[shape] =
+        TuneMatMul(queue, *library_, alike, dtype, workload.max_rows, failure);
   }
 }
 
@@ -48,7 +56,7 @@ cudaError_t Multiplier::Run(const Queue& queue, const Matrix& weights,
     const cudaError_t status =
         band.is_quantized()
             ? MultiplyQuantized(queue, band.quantized, part, scratch_)
-            : RunUngated(queue, part);
+            : RunPlain(queue, part, {});
     if (status != cudaSuccess) return status;
   }
   if (!product.gated) return cudaSuccess;
@@ -58,43 +66,58 @@ cudaError_t Multiplier::Run(const Queue& queue, const Matrix& weights,
 
 cudaError_t Multiplier::RunPlain(const Queue& queue, const Product& product,
                                  Rows gate_and_up) const {
-  if (!product.gated) return RunUngated(queue, product);
-  const Product both = {product.x, product.weights,
-                        gate_and_up.Columns(0, product.weights.rows),
-                        product.bias};
-  if (!IsChunked(product.out) || !IsChunked(both.out) ||
-      ChoiceFor(both) == nullptr) {
-    return LaunchGemm(queue, product);
+  const Product ungated = {product.x, product.weights,
+                           product.gated
+                               ? gate_and_up.Columns(0, product.weights.rows)
+                               : product.out,
+                           product.bias};
+  const Choice* choice = ChoiceFor(
+      product, product.bias == nullptr ? ungated.out.dtype : DType::kFloat32);
+  if (choice == nullptr || !choice->algorithm) return RunOwn(queue, product);
+  if (!product.gated) return RunLibrary(queue, product);
+  if (!choice->also_gated || !IsChunked(product.out) ||
+      !IsChunked(ungated.out)) {
+    return RunOwn(queue, product);
   }
-  const cudaError_t status = RunUngated(queue, both);
+  const cudaError_t status = RunLibrary(queue, ungated);
   if (status != cudaSuccess) return status;
-  return LaunchGate(queue, both.out, product.gating,
+  return LaunchGate(queue, ungated.out, product.gating,
                     product.out.First(product.x.rows));
 }
 
-cudaError_t Multiplier::RunUngated(const Queue& queue,
-                                   const Product& product) const {
-  if (product.bias == nullptr) {
-    if (TryLibrary(queue, product)) return cudaSuccess;
-  } else if (IsChunked(product.out) && IsAligned(product.bias)) {
-    return RunBiased(queue, product);
-  }
-  return LaunchGemm(queue, product);
+const Choice* Multiplier::ChoiceFor(const Product& product,
+                                    DType out_dtype) const {
+  const auto found =
+      choices_.find({product.weights.rows, product.weights.cols, out_dtype});
+  if (found == choices_.end()) return nullptr;
+  const Choices& choices = found->second;
+  const auto choice = choices.lower_bound(product.x.rows);
+  return &(choice == choices.end() ? std::prev(choice) : choice)->second;
 }
 
-const Algorithm* Multiplier::ChoiceFor(const Product& product) const {
-  const auto found = choices_.find(
-      {product.weights.rows, product.weights.cols, product.out.dtype});
-  if (found == choices_.end() || !IsAligned(product.out)) return nullptr;
-  const Choices& choices = found->second;
-  auto choice = choices.lower_bound(product.x.rows);
-  if (choice == choices.end()) choice = std::prev(choice);
-  return choice->second ? &*choice->second : nullptr;
+cudaError_t Multiplier::RunOwn(const Queue& queue,
+                               const Product& product) const {
+  const Choice* choice = ChoiceFor(product, product.out.dtype);
+  if (choice == nullptr) choice = ChoiceFor(product, DType::kBFloat16);
+  return choice != nullptr && choice->tiling && SuitsWarpgroups(queue, product)
+             ? LaunchWarpgroupGemm(queue, product, *choice->tiling)
+             : LaunchGemm(queue, product);
 }
 
 bool Multiplier::TryLibrary(const Queue& queue, const Product& plain) const {
-  const Algorithm* choice = ChoiceFor(plain);
-  return choice != nullptr && library_->Run(*choice, plain, queue.stream);
+  const Choice* choice = ChoiceFor(plain, plain.out.dtype);
+  return choice != nullptr && choice->algorithm && IsAligned(plain.out) &&
+         library_->Run(*choice->algorithm, plain, queue.stream);
+}
+
+cudaError_t Multiplier::RunLibrary(const Queue& queue,
+                                   const Product& ungated) const {
+  if (ungated.bias == nullptr) {
+    if (TryLibrary(queue, ungated)) return cudaSuccess;
+  } else if (IsChunked(ungated.out) && IsAligned(ungated.bias)) {
+    return RunBiased(queue, ungated);
+  }
+  return RunOwn(queue, ungated);
 }
 
 // The library would round the bias to bfloat16. So it leaves float32 sums in
@@ -103,7 +126,7 @@ cudaError_t Multiplier::RunBiased(const Queue& queue,
                                   const Product& product) const {
   const int32_t cols = product.out.cols;
   const auto fit = static_cast<int32_t>(scratch_.bytes / sizeof(float) / cols);
-  if (fit == 0) return LaunchGemm(queue, product);
+  if (fit == 0) return RunOwn(queue, product);
   for (int32_t first = 0; first < product.x.rows; first += fit) {
     const int32_t count = std::min(fit, product.x.rows - first);
     Product part = product;
@@ -113,7 +136,7 @@ cudaError_t Multiplier::RunBiased(const Queue& queue,
     const cudaError_t status =
         TryLibrary(queue, {part.x, part.weights, sums})
             ? LaunchAddBias(queue, sums, part.bias, part.out)
-            : LaunchGemm(queue, part);
+            : RunOwn(queue, part);
     if (status != cudaSuccess) return status;
   }
   return cudaSuccess;

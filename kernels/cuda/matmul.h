@@ -1,4 +1,4 @@
-// Sends each product to LaunchGemm or to a library algorithm that has been
+// Sends each product to an own kernel or to a library algorithm that has been
 // seen to give the same bits, or else to MultiplyQuantized. Used as its Device
 // is.
 #ifndef BATON_KERNELS_CUDA_MATMUL_H_
@@ -26,7 +26,7 @@ class Multiplier {
   // Blocks while it tunes for the new shapes among `matrices`; any other shape
   // goes to LaunchGemm. `scratch` must outlive this.
   void Prepare(const Queue& queue, std::span<const Rows> matrices,
-               int32_t max_rows, Scratch scratch, Failure& failure);
+               const Workload& workload, Scratch scratch, Failure& failure);
 
   // `weights` stand for the product's own. A gated product needs
   // `gate_and_up`, with room for both.
@@ -39,9 +39,11 @@ class Multiplier {
 
   cudaError_t RunPlain(const Queue& queue, const Product& product,
                        Rows gate_and_up) const;
-  cudaError_t RunUngated(const Queue& queue, const Product& product) const;
-  // Null for LaunchGemm.
-  const Algorithm* ChoiceFor(const Product& product) const;
+  // Null if the shape has not been tuned with that output.
+  const Choice* ChoiceFor(const Product& product, DType out_dtype) const;
+  cudaError_t RunOwn(const Queue& queue, const Product& product) const;
+  // Falls back on RunOwn if the algorithm cannot run the product.
+  cudaError_t RunLibrary(const Queue& queue, const Product& ungated) const;
   // False, with nothing queued, if the library is not to run this product.
   bool TryLibrary(const Queue& queue, const Product& plain) const;
   cudaError_t RunBiased(const Queue& queue, const Product& product) const;

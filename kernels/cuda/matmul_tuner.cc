@@ -13,23 +13,45 @@
 namespace baton::kernels::cuda {
 namespace {
 
-constexpr std::array<int32_t, 14> kRowBuckets = {
-    32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096};
+constexpr std::array<int32_t, 17> kRowBuckets = {
+    1,   8,   16,  32,   64,   96,   128,  192, 256,
+    384, 512, 768, 1024, 1536, 2048, 3072, 4096};
 constexpr size_t kMaxOutputBytes = size_t{256} << 20;
-constexpr int kSuggestions = 4;
 // With more rows and more results LaunchGemm is only a last resort.
 constexpr int32_t kMaxContestedRows = 128;
 constexpr int64_t kMaxContestedResults = 1 << 18;
-// Another process may take the card during one, so the best counts.
-constexpr int kTrials = 3;
+// Shorter products are over before the host has queued the next, so they are
+// timed in graphs of several.
+constexpr double kMaxShortFlops = 2e10;
 constexpr int kRepeats = 4;
+// Another process may take the card during a trial, so the best counts, and
+// trials go on until a second one is close to it.
+constexpr int kMaxTrials = 6;
+constexpr float kClose = 1.1f;
 // A later candidate must win by more than the noise.
-constexpr float kMargin = 0.99f;
+constexpr float kMargin = 0.98f;
+constexpr float kNever = std::numeric_limits<float>::infinity();
 
 bool IsSmall(const Product& product) {
   return product.x.rows <= kMaxContestedRows ||
          int64_t{product.x.rows} * product.out.cols <= kMaxContestedResults;
 }
+
+// Queues one product.
+using Launcher = std::function<cudaError_t(const Product&)>;
+
+// The fastest so far.
+template <typename Way>
+struct Best {
+  void Consider(const std::optional<Way>& candidate, float its_time) {
+    if (its_time >= kMargin * time) return;
+    way = candidate;
+    time = its_time;
+  }
+
+  std::optional<Way> way;
+  float time = kNever;
+};
 
 class Tuner {
  public:
@@ -38,9 +60,10 @@ class Tuner {
       : queue_(queue),
         library_(library),
         matrices_(matrices),
-        failure_(failure),
-        start_(CreateEvent(cudaEventDefault, failure)),
-        stop_(CreateEvent(cudaEventDefault, failure)) {}
+        failure_(failure) {
+    for (OwnedEvent& mark : marks_)
+      mark = CreateEvent(cudaEventDefault, failure);
+  }
 
   // Builds a probe, and LaunchGemm's answer to it.
   bool Prepare(int32_t rows, DType out_dtype) {
@@ -61,31 +84,68 @@ class Tuner {
                                      .out = expected_}));
   }
 
-  // For few results the library may suggest only algorithms that split sums, so
-  // the one chosen for more rows is a candidate too.
-  std::optional<Algorithm> Choose(int32_t rows) {
+  Choice Choose(int32_t rows) {
     const Product probe = {.x = probe_.x.First(rows),
                            .weights = probe_.weights,
                            .out = probe_.out.First(rows)};
-    std::optional<Algorithm> best;
-    float best_time = std::numeric_limits<float>::infinity();
-    const auto consider = [&](const std::optional<Algorithm>& candidate) {
-      const float time = Time(candidate, probe);
-      if (time >= kMargin * best_time) return;
-      best = candidate;
-      best_time = time;
-    };
-    for (const Algorithm& algorithm : library_.Suggest(probe, kSuggestions)) {
-      if (Matches(algorithm, probe)) consider(algorithm);
-    }
-    if (IsSmall(probe) && latest_ && Matches(*latest_, probe))
-      consider(latest_);
-    if (best) latest_ = best;
-    if (best && IsSmall(probe)) consider(std::nullopt);
-    return best;
+    const Best<Tiling> own = TimeOwn(probe);
+    const Best<Algorithm> library = TimeLibrary(probe);
+    const float to_beat = kMargin * own.time;
+    if (library.time >= to_beat) return {own.way};
+    return {own.way, library.way,
+            to_beat == kNever || library.time + TimeGate(probe) < to_beat};
   }
 
  private:
+  Best<Tiling> TimeOwn(const Product& probe) {
+    Best<Tiling> best;
+    if (probe.x.rows > kStreamedRows && SuitsWarpgroups(queue_, probe)) {
+      for (const Tiling& tiling : LikelyTilings(queue_, probe)) {
+        best.Consider(tiling, Time(probe, [&](const Product& product) {
+                        return LaunchWarpgroupGemm(queue_, product, tiling);
+                      }));
+      }
+    }
+    if (IsSmall(probe)) {
+      best.Consider(std::nullopt, Time(probe, [&](const Product& product) {
+                      return LaunchGemm(queue_, product);
+                    }));
+    }
+    return best;
+  }
+
+  // For few results the library may suggest only algorithms that split sums, so
+  // the one chosen for more rows is a candidate too.
+  Best<Algorithm> TimeLibrary(const Product& probe) {
+    const bool invariant = !library_.splits();
+    // Beside the warpgroup kernel, its later suggestions seldom win.
+    const int count = !invariant ? 8 : queue_.warpgroups ? 2 : 4;
+    std::vector<Algorithm> algorithms = library_.Suggest(probe, count);
+    if (IsSmall(probe) && latest_) algorithms.push_back(*latest_);
+    Best<Algorithm> best;
+    for (const Algorithm& algorithm : algorithms) {
+      if (invariant ? !Matches(algorithm, probe)
+                    : !library_.Run(algorithm, probe, queue_.stream)) {
+        continue;
+      }
+      best.Consider(algorithm, Time(probe, [&](const Product& product) {
+                      library_.Run(algorithm, product, queue_.stream);
+                      return cudaSuccess;
+                    }));
+    }
+    if (best.way) latest_ = best.way;
+    return best;
+  }
+
+  // Which matrices are gated is not known yet, so it is timed for all that may
+  // be.
+  float TimeGate(const Product& probe) {
+    const Rows gated = probe.out.Columns(0, probe.out.cols / 2);
+    if (!IsChunked(probe.out) || !IsChunked(gated)) return 0;
+    return TimeInGraph(
+        [&] { Check(LaunchGate(queue_, probe.out, {}, gated)); });
+  }
+
   bool Check(cudaError_t status) {
     return failure_.Check(status, "choosing matrix product algorithms");
   }
@@ -118,49 +178,51 @@ class Tuner {
   }
 
   // Milliseconds for one product.
-  float Time(const std::optional<Algorithm>& algorithm, Product product) {
+  float Time(Product product, const Launcher& launch) {
     const auto run = [&] {
       product.weights = matrices_[turn_++ % matrices_.size()];
-      if (algorithm) {
-        library_.Run(*algorithm, product, queue_.stream);
-      } else {
-        Check(LaunchGemm(queue_, product));
-      }
+      Check(launch(product));
     };
-    // Among the library's large products a wrong choice costs little.
-    if (!IsSmall(product)) return Milliseconds(run);
+    const double flops =
+        2.0 * product.x.rows * product.x.cols * product.out.cols;
+    return flops > kMaxShortFlops ? BestTrial(run) : TimeInGraph(run);
+  }
 
-    // Small ones are over before the host has queued the next, and serve in
-    // graphs anyway.
+  float TimeInGraph(const std::function<void()>& run) {
     const OwnedExecutable graph = CaptureStream(queue_.stream, failure_, [&] {
       for (int i = 0; i < kRepeats; ++i) run();
     });
-    float best = std::numeric_limits<float>::infinity();
-    for (int trial = 0; graph != nullptr && trial < kTrials; ++trial) {
-      best = std::min(best, Milliseconds([&] {
-                        Check(cudaGraphLaunch(graph.get(), queue_.stream));
-                      }));
-    }
-    return best / kRepeats;
+    if (graph == nullptr) return kNever;
+    return BestTrial(
+               [&] { Check(cudaGraphLaunch(graph.get(), queue_.stream)); }) /
+           kRepeats;
   }
 
-  float Milliseconds(const std::function<void()>& run) {
-    run();  // Keeps the card busy while the rest is queued.
-    Check(cudaEventRecord(start_.get(), queue_.stream));
-    run();
-    Check(cudaEventRecord(stop_.get(), queue_.stream));
-    Check(cudaEventSynchronize(stop_.get()));
-    float time = 0;
-    Check(cudaEventElapsedTime(&time, start_.get(), stop_.get()));
-    return time;
+  float BestTrial(const std::function<void()>& run) {
+    std::vector<float> times;
+    while (times.size() < kMaxTrials &&
+           (times.empty() || times[1] > kClose * times[0])) {
+      run();  // Keeps the card busy while the rest is queued.
+      Check(cudaEventRecord(marks_[0].get(), queue_.stream));
+      for (size_t i = 1; i < marks_.size(); ++i) {
+        run();
+        Check(cudaEventRecord(marks_[i].get(), queue_.stream));
+      }
+      Check(cudaEventSynchronize(marks_.back().get()));
+      for (size_t i = 1; i < marks_.size(); ++i) {
+        Check(cudaEventElapsedTime(&times.emplace_back(), marks_[i - 1].get(),
+                                   marks_[i].get()));
+      }
+      std::ranges::sort(times);
+    }
+    return times[0];
   }
 
   const Queue& queue_;
   const CublasLt& library_;
   const std::span<const Rows> matrices_;
   Failure& failure_;
-  const OwnedEvent start_;
-  const OwnedEvent stop_;
+  std::array<OwnedEvent, 3> marks_;  // Around two trials.
   std::vector<Buffer> buffers_;
   Product probe_;
   Rows expected_;
@@ -174,18 +236,20 @@ class Tuner {
 Choices TuneMatMul(const Queue& queue, const CublasLt& library,
                    std::span<const Rows> matrices, DType out_dtype,
                    int32_t max_rows, Failure& failure) {
-  Choices choices = {{kStreamedRows, std::nullopt}};
+  const int32_t unasked = library.splits() ? 0 : kStreamedRows;
+  Choices choices = {{unasked, {}}};
   const size_t row_bytes = matrices.front().rows * SizeOf(out_dtype);
   for (const int32_t rows : kRowBuckets) {
     if (choices.rbegin()->first >= max_rows) break;
-    if (rows * row_bytes <= kMaxOutputBytes) choices[rows] = std::nullopt;
+    if (rows > unasked && rows * row_bytes <= kMaxOutputBytes)
+      choices[rows] = {};
   }
   if (choices.size() == 1) return choices;
 
   Tuner tuner(queue, library, matrices, failure);
   if (!tuner.Prepare(choices.rbegin()->first, out_dtype)) return choices;
   for (auto& [rows, choice] : choices | std::views::reverse) {
-    if (rows > kStreamedRows && failure.ok()) choice = tuner.Choose(rows);
+    if (rows > unasked && failure.ok()) choice = tuner.Choose(rows);
   }
   failure.Check(cudaStreamSynchronize(queue.stream), "checking products");
   return choices;

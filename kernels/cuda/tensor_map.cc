@@ -33,11 +33,13 @@ std::optional<CUtensorMap> MapTensor(
     strides[rank] = dimension.stride_bytes;
     box[rank++] = dimension.box;
   }
+  const CUtensorMapSwizzle swizzle =
+      box[0] == 32 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
   CUtensorMap map;
   if (encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, rank,
              const_cast<void*>(data), sizes.data(), &strides[1], box.data(),
-             kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+             kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
     return std::nullopt;
   }

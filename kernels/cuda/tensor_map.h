@@ -19,9 +19,10 @@ struct Dimension {
 };
 
 // Has up to five `dimensions`, the innermost first, whose box is 64 elements.
-// In shared memory a box is then laid out as PanelDescriptor wants. Elements
-// outside the array read as zeros and are not written. Empty if the driver
-// refuses. Queues nothing.
+// In shared memory a box is then laid out as PanelDescriptor wants. With a box
+// of 32 instead, rows have 64 bytes and chunks are XORed by row / 2 % 4.
+// Elements outside the array read as zeros and are not written. Empty if the
+// driver refuses. Queues nothing.
 std::optional<CUtensorMap> MapTensor(
     const void* data, std::initializer_list<Dimension> dimensions);
 
