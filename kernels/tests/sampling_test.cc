@@ -191,7 +191,8 @@ TEST_P(SamplingTest, FiltersMatchTheDefinition) {
 }
 
 TEST_P(SamplingTest, MixesSettingsOverALargeVocabulary) {
-  for (const int vocab : {50'257, kLargeVocab}) {
+  // The last is more than a GPU's team of blocks can keep in shared memory.
+  for (const int vocab : {50'257, kLargeVocab, 450'001}) {
     if (!Supports(vocab)) continue;
     std::vector<SampleCase> cases;
     for (const SampleParams& params : kSettings) {
