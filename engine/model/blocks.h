@@ -37,6 +37,14 @@ class AttentionBlock {
   // `out` may be `x`.
   virtual void Run(kernels::Ops& ops, const kernels::Batch& batch,
                    kernels::Rows x, kernels::Rows out) const = 0;
+  // The same of a norm's result. `out` may be its scratch.
+  virtual void NormAndRun(kernels::Ops& ops, const kernels::Batch& batch,
+                          const kernels::NormArgs& norm,
+                          kernels::Rows out) const {
+    ops.AddRmsNorm(norm.delta, norm.residual, norm.weight, norm.eps,
+                   norm.scratch);
+    Run(ops, batch, norm.scratch, out);
+  }
 };
 
 class FeedForwardBlock {
@@ -46,6 +54,14 @@ class FeedForwardBlock {
   // `out` may be `x`.
   virtual void Run(kernels::Ops& ops, const kernels::Batch& batch,
                    kernels::Rows x, kernels::Rows out) const = 0;
+  // The same of a norm's result. `out` may be its scratch.
+  virtual void NormAndRun(kernels::Ops& ops, const kernels::Batch& batch,
+                          const kernels::NormArgs& norm,
+                          kernels::Rows out) const {
+    ops.AddRmsNorm(norm.delta, norm.residual, norm.weight, norm.eps,
+                   norm.scratch);
+    Run(ops, batch, norm.scratch, out);
+  }
 };
 
 // For a family that does more with those blocks' outputs than add them to the

@@ -103,9 +103,8 @@ void Decoder::RunLayers(kernels::Ops& ops, const kernels::Batch& batch,
   for (int32_t i = layers.first; i < layers.first + layers.count; ++i) {
     const DecoderLayer& layer = layers_[i];
     const Rows delta = i == 0 ? Rows{} : layers_[i - 1].LeftToAdd(hidden);
-    layer.input_norm().AddAndRun(ops, delta, residual, hidden);
+    layer.NormAndAttend(ops, batch, delta, residual, hidden);
     observer(i, residual);
-    layer.Attend(ops, batch, hidden, hidden);
     if (&layer != &layers_.back())
       layer.FeedForward(ops, batch, residual, hidden);
   }

@@ -18,7 +18,7 @@ namespace baton {
 class Decoder {
  public:
   // Told of each layer's input, the residual stream, when the layers before it
-  // have been queued.
+  // and its own attention have been queued.
   using Observer = std::function<void(int32_t layer, kernels::Rows input)>;
 
   // `loader` reports any failure, unused tensors included.

@@ -63,6 +63,19 @@ DecoderLayer::DecoderLayer(const ModelConfig& config, const LayerPlace& place,
 void DecoderLayer::Attend(kernels::Ops& ops, const kernels::Batch& batch,
                           kernels::Rows x, kernels::Rows delta) const {
   attention_->Run(ops, batch, x, delta);
+  AfterAttention(ops, delta);
+}
+
+void DecoderLayer::NormAndAttend(kernels::Ops& ops, const kernels::Batch& batch,
+                                 kernels::Rows added, kernels::Rows residual,
+                                 kernels::Rows delta) const {
+  attention_->NormAndRun(ops, batch, input_norm_.Of(added, residual, delta),
+                         delta);
+  AfterAttention(ops, delta);
+}
+
+void DecoderLayer::AfterAttention(kernels::Ops& ops,
+                                  kernels::Rows delta) const {
   sum_.Run(delta);
   if (outputs_) outputs_->AfterAttention(ops, delta);
 }
@@ -71,8 +84,7 @@ kernels::Rows DecoderLayer::FeedForward(kernels::Ops& ops,
                                         const kernels::Batch& batch,
                                         kernels::Rows residual,
                                         kernels::Rows delta) const {
-  mlp_norm_.AddAndRun(ops, delta, residual, delta);
-  mlp_->Run(ops, batch, delta, delta);
+  mlp_->NormAndRun(ops, batch, mlp_norm_.Of(delta, residual, delta), delta);
   sum_.Run(delta);
   if (outputs_) outputs_->AfterFeedForward(ops, batch, delta, residual);
   return LeftToAdd(delta);

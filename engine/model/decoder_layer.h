@@ -25,6 +25,11 @@ class RmsNorm {
                  kernels::Rows out) const {
     ops.AddRmsNorm(delta, residual, weight_, eps_, out);
   }
+  // AddAndRun, for an op to carry out.
+  kernels::NormArgs Of(kernels::Rows delta, kernels::Rows residual,
+                       kernels::Rows scratch) const {
+    return {delta, residual, weight_, eps_, scratch};
+  }
   // sum = (sum + the norm of x) * factor.
   void RunAndAdd(kernels::Ops& ops, kernels::Rows x, kernels::Rows sum,
                  float factor = 1) const;
@@ -34,7 +39,7 @@ class RmsNorm {
   float eps_;
 };
 
-// The caller applies the input norm, since a drafter may feed attention more
+// The caller may apply the input norm, since a drafter may feed attention more
 // than the residual stream.
 class DecoderLayer {
  public:
@@ -63,6 +68,10 @@ class DecoderLayer {
               kernels::Rows delta) const;
   kernels::Rows FeedForward(kernels::Ops& ops, const kernels::Batch& batch,
                             kernels::Rows residual, kernels::Rows delta) const;
+  // Attend, with the input norm before it, which adds `added` to `residual`.
+  void NormAndAttend(kernels::Ops& ops, const kernels::Batch& batch,
+                     kernels::Rows added, kernels::Rows residual,
+                     kernels::Rows delta) const;
 
   // What Run returns, given its `delta`.
   kernels::Rows LeftToAdd(kernels::Rows delta) const {
@@ -70,6 +79,8 @@ class DecoderLayer {
   }
 
  private:
+  void AfterAttention(kernels::Ops& ops, kernels::Rows delta) const;
+
   RmsNorm input_norm_;
   std::unique_ptr<AttentionBlock> attention_;
   RmsNorm mlp_norm_;

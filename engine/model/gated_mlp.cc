@@ -39,6 +39,14 @@ class GatedMlp final : public FeedForwardBlock {
     ops.MatMul(gated, *down_.weight, down_.bias, out);
   }
 
+  void NormAndRun(kernels::Ops& ops, const kernels::Batch&,
+                  const kernels::NormArgs& norm, Rows out) const override {
+    const Rows gated = gated_.First(norm.residual.rows);
+    ops.NormAndGatedMatMul(norm, *gate_up_.weight, gate_up_.bias,
+                           scratch_.First(gated.rows), gated, gating_);
+    ops.MatMul(gated, *down_.weight, down_.bias, out);
+  }
+
  private:
   const kernels::Gating gating_;
   const Linear gate_up_;

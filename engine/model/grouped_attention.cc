@@ -169,8 +169,21 @@ class GroupedAttention final : public AttentionBlock {
            Rows out) const override {
     const Rows projected = projected_.First(x.rows);
     ops.MatMul(x, *inputs_.weight, inputs_.bias, projected);
-    const Rows attended = team_.values(x.rows);
-    const Rows log_sums = team_.log_sums(x.rows);
+    Attend(ops, batch, projected, out);
+  }
+
+  void NormAndRun(kernels::Ops& ops, const kernels::Batch& batch,
+                  const kernels::NormArgs& norm, Rows out) const override {
+    const Rows projected = projected_.First(norm.residual.rows);
+    ops.NormAndMatMul(norm, *inputs_.weight, inputs_.bias, projected);
+    Attend(ops, batch, projected, out);
+  }
+
+ private:
+  void Attend(kernels::Ops& ops, const kernels::Batch& batch, Rows projected,
+              Rows out) const {
+    const Rows attended = team_.values(projected.rows);
+    const Rows log_sums = team_.log_sums(projected.rows);
     if (indexer_) {
       const auto& [heads, selection, local_blocks] = *indexer_;
       StoreHeads(ops, batch, projected);
@@ -183,10 +196,9 @@ class GroupedAttention final : public AttentionBlock {
       ops.RopeAndAttend(WithTable(batch, table_), heads_.RopeOf(projected),
                         heads_.cache, scale_, attended, log_sums);
     }
-    ops.MatMul(team_.Merge(x.rows), *output_.weight, output_.bias, out);
+    ops.MatMul(team_.Merge(projected.rows), *output_.weight, output_.bias, out);
   }
 
- private:
   void StoreHeads(kernels::Ops& ops, const kernels::Batch& batch,
                   Rows projected) const {
     heads_.Store(ops, WithTable(batch, table_), projected);

@@ -54,7 +54,7 @@ baton_library(baton_kernels_cuda
     attention.cu attention_fold.cu attention_plan.cu attention_quantized.cu
     attention_decode.cu attention_decode_plan.cu
     checksum.cu copy_pages.cu
-    gemm.cu gemm_epilogue.cu gemm_probe.cu gemm_warpgroup.cu
+    gemm.cu gemm_epilogue.cu gemm_few_rows.cu gemm_probe.cu gemm_warpgroup.cu
     indexing.cu rms_norm.cu rope.cu
     rowwise_ops.cu sample.cu
     cublas_lt.cc device.cc matmul.cc matmul_tuner.cc matrix_store.cc

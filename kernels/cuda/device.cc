@@ -13,6 +13,7 @@
 #include "kernels/cuda/attention_decode.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/cublas_lt.h"
+#include "kernels/cuda/gemm_few_rows.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/matrix_store.h"
@@ -33,7 +34,7 @@ namespace {
 
 // Shared by split attention, biased products and penalised logits.
 constexpr size_t kScratchBytes = size_t{96} << 20;
-// Sampling's 64-bit sums of probabilities have room for no more.
+// The scratch memory must hold a row of logits.
 constexpr int32_t kMaxVocabulary = 1 << 23;
 constexpr int kUploadSlabs = 8;
 
@@ -135,9 +136,15 @@ class CudaDevice final : public Device {
       return failure_.Set(std::move(why));
     }
     if (scratch_ == nullptr) scratch_ = AllocateOnDevice(kScratchBytes);
-    if (scratch_ == nullptr) {
+    if (norm_counters_ == nullptr) {
+      norm_counters_ = AllocateOnDevice(sizeof(NormCounters));
+    }
+    if (scratch_ == nullptr || norm_counters_ == nullptr) {
       return failure_.Set("out of GPU memory for the kernels' workspace");
     }
+    Check(cudaMemsetAsync(norm_counters_.get(), 0, sizeof(NormCounters),
+                          queue_.stream),
+          "clearing the norm's counters");
     backend_.scratch = {scratch_.get(), kScratchBytes};
     Check(attention_.Prepare(workload, backend_.scratch),
           "preparing attention");
@@ -258,6 +265,23 @@ class CudaDevice final : public Device {
     });
   }
 
+  void NormAndMatMul(const NormArgs& norm, const Matrix& weights,
+                     const float* bias, Rows out) override {
+    if (!NormInProduct(norm, weights, {norm.residual, {}, out, bias})) {
+      Device::NormAndMatMul(norm, weights, bias, out);
+    }
+  }
+
+  void NormAndGatedMatMul(const NormArgs& norm, const Matrix& weights,
+                          const float* bias, Rows scratch, Rows out,
+                          const Gating& gating) override {
+    if (!NormInProduct(
+            norm, weights,
+            {norm.residual, {}, out, bias, /*gated=*/true, gating})) {
+      Device::NormAndGatedMatMul(norm, weights, bias, scratch, out, gating);
+    }
+  }
+
   void RopeAndStore(const Batch& batch, const RopeArgs& args,
                     const KvCache& cache) override {
     backend_.Run("RopeAndStore", IsWellFormed(args, cache), [&] {
@@ -315,6 +339,23 @@ class CudaDevice final : public Device {
     return most > 0 && batch.max_seq_rows <= most;
   }
 
+  // False, with nothing queued, unless one kernel can do both.
+  bool NormInProduct(const NormArgs& norm, const Matrix& weights,
+                     Product product) {
+    const std::span<const Band> bands = BandsOf(weights);
+    if (bands.size() != 1 || bands[0].is_quantized()) return false;
+    product.weights = bands[0].plain;
+    if (norm_counters_ == nullptr ||
+        !SuitsNormAndFewRows(queue_, norm, product))
+      return false;
+    backend_.Run("NormAndMatMul", true, [&] {
+      return LaunchNormAndFewRows(
+          queue_, norm, product,
+          static_cast<NormCounters*>(norm_counters_.get()));
+    });
+    return true;
+  }
+
   // A captured upload would replay whatever the ring then held.
   bool ReadyOutsideGraph(std::string_view call) const {
     if (capturing_) failure_.Set(std::string(call) + " cannot be captured");
@@ -366,6 +407,7 @@ class CudaDevice final : public Device {
   OwnedStream stream_;
   bool capturing_ = false;
   Buffer scratch_;
+  Buffer norm_counters_;
   PagedAttention attention_;
   DecodeAttention decode_attention_;
   std::unique_ptr<Multiplier> multiplier_;

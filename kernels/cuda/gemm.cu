@@ -2,6 +2,7 @@
 // under half of an sm_90 multiprocessor's shared memory, which leaves room for
 // the next product to fetch its weights.
 #include "kernels/cuda/gemm.h"
+#include "kernels/cuda/gemm_few_rows.h"
 #include "kernels/cuda/gemm_kernel.cuh"
 
 namespace baton::kernels::cuda {
@@ -35,6 +36,7 @@ cudaError_t LaunchTiles(const Queue& queue, const Product& product) {
 }  // namespace
 
 cudaError_t LaunchGemm(const Queue& queue, const Product& product) {
+  if (SuitsFewRows(queue, product)) return LaunchFewRows(queue, product);
   if (Suits<Tile8>(product, queue.multiprocessors)) {
     return LaunchTiles<Tile8>(queue, product);
   }

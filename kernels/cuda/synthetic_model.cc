@@ -217,13 +217,13 @@ void SyntheticModel::Forward() {
   device_.Embed(batch_, *head_, residual);
   Rows delta;
   for (const Layer& layer : layers_) {
-    device_.AddRmsNorm(delta, residual, norm_, kEps, hidden);
-    device_.MatMul(hidden, *layer.qkv, bias_, Used(qkv_));
+    device_.NormAndMatMul({delta, residual, norm_, kEps, hidden}, *layer.qkv,
+                          bias_, Used(qkv_));
     Attend(layer);
     device_.MatMul(Used(attended_), *layer.output, nullptr, hidden);
-    device_.AddRmsNorm(hidden, residual, norm_, kEps, hidden);
-    device_.GatedMatMul(hidden, *layer.gate_up, bias_, Used(gate_up_),
-                        Used(gated_), {});
+    device_.NormAndGatedMatMul({hidden, residual, norm_, kEps, hidden},
+                               *layer.gate_up, bias_, Used(gate_up_),
+                               Used(gated_), {});
     device_.MatMul(Used(gated_), *layer.down, nullptr, hidden);
     delta = hidden;
   }

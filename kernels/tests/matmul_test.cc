@@ -1,5 +1,7 @@
 #include <cmath>
 #include <limits>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "kernels/tests/conformance.h"
@@ -219,6 +221,57 @@ TEST_P(MatMulTest, GatedIsRowInvariant) {
           MultiplyGated(rig, x.RowRange(5, rows), matrix, {}, kClampedGating),
           whole.RowRange(5, rows)))
           << Name(shape);
+    }
+  }
+}
+
+// A GPU has a kernel for few rows, which norms the fewest itself. Its blocks
+// here get part of a tile, several tiles, and more than they can hold at once.
+TEST_P(MatMulTest, NormAndProductOfFewRowsMatchTheTwoOpsOfMany) {
+  constexpr float kEps = 1e-6f;
+  for (const Shape& shape :
+       {Shape{16, 64}, {272, 1344}, {1072, 4096}, {48, 8256}, {20016, 576}}) {
+    Rig rig(GetParam());
+    if (rig.on_cpu() && shape.outputs > 1000) continue;
+    SCOPED_TRACE(Name(shape));
+    const Matrix& matrix = rig.Load(Weights(shape.outputs, shape.inputs));
+    rig.Prepare();
+    const Tensor start = Normal(20, shape.inputs);
+    const Tensor addend = Normal(20, shape.inputs);
+    const float* weight = PutVector(rig, Floats(shape.inputs));
+    const float* bias = PutVector(rig, Floats(shape.outputs));
+    for (const std::string mode : {"plain", "float32, no delta", "gated"}) {
+      const bool gated = mode == "gated";
+      const bool floats = mode == "float32, no delta";
+      // The outputs and the new residual.
+      const auto run = [&](int rows, bool at_once) {
+        const Rig::Scope scope(rig);
+        Device& device = rig.device();
+        const Rows delta = rig.Put(addend.RowRange(0, rows));
+        const NormArgs norm = {floats ? Rows{} : delta,
+                               rig.Put(start.RowRange(0, rows)), weight, kEps,
+                               delta};
+        const Rows both = rig.PoisonedRows(rows, shape.outputs);
+        const Rows out = rig.PoisonedRows(rows, shape.outputs / (gated ? 2 : 1),
+                                          floats ? DType::kFloat32 : dtype());
+        if (at_once) {
+          gated ? device.NormAndGatedMatMul(norm, matrix, bias, both, out, {})
+                : device.NormAndMatMul(norm, matrix, bias, out);
+        } else {
+          device.AddRmsNorm(norm.delta, norm.residual, weight, kEps, delta);
+          gated ? device.GatedMatMul(delta, matrix, bias, both, out, {})
+                : device.MatMul(delta, matrix, bias, out);
+        }
+        return std::pair(rig.Get(out), rig.Get(norm.residual));
+      };
+      const auto [outputs, residual] = run(start.rows, false);
+      for (const int rows : {1, 2, 3, 4, 5, 8, 9}) {
+        const auto [few_outputs, few_residual] = run(rows, true);
+        EXPECT_TRUE(SameBits(few_outputs, outputs.RowRange(0, rows)))
+            << mode << ", " << rows;
+        EXPECT_TRUE(SameBits(few_residual, residual.RowRange(0, rows)))
+            << mode << ", " << rows;
+      }
     }
   }
 }
