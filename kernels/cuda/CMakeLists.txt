@@ -52,7 +52,7 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "${host_options}")
 baton_library(baton_kernels_cuda
   SOURCES
     attention.cu attention_fold.cu attention_plan.cu attention_quantized.cu
-    attention_decode.cu attention_decode_plan.cu
+    attention_decode.cu attention_decode_plan.cu attention_prefill.cu
     checksum.cu copy_pages.cu
     gemm.cu gemm_epilogue.cu gemm_few_rows.cu gemm_probe.cu gemm_warpgroup.cu
     indexing.cu rms_norm.cu rope.cu

@@ -153,9 +153,15 @@ struct Variant {
   AttentionLauncher launch;
   // On sm_90. Elsewhere a block that does not fit merely starts late.
   int blocks_per_multiprocessor;
+  int item_queries = kItemQueries;
 };
 
-Variant ChooseVariant(const KvCache& cache) {
+Variant ChooseVariant(const Queue& queue, const Batch& batch,
+                      const KvCache& cache, int heads) {
+  if (SuitsPrefillAttention(queue, batch, cache, heads)) {
+    return {LaunchPrefillAttention, 1,
+            PrefillItemQueries(cache.head_dim, heads / cache.kv_heads)};
+  }
   Variant variant = {LaunchTiles<256>, 1};
   if (cache.head_dim == 64) variant = {LaunchTiles<64>, 3};
   if (cache.head_dim == 128) variant = {LaunchTiles<128>, 2};
@@ -238,7 +244,7 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
   const Queue& queue = backend.queue;
   const int heads = q.cols / cache.head_dim;
   const int group = heads / cache.kv_heads;
-  const Variant variant = ChooseVariant(cache);
+  const Variant variant = ChooseVariant(queue, batch, cache, heads);
   const int64_t whole_items =
       MaxWholeItems(batch.num_seqs, batch.num_rows, group);
   if (whole_items > max_whole_items_) return cudaErrorInvalidValue;
@@ -253,6 +259,7 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
       .batch = backend.batches,
       .row_starts = batch.row_starts,
       .group = group,
+      .item_queries = variant.item_queries,
       .repeats = cache.kv_heads * PartsOfHead(cache.head_dim),
       .window = cache.window,
       .bidirectional_images = cache.bidirectional_images,
@@ -270,8 +277,8 @@ cudaError_t PagedAttention::Run(const Backend& backend, const Batch& batch,
     list.planned = geometry;
   }
 
-  AttentionArgs args =
-      MakeAttentionArgs(batch, q, cache, scale, out, log_sums, scratch_, slots);
+  AttentionArgs args = MakeAttentionArgs(batch, q.First(batch.num_rows), cache,
+                                         scale, out, log_sums, scratch_, slots);
   args.plan = list.plan;
   const int64_t max_work =
       whole_items * std::max(segments, 1) * geometry.repeats;

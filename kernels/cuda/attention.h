@@ -82,7 +82,8 @@ struct AttentionGeometry {
   uint64_t batch = 0;  // Backend::batches.
   const int32_t* row_starts = nullptr;
   int32_t group = 0;
-  int32_t repeats = 0;  // Of each item.
+  int32_t item_queries = 0;  // At most.
+  int32_t repeats = 0;       // Of each item.
   int32_t window = 0;
   bool bidirectional_images = false;
   DealtSlots dealt;
@@ -125,9 +126,18 @@ cudaError_t LaunchFoldAttention(const Queue& queue, const AttentionArgs& args,
 using AttentionLauncher = cudaError_t (*)(const Queue&, const AttentionArgs&,
                                           int64_t blocks);
 AttentionLauncher QuantizedAttention(const KvCache& cache);
+
 constexpr bool OffersWarps(int head_dim, Quantization quantization) {
   return quantization == Quantization::kFp8 && head_dim <= 128;
 }
+
+// The kernel for batches with prompts in them, one block to a multiprocessor.
+// It takes their other sequences too.
+bool SuitsPrefillAttention(const Queue& queue, const Batch& batch,
+                           const KvCache& cache, int heads);
+int PrefillItemQueries(int head_dim, int group);
+cudaError_t LaunchPrefillAttention(const Queue& queue,
+                                   const AttentionArgs& args, int64_t blocks);
 
 // Of shared memory, for heads of 512. Smaller ones fit on every card.
 inline constexpr int kWideHeadSharedBytes = 180 << 10;

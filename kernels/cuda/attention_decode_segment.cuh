@@ -219,7 +219,7 @@ class SegmentAttention {
       const float score = __shfl_sync(kWholeWarp, of_tile, tile * 8);
       if (tile > own_tile) continue;
       before = largest;
-      largest = fmaxf(before, __fmul_rn(score, scale_log2_));
+      largest = NextLargest(before, score, scale_log2_);
     }
     __syncwarp();  // The weights take the scores' place.
     uint32_t weights[4];

@@ -16,6 +16,15 @@
 
 namespace baton::kernels::cuda {
 
+// The weights of two unscaled scores, which are added to the sum.
+__device__ inline uint32_t WeighPair(const float* scores, float scale_log2,
+                                     SoftmaxTotals& totals) {
+  const float low = Exp2(__fmaf_rn(scores[0], scale_log2, -totals.largest));
+  const float high = Exp2(__fmaf_rn(scores[1], scale_log2, -totals.largest));
+  totals.sum = __fadd_rn(totals.sum, __fadd_rn(low, high));
+  return PackPair(low, high);
+}
+
 // A thread's part of the result over some keys.
 template <typename Tile>
 struct PartialAttention {
@@ -34,18 +43,14 @@ struct PartialAttention {
       for (int i = 2 * query; i < Tile::kKeys / 2; i += 4) {
         largest = fmaxf(largest, fmaxf(scores[i], scores[i + 1]));
       }
-      largest = fmaxf(totals[query].largest,
-                      __fmul_rn(ReduceLanes(largest, Max{}, 4), scale_log2));
+      largest = NextLargest(totals[query].largest,
+                            ReduceLanes(largest, Max{}, 4), scale_log2);
       const float rescale = Exp2(__fsub_rn(totals[query].largest, largest));
-      float sum = __fmul_rn(totals[query].sum, rescale);
+      totals[query] = {largest, __fmul_rn(totals[query].sum, rescale)};
 #pragma unroll
       for (int i = 2 * query; i < Tile::kKeys / 2; i += 4) {
-        const float low = Exp2(__fmaf_rn(scores[i], scale_log2, -largest));
-        const float high = Exp2(__fmaf_rn(scores[i + 1], scale_log2, -largest));
-        sum = __fadd_rn(sum, __fadd_rn(low, high));
-        weights[i / 2] = PackPair(low, high);
+        weights[i / 2] = WeighPair(&scores[i], scale_log2, totals[query]);
       }
-      totals[query] = {largest, sum};
 #pragma unroll
       for (int i = 2 * query; i < Tile::kValueDim / 2; i += 4) {
         values[i] = __fmul_rn(values[i], rescale);
@@ -54,12 +59,17 @@ struct PartialAttention {
     }
   }
 
+  // Folds in a query's totals, and returns how to fold its values.
+  __device__ Fold FoldTotals(const PartialAttention& segment, int query) {
+    SoftmaxTotals next = segment.totals[query];
+    next.sum = ReduceLanes(next.sum, Sum{}, 4);
+    return {totals[query], next};
+  }
+
   __device__ void FoldIn(const PartialAttention& segment) {
 #pragma unroll
     for (int query = 0; query < 2; ++query) {
-      SoftmaxTotals next = segment.totals[query];
-      next.sum = ReduceLanes(next.sum, Sum{}, 4);
-      const Fold fold(totals[query], next);
+      const Fold fold = FoldTotals(segment, query);
 #pragma unroll
       for (int i = 2 * query; i < Tile::kValueDim / 2; i += 4) {
         values[i] = fold(values[i], segment.values[i]);

@@ -50,7 +50,7 @@ __device__ Sequence Describe(const Batch& batch,
                     .end_key = keys.end,
                     .first_slot = -1},
           .rows = rows,
-          .blocks = CeilDiv(rows * geometry.group, kItemQueries),
+          .blocks = CeilDiv(rows * geometry.group, geometry.item_queries),
           .first_segment = first_segment,
           .segments = CeilDiv(keys.end, kSegmentKeys) - first_segment};
 }
@@ -62,8 +62,9 @@ __device__ void ListItems(const Batch& batch, const Sequence& sequence,
   const AttentionItem& whole = sequence.whole;
   for (int block = sequence.blocks - 1; block >= 0; --block) {
     AttentionItem item = whole;
-    item.first_query = block * kItemQueries;
-    item.end_query = min(item.first_query + kItemQueries, whole.end_query);
+    item.first_query = block * geometry.item_queries;
+    item.end_query =
+        min(item.first_query + geometry.item_queries, whole.end_query);
     if (first_slot < 0) {
       const int last = (item.end_query - 1) / geometry.group;
       const ImageSpan* image = geometry.bidirectional_images

@@ -10,11 +10,14 @@
 namespace baton::kernels::cuda {
 
 // Describes a panel in shared memory: rows of 128 bytes from a 1024-byte
-// boundary, with each row's chunks XORed by row % 8.
-__device__ inline uint64_t PanelDescriptor(uint32_t address) {
-  constexpr uint64_t kEightRows = 1024 >> 4;
+// boundary, with each row's chunks XORed by row % 8. Each eight rows lie `down`
+// bytes after the last. An operand taken by rows may span panels that are
+// `across` bytes apart.
+__device__ inline uint64_t PanelDescriptor(uint32_t address,
+                                           uint64_t down = 1024,
+                                           uint64_t across = 1024) {
   constexpr uint64_t kSwizzle128 = 1;
-  return (address & 0x3ffff) >> 4 | kEightRows << 16 | kEightRows << 32 |
+  return (address & 0x3ffff) >> 4 | across >> 4 << 16 | down >> 4 << 32 |
          kSwizzle128 << 62;
 }
 
@@ -27,13 +30,13 @@ __device__ inline void PublishToWarpgroupMma() {
 template <int kCount>
 __device__ inline void Pin(float (&values)[kCount]) {
 #pragma unroll
-  for (float& value : values) asm volatile("" : "+f"(value)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
 template <int kCount>
 __device__ inline void Pin(uint32_t (&values)[kCount]) {
 #pragma unroll
-  for (uint32_t& value : values) asm volatile("" : "+r"(value)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }
 
 __device__ inline void BeginWarpgroupMma() {

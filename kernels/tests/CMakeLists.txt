@@ -14,7 +14,7 @@ baton_test(kernels_test
   DEPS baton_kernels_testing Threads::Threads)
 
 baton_test(kernels_attention_test
-  SOURCES attention_test.cc dealt_test.cc kv_codec_test.cc
+  SOURCES attention_test.cc dealt_test.cc kv_codec_test.cc prompt_test.cc
           rope_attend_test.cc rope_test.cc window_test.cc
   DEPS baton_kernels_testing)
 
