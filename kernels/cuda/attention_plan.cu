@@ -95,6 +95,26 @@ __device__ bool GainsBySplitting(const Sequence& sequence, float share) {
          sequence.rows <= kMaxSplitRowsPerSegment * sequence.segments;
 }
 
+// Storing and folding a segment of this many queries takes about 2.5 times as
+// long as attending to it, so the card must have that much time to spare.
+__device__ bool IsDearToSplit(const Sequence& sequence) {
+  return sequence.whole.end_query >= kItemQueries;
+}
+
+// What `share` becomes if every sequence that might gain is split.
+__device__ float ShareOnceSplit(const Batch& batch,
+                                const AttentionGeometry& geometry,
+                                float share) {
+  float added = 0;
+  for (int seq = threadIdx.x; seq < batch.num_seqs; seq += kThreads) {
+    const Sequence sequence = Describe(batch, geometry, seq);
+    if (IsDearToSplit(sequence) && GainsBySplitting(sequence, share)) {
+      added += 2.5f * sequence.blocks * sequence.segments;
+    }
+  }
+  return share + ReduceBlock(added, Sum{}) * geometry.repeats / geometry.blocks;
+}
+
 // With few queries, lone warps get through more keys than whole blocks, but
 // each item takes longer. So there must be enough items, and none may be long
 // for want of slots.
@@ -131,13 +151,15 @@ __global__ void PlanAttentionKernel(Batch batch, AttentionGeometry geometry,
   float share = ReduceBlock(work, Sum{}) * geometry.repeats / geometry.blocks;
   const bool by_warp = SuitsWarps(batch, geometry, share);
   if (by_warp) share /= kItemWarps;
+  const float split_share = ShareOnceSplit(batch, geometry, share);
 
   for (int seq = threadIdx.x; seq < batch.num_seqs; seq += kThreads) {
     const Sequence sequence = Describe(batch, geometry, seq);
     const int segments = sequence.segments;
     const int64_t wanted = int64_t{sequence.rows} * segments;
     int first_slot = -1;
-    if (GainsBySplitting(sequence, share) && wanted <= geometry.slots) {
+    if (GainsBySplitting(sequence, share) && wanted <= geometry.slots &&
+        (!IsDearToSplit(sequence) || segments > split_share)) {
       const unsigned first = atomicAdd(&slots, static_cast<unsigned>(wanted));
       if (first + wanted <= geometry.slots) first_slot = first;
     }

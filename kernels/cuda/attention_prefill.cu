@@ -22,9 +22,6 @@ namespace baton::kernels::cuda {
 namespace prefill {
 namespace {
 
-// Below this many of one sequence's queries, smaller blocks finish sooner.
-constexpr int kMinQueries = 4096;
-
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 // Spread over the warps, since each Init waits for a fence.
 template <typename Tile>
@@ -63,9 +60,10 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   }
   __syncthreads();
   EnterKernel();
-  if (Uniform(threadIdx.x / kGroupThreads) < Tile::kGroups) {
+  const int group = Uniform(threadIdx.x / kGroupThreads);
+  if (group < Tile::kGroups) {
     TakeRegisters<Tile::kGroups == 2 ? 240 : 160>();
-    Group<Tile>(problem, shared).Run();
+    Group<Tile>(problem, shared, group).Run();
   } else {
     GiveUpRegisters<Tile::kGroups == 2 ? 24 : 32>();
     const int warp = Uniform(threadIdx.x % kGroupThreads / kWarpSize);
@@ -136,10 +134,17 @@ bool SuitsPrefillAttention(const Queue& queue, const Batch& batch,
       batch.first_key == 0 &&
       (cache.window == 0 ||
        (cache.window >= prefill::kRun && cache.dealt.team == 1));
+  // With fewer queries in a sequence, smaller blocks finish sooner. That lasts
+  // longer with narrow heads, of which a multiprocessor holds three blocks.
+  constexpr int kManyNarrowQueries = 12288;
+  const int group = heads / cache.kv_heads;
+  const int64_t rows = batch.max_seq_rows;
+  const bool has_many = cache.head_dim == 64
+                            ? rows * heads >= kManyNarrowQueries
+                            : rows * group > kItemQueries;
   return queue.warpgroups && cache.quantization == Quantization::kNone &&
-         cache.head_dim <= 128 && hides_one_end &&
-         PrefillItemQueries(cache.head_dim, heads / cache.kv_heads) > 0 &&
-         int64_t{batch.max_seq_rows} * heads >= prefill::kMinQueries;
+         cache.head_dim <= 128 && hides_one_end && has_many &&
+         PrefillItemQueries(cache.head_dim, group) > 0;
 }
 
 int PrefillItemQueries(int head_dim, int group) {

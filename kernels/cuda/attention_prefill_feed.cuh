@@ -40,7 +40,7 @@ __device__ void CopyQueries(const Problem& problem, const Work<Tile>& work,
   for (int col = 0; col < Tile::kDim; col += kPanelCols) {
     LoadBox(SharedAddress(&shared.queries[col * Tile::kQueries]),
             problem.queries, {col, work.target.first_head, row}, filled,
-            CachePolicy(/*once=*/true));
+            BoxPolicy(/*once=*/true));
   }
 }
 
@@ -151,7 +151,8 @@ __device__ void LoadTiles(const Problem& problem, Shared<Tile>& shared,
         const int at[] = {0, of_run(found.slot), 0, of_run(found.row),
                           of_run(found.page)};
         if (IsElectedLane()) {
-          LoadBox(to + i * Tile::kRunBytes, map, at, filled);
+          LoadBox(to + i * Tile::kRunBytes, map, at, filled,
+                  BoxPolicy(/*once=*/false));
         }
       }
       place.Advance();

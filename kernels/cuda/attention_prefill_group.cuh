@@ -130,37 +130,15 @@ __device__ void StoreOutputs(const Problem& problem, const Target& target,
 template <typename Tile>
 class Group {
  public:
-  __device__ Group(const Problem& problem, Shared<Tile>& shared)
-      : problem_(problem), shared_(shared) {
-    segment_.totals[0].largest = segment_.totals[1].largest = 0;
-  }
+  __device__ Group(const Problem& problem, Shared<Tile>& shared, int group)
+      : problem_(problem),
+        shared_(shared),
+        first_query_(group * kItemQueries) {}
 
   __device__ void Run() {
-    for (; TakeWork(); ++n_) {
-      bool opens_item = true;
-#pragma unroll 1
-      do {
-        // The block's first step sums garbage, which is dropped here.
-        Step</*kOpensSegment=*/true>(/*follows=*/n_ > 0 || !opens_item);
-        if (opens_item) {
-          shared_.queries_taken.ArriveForWarp();
-          if (n_ > 0) StoreLastItem();
-          result_ = {};
-          Pin(result_.values);  // Or the compiler makes copies, and spills.
-          opens_item = false;
-        }
-#pragma unroll 1
-        while (key_ % kSegmentKeys != 0 && key_ < end_key_) {
-          Step</*kOpensSegment=*/false>(/*follows=*/true);
-        }
-      } while (key_ < end_key_);
+    for (int queries = AwaitWork(); queries > 0; queries = AwaitWork()) {
+      queries > first_query_ ? Attend() : PassOver();
     }
-    if (n_ == 0) return;
-    BeginProducts();
-    StartSums();
-    FinishProducts();
-    result_.FoldIn(segment_);
-    StoreLastItem();
   }
 
  private:
@@ -168,11 +146,66 @@ class Group {
   static constexpr int kDim = Tile::kDim;
   static constexpr int kKeys = Tile::kKeys;
 
-  // Also waits for its first tile. False if no work is left.
-  __device__ bool TakeWork() {
+  // The next item's count of queries, or zero if no work is left.
+  __device__ int AwaitWork() {
     shared_.queries_filled.Await(n_);
+    return Uniform(shared_.work(n_).target.queries);
+  }
+
+  // An item that has no queries for this group, such as a decoding row's.
+  __device__ void PassOver() {
+    const AttentionItem& item = shared_.work(n_++).item;
+    const int keys = Uniform(item.end_key - item.first_key);
+    shared_.queries_taken.ArriveForWarp();
+#pragma unroll 1
+    for (int key = 0; key < keys; key += kKeys, place_.Advance()) {
+      shared_.filled[place_.stage].Await(place_.phase);
+      shared_.emptied[place_.stage].ArriveForWarp();
+    }
+  }
+
+  // This item and the next ones, for as long as they have queries for it.
+  __device__ void Attend() {
+    segment_ = result_ = {};
+    segment_.totals[0].largest = segment_.totals[1].largest = 0;  // A guess.
+#pragma unroll
+    for (int i = 0; i < kKeys / 4; ++i) weights_[i] = 0;
+    Pin(result_.values);
+    bool follows = false;
+    do {
+      TakeWork();
+      bool opens_item = true;
+#pragma unroll 1
+      do {
+        Step</*kOpensSegment=*/true>(follows);
+        if (opens_item) {
+          // Not before now, when the loads of them have surely ended.
+          shared_.queries_taken.ArriveForWarp();
+          // The very first step sums garbage, which is dropped here.
+          if (follows) StoreLastItem();
+          result_ = {};
+          Pin(result_.values);  // Or the compiler makes copies, and spills.
+          opens_item = false;
+          follows = true;
+        }
+#pragma unroll 1
+        while (key_ % kSegmentKeys != 0 && key_ < end_key_) {
+          Step</*kOpensSegment=*/false>(/*follows=*/true);
+        }
+      } while (key_ < end_key_);
+      ++n_;
+    } while (AwaitWork() > first_query_);
+    BeginProducts();
+    StartSums();
+    FinishProducts();
+    shared_.emptied[last_stage_].ArriveForWarp();
+    result_.FoldIn(segment_);
+    StoreLastItem();
+  }
+
+  // Also waits for the item's first tile.
+  __device__ void TakeWork() {
     const Work<Tile>& work = shared_.work(n_);
-    if (Uniform(work.target.queries) == 0) return false;
     const Thread thread;
 #pragma unroll
     for (int i = 0; i < kDim / 16; ++i) {
@@ -187,9 +220,9 @@ class Group {
     key_ = Uniform(work.item.first_key);
     end_key_ = Uniform(work.item.end_key);
     shared_.filled[place_.stage].Await(place_.phase);
-    return true;
   }
 
+  // `follows` says whether there is a tile to sum.
   template <bool kOpensSegment>
   __device__ void Step(bool follows) {
     Scores scores;
@@ -343,6 +376,7 @@ class Group {
 
   const Problem& problem_;
   Shared<Tile>& shared_;
+  const int first_query_;
   unsigned n_ = 0;  // Of the work.
   int key_ = 0;     // The first of the tile to score.
   int end_key_ = 0;
@@ -355,7 +389,7 @@ class Group {
   // Of the tile to sum.
   unsigned last_stage_ = 0;
   bool adds_ = false;  // Whether its segment has a tile before it.
-  typename Tile::Weights weights_ = {};
+  typename Tile::Weights weights_;
 };
 
 }  // namespace baton::kernels::cuda::prefill

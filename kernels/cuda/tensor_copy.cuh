@@ -48,18 +48,6 @@ __device__ inline void LoadBox(uint32_t to, const CUtensorMap& map,
 #undef BATON_LOAD
 }
 
-// Without a policy, which is faster than asking for the normal one.
-__device__ inline void LoadBox(uint32_t to, const CUtensorMap& map,
-                               const int (&at)[5], uint32_t barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global"
-      ".mbarrier::complete_tx::bytes [%0], [%1, {%3,%4,%5,%6,%7}], [%2];" ::"r"(
-          to),
-      "l"(&map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
-      "r"(at[4])
-      : "memory");
-}
-
 // The same into each block of the cluster whose rank is a bit of `blocks`, at
 // the same address and reporting to that block's own `barrier`.
 __device__ inline void LoadBoxForBlocks(uint32_t to, const CUtensorMap& map,

@@ -1,5 +1,5 @@
 // Attention over prompts with enough queries that a GPU takes its kernel for
-// prefill: 4,096 in one sequence.
+// prefill.
 #include <algorithm>
 #include <vector>
 
@@ -9,9 +9,8 @@ namespace baton::kernels::test {
 namespace {
 
 constexpr Heads kManyHeads[] = {
-    {32, 8, 128}, {35, 5, 64}, {20, 20, 128}, {20, 1, 64}};
+    {32, 8, 128}, {14, 2, 128}, {3, 3, 128}, {42, 6, 64}};
 constexpr int kLength = 2100;
-constexpr int kFewRows = 50;  // Too few for that kernel.
 
 class PromptTest : public HeadsTest {
  protected:
@@ -24,24 +23,29 @@ class PromptTest : public HeadsTest {
 };
 BATON_ON_EVERY_BACKEND(PromptTest);
 
-// Prompts, a chunk after a prefix, and decoding rows, of which the long ones
-// are split.
+// Prompts, chunks after a prefix, and decoding rows, of which the long ones are
+// split. A block gets items for all its warpgroups, and items for only some.
 std::vector<Chunk> MixedBatch(const Text& text) {
-  return {{&text, kLength - 1, 1}, {&text, 0, 333}, {&text, 0, 1},
-          {&text, 707, 230},       {&text, 255, 2}, {&text, 0, 7},
-          {&text, 1500, 3}};
+  std::vector<Chunk> chunks = {{&text, kLength - 1, 1}, {&text, 0, 333},
+                               {&text, 707, 230},       {&text, 255, 2},
+                               {&text, 1500, 3},        {&text, 2070, 20}};
+  for (int i = 0; i < 8; ++i) chunks.push_back({&text, 40 * i, 1 + i % 2 * 24});
+  return chunks;
 }
 
+// Rows of the batch must equal those of steps with too few queries for that
+// kernel. Images lie inside pieces of nine rows.
 void ExpectSameInPieces(Rig& rig, const Heads& heads, const Text& text,
                         StepOptions options) {
-  Tensor expected;
+  constexpr int kFewRows = 9;
+  std::vector<Chunk> pieces;
   for (const Chunk& chunk : MixedBatch(text)) {
     for (int done = 0; done < chunk.rows; done += kFewRows) {
-      const Chunk piece = {&text, chunk.first + done,
-                           std::min(kFewRows, chunk.rows - done)};
-      expected.Append(Attend(rig, heads, {piece}, options));
+      pieces.push_back(
+          {&text, chunk.first + done, std::min(kFewRows, chunk.rows - done)});
     }
   }
+  const Tensor expected = Attend(rig, heads, pieces, options);
   options.padding = {3, 9, true};
   EXPECT_TRUE(
       SameBits(Attend(rig, heads, MixedBatch(text), options), expected));
@@ -51,7 +55,7 @@ TEST_P(PromptTest, MatchesReference) {
   ForEach(kManyHeads, [&](Rig& rig, const Heads& heads) {
     const Text text = MakeText(heads, 600);
     EXPECT_TRUE(
-        Agree(AttentionError(rig, heads, {{&text, 70, 210}, {&text, 599, 1}})));
+        Agree(AttentionError(rig, heads, {{&text, 70, 300}, {&text, 599, 1}})));
   });
 }
 
@@ -75,7 +79,7 @@ TEST_P(PromptTest, IsRowInvariantWithWindowsImagesAndDealtSlots) {
     Text text = MakeText(heads, kLength);
     ExpectSameInPieces(rig, heads, text,
                        {.page_size = 32, .team = 2, .member = 1});
-    text.images = {{55, 99}, {760, 800}};
+    text.images = {{99, 108}, {763, 770}};
     for (const int window : {0, 16, 300}) {
       SCOPED_TRACE(window);
       ExpectSameInPieces(rig, heads, text, {.window = window});
