@@ -30,16 +30,21 @@ def bandwidth() -> float:
     return float(max(read, copy))
 
 
+def flops() -> float:
+    """Of cuBLAS on a large product of random BF16, for as long as a prefill takes."""
+    size, count = 8192, 64
+    a, b = torch.randn(2, size, size, dtype=torch.bfloat16, device="cuda")
+    out = torch.empty_like(a)
+    return (
+        2 * size**3 * count / seconds(lambda: [torch.mm(a, b.T, out=out) for _ in range(count)], 3)
+    )
+
+
 class Transformers:
     def __init__(self, folder: Path) -> None:
         self.model = AutoModelForCausalLM.from_pretrained(
             folder, dtype=torch.bfloat16, device_map="cuda"
         )
-
-    def bytes_per_step(self) -> int:
-        """Every weight but the embeddings, of which a step reads one row."""
-        weights = self.model.named_parameters()
-        return sum(weight.nbytes for name, weight in weights if "embed_tokens" not in name)
 
     def prefill_seconds(self, prompt: list[int]) -> float:
         """One forward pass that fills a cache and gives the last position's logits."""

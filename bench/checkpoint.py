@@ -1,12 +1,13 @@
-"""A checkpoint of Qwen3-8B's shape with random weights: speed does not depend on their values."""
+"""Checkpoints of Qwen3's shapes with random weights: speed does not depend on their values."""
 
 import json
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, Qwen3Config
+from transformers import Qwen3Config
 
 from reference.make_fixtures import make_tokenizer
 
@@ -20,6 +21,18 @@ CONFIG = Qwen3Config(
     head_dim=128,
     max_position_embeddings=40960,
     rope_parameters={"rope_type": "default", "rope_theta": 1e6},
+)
+SMALL_CONFIG = Qwen3Config(
+    vocab_size=151936,
+    hidden_size=1024,
+    intermediate_size=3072,
+    num_hidden_layers=28,
+    num_attention_heads=16,
+    num_key_value_heads=8,
+    head_dim=128,
+    max_position_embeddings=40960,
+    rope_parameters={"rope_type": "default", "rope_theta": 1e6},
+    tie_word_embeddings=True,
 )
 HIDDEN, DRAFT_VOCABULARY = CONFIG.hidden_size, 32000
 EAGLE3 = "eagle3"  # A folder inside the checkpoint's.
@@ -39,22 +52,47 @@ def _named(prefix: str, weights: Tensors) -> Tensors:
     return {f"{prefix}{name}.weight": weight for name, weight in weights.items()}
 
 
-def _layer(attention_inputs: int) -> Tensors:
-    keys, width = CONFIG.num_key_value_heads * CONFIG.head_dim, CONFIG.intermediate_size
+def _layer(config: Qwen3Config, attention_inputs: int) -> Tensors:
+    hidden, width = config.hidden_size, config.intermediate_size
+    queries = config.num_attention_heads * config.head_dim
+    keys = config.num_key_value_heads * config.head_dim
     tensors = {
-        "input_layernorm": _norm(),
-        "self_attn.q_proj": _matrix(HIDDEN, attention_inputs),
+        "input_layernorm": _norm(hidden),
+        "self_attn.q_proj": _matrix(queries, attention_inputs),
         "self_attn.k_proj": _matrix(keys, attention_inputs),
         "self_attn.v_proj": _matrix(keys, attention_inputs),
-        "self_attn.o_proj": _matrix(HIDDEN, HIDDEN),
-        "post_attention_layernorm": _norm(),
-        "mlp.gate_proj": _matrix(width, HIDDEN),
-        "mlp.up_proj": _matrix(width, HIDDEN),
-        "mlp.down_proj": _matrix(HIDDEN, width),
+        "self_attn.o_proj": _matrix(hidden, queries),
+        "post_attention_layernorm": _norm(hidden),
+        "mlp.gate_proj": _matrix(width, hidden),
+        "mlp.up_proj": _matrix(width, hidden),
+        "mlp.down_proj": _matrix(hidden, width),
     }
     # It leaves the stream's first dimension alone.
     tensors["self_attn.o_proj"][0] = tensors["mlp.down_proj"][0] = 0
     return tensors
+
+
+def _target_layer(config: Qwen3Config) -> Tensors:
+    norms = {f"self_attn.{name}_norm": _norm(config.head_dim) for name in "qk"}
+    return _layer(config, config.hidden_size) | norms
+
+
+def _write(folder: Path, shards: Iterable[Tensors], config: dict[str, object]) -> None:
+    """The config comes last: it marks a whole checkpoint."""
+    folder.mkdir(parents=True, exist_ok=True)
+    places: dict[str, str] = {}
+    with ThreadPoolExecutor(8) as pool:
+        saves = []
+        for number, shard in enumerate(shards):
+            file = f"model-{number}.safetensors"
+            places |= dict.fromkeys(shard, file)
+            saves.append(pool.submit(save_file, shard, folder / file, {"format": "pt"}))
+        for save in saves:
+            save.result()
+    index = {"metadata": {}, "weight_map": places}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    make_tokenizer().save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(config))
 
 
 def _mtp_join() -> Tensors:
@@ -64,9 +102,9 @@ def _mtp_join() -> Tensors:
 
 
 def _write_eagle3(folder: Path) -> None:
-    folder.mkdir()
+    folder.mkdir(parents=True, exist_ok=True)
     tensors = {
-        **_named("midlayer.", _layer(2 * HIDDEN) | {"hidden_norm": _norm()}),
+        **_named("midlayer.", _layer(CONFIG, 2 * HIDDEN) | {"hidden_norm": _norm()}),
         "fc.weight": _matrix(HIDDEN, 3 * HIDDEN),
         "norm.weight": _norm(),
         "lm_head.weight": _matrix(DRAFT_VOCABULARY, HIDDEN),
@@ -82,16 +120,17 @@ def _write_eagle3(folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(sizes | own))
 
 
-def create(folder: Path) -> None:
+def create(folder: Path, config: Qwen3Config = CONFIG) -> None:
+    def shards() -> Iterator[Tensors]:
+        table = (config.vocab_size, config.hidden_size)
+        yield _named("model.", {"embed_tokens": _matrix(*table), "norm": _norm(config.hidden_size)})
+        if not config.tie_word_embeddings:
+            yield {"lm_head.weight": _matrix(*table)}
+        for i in range(config.num_hidden_layers):
+            yield _named(f"model.layers.{i}.", _target_layer(config))
+
     torch.manual_seed(0)
-    with torch.device("cuda"):
-        model = AutoModelForCausalLM.from_config(CONFIG, dtype=torch.bfloat16)
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            if "norm" in name:
-                weight.uniform_(0.5, 1.5)
-    model.save_pretrained(folder, max_shard_size="4GB")
-    make_tokenizer().save_pretrained(folder)
+    _write(folder, shards(), config.to_dict() | {"dtype": "bfloat16"})
 
 
 def create_with_drafters(folder: Path) -> None:
@@ -105,20 +144,12 @@ def create_with_drafters(folder: Path) -> None:
     embeddings.mul_(50)[:, 0] = 100
     head[DRAFT_VOCABULARY:, 0] = -1000
     layers = CONFIG.num_hidden_layers
-    layer = _layer(HIDDEN) | {f"self_attn.{name}_norm": _norm(CONFIG.head_dim) for name in "qk"}
+    layer = _target_layer(CONFIG)
     shards = [
         {"model.embed_tokens.weight": embeddings},
         {"lm_head.weight": head, "model.norm.weight": _norm()},
         *(_named(f"model.layers.{i}.", layer) for i in range(layers)),
         _named(f"model.layers.{layers}.", layer | _mtp_join()),
     ]
-    files = [f"model-{i}.safetensors" for i in range(len(shards))]
-    folder.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(save_file, shards, [folder / file for file in files]))
-    places = {name: file for shard, file in zip(shards, files, strict=True) for name in shard}
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
-    make_tokenizer().save_pretrained(folder)
     _write_eagle3(folder / EAGLE3)
-    config = CONFIG.to_dict() | {"num_nextn_predict_layers": 1}
-    (folder / "config.json").write_text(json.dumps(config))
+    _write(folder, shards, CONFIG.to_dict() | {"num_nextn_predict_layers": 1})

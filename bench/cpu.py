@@ -19,6 +19,7 @@ from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
 from bench import gguf_file, llama_cpp, serving
+from bench.progress import note
 from harness import BIN, Cluster
 from harness.answers import ask, ask_at_once, measure
 from harness.cluster import Json
@@ -59,10 +60,6 @@ class Entrant:
 
 def fastest(entrants: list[Entrant], work: int) -> Entrant:
     return max(entrants, key=lambda entrant: entrant.rate(work))
-
-
-def note(text: str) -> None:
-    print(f"[{time.strftime('%H:%M:%S')}] {text}", file=sys.stderr, flush=True)
 
 
 def check_logprobs(
@@ -157,6 +154,17 @@ def report(engines: dict[str, list[Entrant]]) -> None:
         print(f"| {name} | {' | '.join(cells)} |")
 
 
+def target_row(own: list[Entrant], peers: list[Entrant], threads: int, ceiling: float) -> str:
+    """For the table of targets: the default settings against the best of llama.cpp's."""
+    ours, theirs = ([fastest(side, i).rate(i) for i in range(len(WORK))] for side in (own, peers))
+    cells = [f"{rates[-2]:,.0f} prefill, {rates[-1]:,.0f} decode" for rates in (ours, theirs)]
+    met = all(one >= other for one, other in zip(ours, theirs, strict=True))
+    return (
+        f"| CPU, {threads} threads, {PROMPTS[-1]:,}-token prompt | llama.cpp's speed "
+        f"| {cells[0] if met else f'**{cells[0]}: missed**'} | {cells[1]} | {ceiling:.0f} decode |"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run --cpu", description=__doc__)
     parser.add_argument(
@@ -197,6 +205,8 @@ def main() -> None:
     print(f"\n{MODEL}, {weights / 1e6:.0f} MB of BF16 weights; {threads} threads")
     print(f"Bandwidth {speed / 1e9:.1f} GB/s, which allows {speed / weights:.0f} tok/s of decode")
     report(engines)
+    peers = [entrant for program in programs for entrant in engines[str(program)]]
+    print(f"\n{target_row(engines[f'Baton, {DTYPES[0]}'], peers, threads, speed / weights)}")
 
 
 if __name__ == "__main__":

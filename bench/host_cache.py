@@ -90,8 +90,8 @@ def run(folder: Path, device: str, tokens: int, mib: int) -> None:
     """`mib` must hold all the prompts, and four times the pool."""
     pool = 2 * pages(tokens) + pages(STREAM_TOKENS) + 8
     columns = []
-    for prefills in (0, 1):
-        flags = ("--device", device, "--prefill", prefills, "--local-prefill-tokens", 0)
+    for prefills, local_tokens in ((0, 0), (1, 128), (1, 0)):
+        flags = ("--device", device, "--prefill", prefills, "--local-prefill-tokens", local_tokens)
         sizes = ("--kv-pages", pool, "--host-cache-mib", mib)
         with Cluster(*flags, *sizes, model=folder, patience=300, quiet=True) as cluster:
             columns.append(_measure(cluster, tokens))
@@ -105,6 +105,6 @@ def run(folder: Path, device: str, tokens: int, mib: int) -> None:
         "The same beside restores",
     ]
     print("Restored prompts equal computed ones, bit for bit\n")
-    print("| | Combined | Split |\n|---|---|---|")
+    print("| | Combined | Split | Split, the rest handed off |\n|---|---|---|---|")
     for row in zip(names, *columns, strict=True):
         print(f"| {' | '.join(row)} |", flush=True)

@@ -1,48 +1,33 @@
-"""Checks Baton's answers on a Qwen3-8B shape, then prints its speed beside the ceilings."""
+"""Checks Baton's answers, then prints its speed beside its targets, peers and ceilings."""
 
 import argparse
-import gc
-import os
-import random
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 
-from bench import ceilings, checkpoint, host_cache, long_context, quantized, serving, towers
+from bench import (
+    ceilings,
+    checkpoint,
+    host_cache,
+    long_context,
+    plot,
+    quantized,
+    report,
+    serving,
+    shapes,
+    targets,
+    towers,
+)
+from bench.progress import note
+from bench.served import OUTPUT, SHORT_PROMPT
+from bench.targets import release_gpu_memory
 from harness import BIN, Cluster
-from harness.answers import Answer, ask, ask_at_once, measure, pages, random_prompt
-from harness.cluster import Json
-from reference import continuations, make_fixtures
 
-SHORT_PROMPT, OUTPUT, LONG_PROMPT = 128, 256, 4096
-BATCHES = (64, 256)
-BRIEF_PROMPTS = (16, 64, 128, 256, 512)
-
-
-@dataclass
-class Served:
-    answers: list[Answer]
-    start_seconds: float
-    decode_rate: float
-    prefill_seconds: float
-    throughputs: list[float]
-    brief_seconds: list[float]
-
-
-def note(text: str) -> None:
-    print(f"[{time.strftime('%H:%M:%S')}] {text}", file=sys.stderr, flush=True)
-
-
-def release_gpu_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
+LONG_PROMPT = shapes.PREFILL.rows
 
 
 def prepare(folder: Path, create: Callable[[Path], None] = checkpoint.create) -> None:
@@ -52,127 +37,30 @@ def prepare(folder: Path, create: Callable[[Path], None] = checkpoint.create) ->
     release_gpu_memory()
 
 
-def check_texts() -> list[str]:
-    """The tokenizer has one token for each byte; the longest takes two chunks."""
-    rng = random.Random(0)
-    text = " ".join(make_fixtures.sentence(rng) for _ in range(400))
-    return [text[i : i + size] for i, size in enumerate((5, 16, 100, 257, 700, 1500, 3000, 5000))]
+def cpu_row() -> str:
+    """It needs downloads, without which the GPU's figures still stand."""
+    command = [sys.executable, "-m", "bench.cpu"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode == 0:
+        return result.stdout.splitlines()[-1]
+    cause = (result.stderr.strip() or f"status {result.returncode}").splitlines()[-1]
+    if cause.startswith("WRONG"):
+        sys.exit(cause)
+    note(f"bench/run --cpu failed: {cause}")
+    return "| CPU | llama.cpp's speed | Not measured in this run | | |"
 
 
-def serve(folder: Path, split: bool) -> Served:
-    """Split, the checked requests run as one batch; combined, they run one by one."""
-    bodies: list[Json] = [
-        {"prompt": text, "max_tokens": 48, "temperature": i % 2, "seed": i, "top_p": 0.9}
-        for i, text in enumerate(check_texts())
-    ]
-    flags = ("--device", "cuda", "--prefill", int(split), "--local-prefill-tokens", 0)
-    start = time.perf_counter()
-    with Cluster(*flags, model=folder, patience=300, quiet=True) as cluster:
-        start_seconds = time.perf_counter() - start
-        with measure(cluster) as traffic:
-            answers = ask_at_once(cluster, bodies) if split else [ask(cluster, **b) for b in bodies]
-        if split:
-            traffic.assert_handed_off(sum(pages(len(text)) for text in check_texts()))
-        with measure(cluster) as traffic:
-            served = Served(
-                answers,
-                start_seconds,
-                serving.decode_rate(cluster, SHORT_PROMPT, OUTPUT),
-                serving.first_token_seconds(cluster, LONG_PROMPT),
-                [serving.throughput(cluster, size, SHORT_PROMPT, OUTPUT) for size in BATCHES],
-                [serving.first_token_seconds(cluster, size) for size in BRIEF_PROMPTS],
-            )
-        assert traffic.decode["local_fallbacks"] == 0
-    return served
-
-
-def hand_off(folder: Path) -> str:
-    flags = ("--device", "cuda", "--local-prefill-tokens", LONG_PROMPT, "--kv-pages", 2000)
-    with (
-        patch.dict(os.environ, BATON_LOG_LEVEL="debug"),
-        Cluster(*flags, model=folder, patience=300, quiet=True) as cluster,
-    ):
-        with measure(cluster) as traffic:
-            added, local = serving.hand_off_seconds(cluster, LONG_PROMPT)
-            gap = serving.gap_seconds(cluster, LONG_PROMPT)
-        (link,) = cluster.status()["links"]
-    assert traffic.decode["local_fallbacks"] == 0 < traffic.decode["kv_bytes_received"]
-    return (
-        f"{LONG_PROMPT:,} tokens over {link['kind']}, after a prefill of {1000 * local:.0f} ms:\n"
-        f"end of prefill to the first decode step: {1000 * gap:.1f} ms ({gap / local:.1%})\n"
-        f"added to the first token in all: {1000 * added:.1f} ms ({added / local:.1%})"
-    )
-
-
-def run(folder: Path, compiled: bool) -> None:
+def run_targets(folder: Path, compiled: bool, plot_path: Path | None) -> None:
+    small = folder / "small"
     prepare(folder)
-    note("measuring Baton, split")
-    split = serve(folder, split=True)
-    note(f"measuring Baton, combined (split: {split.decode_rate:.0f} tok/s)")
-    combined = serve(folder, split=False)
-
-    hand_off_cost = hand_off(folder)
-
-    note("checking the answers")
-    if split.answers != combined.answers:
-        sys.exit("WRONG: split and batched answers differ from combined and single ones")
-    triples = [
-        (list(text.encode()), answer.token_ids, answer.logprobs)
-        for text, answer in zip(check_texts(), split.answers, strict=True)
-    ]
-    error, their_error = continuations.rms_errors(folder, triples, "cuda")
-    errors = (
-        f"RMS logprob error against float32: {error:.4f} (transformers in BF16: {their_error:.4f})"
-    )
-    if not error <= continuations.ERROR_RATIO * their_error:
-        sys.exit(f"WRONG: {errors}")
-    release_gpu_memory()
-
-    note("measuring the card and transformers")
-    bandwidth = ceilings.bandwidth()
-    peer = ceilings.Transformers(folder)
-    floor = bandwidth / peer.bytes_per_step()
-    peer_prefill = peer.prefill_seconds(random_prompt(LONG_PROMPT))
-    peer_rate = peer.decode_rate(random_prompt(SHORT_PROMPT), OUTPUT, compiled)
-
-    both = (split, combined)
-    rows = [
-        ["", "Baton, split", "Baton, combined", "transformers"],
-        ["---"] * 4,
-        [
-            f"Decode, batch 1, {SHORT_PROMPT} in, {OUTPUT} out",
-            *(
-                f"{s.decode_rate:.0f} tok/s ({s.decode_rate / floor:.0%} of the floor)"
-                for s in both
-            ),
-            f"{peer_rate:.0f} tok/s ({'compiled' if compiled else 'not compiled'})",
-        ],
-        [
-            f"First token of {', '.join(map(str, BRIEF_PROMPTS))} tokens",
-            *(", ".join(f"{1000 * t:.1f}" for t in s.brief_seconds) + " ms" for s in both),
-            "",
-        ],
-        [
-            f"First token of a {LONG_PROMPT:,}-token prompt",
-            *(f"{1000 * s.prefill_seconds:.0f} ms" for s in both),
-            f"{1000 * peer_prefill:.0f} ms",
-        ],
-        *(
-            [
-                f"{size} requests at once, {SHORT_PROMPT} in, {OUTPUT} out",
-                *(f"{s.throughputs[i]:,.0f} tok/s" for s in both),
-                "",
-            ]
-            for i, size in enumerate(BATCHES)
-        ),
-        ["Start to healthy", *(f"{s.start_seconds:.1f} s" for s in both), ""],
-    ]
-    print(f"{torch.cuda.get_device_name()}; Qwen3-8B shape, random BF16 weights")
-    print(f"Bandwidth {bandwidth / 1e12:.2f} TB/s; {peer.bytes_per_step() / 1e9:.1f} GB of weights")
-    print(f"The bandwidth floor is {floor:.0f} tok/s")
-    print(f"Split and batched answers equal combined and single ones, bit for bit\n{errors}\n")
-    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
-    print(f"\n{hand_off_cost}\n", flush=True)
+    prepare(small, lambda path: checkpoint.create(path, checkpoint.SMALL_CONFIG))
+    figures = targets.measure(folder, small, compiled)
+    note("measuring the CPU beside llama.cpp")
+    print(report.markdown(figures, cpu_row()), flush=True)
+    if plot_path:
+        named = zip(("Baton, combined", "Baton, split"), figures.large, strict=True)
+        sweeps = {name: served.sweep for name, served in named if served.sweep}
+        plot.draw(sweeps, figures.bandwidth, figures.card, plot_path)
 
 
 def run_speculation(folder: Path) -> None:
@@ -220,6 +108,10 @@ def main() -> None:
         "--no-compile", action="store_true", help="save minutes by not compiling transformers"
     )
     parser.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw throughput against latency, as SVG"
+    )
+    parser.add_argument("--transfer", action="store_true", help="measure hand-offs over each link")
+    parser.add_argument(
         "--speculation", action="store_true", help="measure the drafters instead of serving"
     )
     parser.add_argument(
@@ -241,6 +133,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("bench/run needs an NVIDIA GPU with about 60 GB of memory, and found none")
+    if arguments.transfer:
+        subprocess.run([BIN.parent / "testbin" / "transfer_bench"], check=True)
+        return
     if arguments.images:
         towers.run()
         return
@@ -264,9 +159,7 @@ def main() -> None:
         if arguments.speculation:
             run_speculation(folder / "with-drafters")
             return
-        subprocess.run([BIN.parent / "testbin" / "transfer_bench"], check=True)
-        print(flush=True)
-        run(folder, compiled=not arguments.no_compile)
+        run_targets(folder, not arguments.no_compile, arguments.plot)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,10 @@
 // Times whole steps and single ops at the shape of Qwen3-8B on GPU 0, in BF16
 // and then in FP8. It needs about 30 GB there, and checks nothing.
+//
+//   baton-kernel-bench [--any-order] [KIND:SEQUENCES:CACHED:ROWS]...
+//
+// With jobs it times only those, in BF16. KIND is "step" or "attention".
+// --any-order gives up row invariance in products, to show what it costs.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -7,6 +12,8 @@
 #include <functional>
 #include <map>
 #include <numeric>
+#include <regex>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -191,15 +198,15 @@ class Bench {
   std::map<std::string, double>& plain_seconds_;
 };
 
-std::unique_ptr<SyntheticModel> LoadModel(Device& device, bool fp8) {
-  ModelShape shape = kShape;
-  shape.fp8 = fp8;
+std::unique_ptr<SyntheticModel> LoadModel(Device& device,
+                                          const ModelShape& shape) {
   std::unique_ptr<SyntheticModel> model;
   const double load =
       Seconds([&] { model = std::make_unique<SyntheticModel>(device, shape); });
   const double prepare = Seconds([&] { model->Prepare(); });
   std::printf("%s on %s: loaded in %.1f s, prepared in %.1f s\n",
-              fp8 ? "FP8" : "BF16", device.info().name.c_str(), load, prepare);
+              shape.fp8 ? "FP8" : "BF16", device.info().name.c_str(), load,
+              prepare);
   return model;
 }
 
@@ -226,28 +233,81 @@ void RunOtherOps(Bench& bench) {
   for (const int pages : {16, 256}) bench.Checksum(pages);
 }
 
-void Run(Device& device) {
+void RunAll(Device& device, ModelShape shape) {
   std::map<std::string, double> plain_seconds;
   for (const bool fp8 : {false, true}) {
-    const auto model = LoadModel(device, fp8);
+    shape.fp8 = fp8;
+    const auto model = LoadModel(device, shape);
     Bench bench(device, *model, plain_seconds);
     bench.StepsAndProducts();
     if (!fp8) RunOtherOps(bench);
   }
 }
 
+struct Job {
+  bool whole_step = false;
+  int seqs = 0;
+  Chunk chunk;
+};
+
+Job ParseJob(const std::string& text) {
+  static const std::regex form(
+      R"((step|attention):(\d{1,4}):(\d{1,6}):(\d{1,5}))");
+  if (std::smatch parts; std::regex_match(text, parts, form)) {
+    const Job job = {parts[1] == "step",
+                     std::stoi(parts[2]),
+                     {std::stoi(parts[3]), std::stoi(parts[4])}};
+    const int rows = job.seqs * job.chunk.rows;
+    if (rows > 0 && rows <= kShape.max_rows && job.seqs <= kShape.max_seqs &&
+        job.chunk.cached + job.chunk.rows <= kShape.max_context) {
+      return job;
+    }
+  }
+  throw std::invalid_argument(
+      text +
+      " is not step:SEQUENCES:CACHED:ROWS or attention:..., or is too large");
+}
+
+void RunJobs(Device& device, ModelShape shape, const std::vector<Job>& jobs) {
+  // Sequences that shared pages would find each other's in L2.
+  shape.pages = 0;
+  for (const auto& [whole_step, seqs, chunk] : jobs) {
+    const int each = (chunk.cached + chunk.rows - 1) / shape.page_size + 1;
+    shape.pages = std::max(shape.pages, seqs * each);
+  }
+  std::map<std::string, double> plain_seconds;
+  const auto model = LoadModel(device, shape);
+  Bench bench(device, *model, plain_seconds);
+  for (const auto& [whole_step, seqs, chunk] : jobs) {
+    whole_step ? bench.Step(seqs, chunk) : bench.Attention(seqs, chunk);
+  }
+}
+
+void Run(const std::vector<std::string>& arguments) {
+  ModelShape shape = kShape;
+  std::vector<Job> jobs;
+  for (const std::string& argument : arguments) {
+    if (argument == "--any-order") {
+      shape.row_invariant = false;
+    } else {
+      jobs.push_back(ParseJob(argument));
+    }
+  }
+  std::string error;
+  const auto device = OpenCudaDevice(0, error);
+  if (device == nullptr) throw std::runtime_error(error);
+  jobs.empty() ? RunAll(*device, shape) : RunJobs(*device, shape, jobs);
+}
+
 }  // namespace
 }  // namespace baton::kernels::cuda
 
-int main() {
-  std::string error;
-  const auto device = baton::kernels::OpenCudaDevice(0, error);
+int main(int argc, char** argv) {
   try {
-    if (device != nullptr) baton::kernels::cuda::Run(*device);
+    baton::kernels::cuda::Run({argv + 1, argv + argc});
   } catch (const std::exception& exception) {
-    error = exception.what();
+    std::fprintf(stderr, "%s\n", exception.what());
+    return 1;
   }
-  if (error.empty()) return 0;
-  std::fprintf(stderr, "%s\n", error.c_str());
-  return 1;
+  return 0;
 }

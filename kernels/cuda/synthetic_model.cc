@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <numeric>
 #include <stdexcept>
 
 #include "kernels/portable.h"
@@ -156,7 +157,8 @@ void SyntheticModel::Prepare() {
                         {{shape_.q_heads, shape_.kv_heads, shape_.head_dim}},
                         shape_.max_rows,
                         shape_.max_seqs,
-                        shape_.vocab_size})) {
+                        shape_.vocab_size,
+                        shape_.row_invariant})) {
     throw std::runtime_error(device_.error());
   }
 }
@@ -167,9 +169,19 @@ void SyntheticModel::FillCache() {
   const int64_t page = region * shape_.layers;
   const size_t size = page * shape_.pages;
   auto* pool = Allocate<uint16_t>(size);
-  for (size_t first = 0; first < size; first += kNoiseSize) {
-    device_.Upload(noise_.data(), pool + first,
-                   std::min(kNoiseSize, size - first) * sizeof(uint16_t));
+  // The noise is uploaded to the pool's start and end, and copied to the rest.
+  const size_t copies = size / kNoiseSize;
+  device_.Upload(noise_.data(), pool + copies * kNoiseSize,
+                 size % kNoiseSize * sizeof(uint16_t));
+  if (copies > 0) {
+    constexpr size_t kBytes = kNoiseSize * sizeof(uint16_t);
+    device_.Upload(noise_.data(), pool, kBytes);
+    Finish();
+    std::vector<int32_t> others(copies - 1);
+    std::iota(others.begin(), others.end(), 1);
+    device_.CopyPages(
+        {pool, kBytes, kBytes, std::vector<int32_t>(others.size())},
+        {pool, kBytes, kBytes, others});
   }
   for (int32_t i = 0; i < shape_.layers; ++i) {
     layers_[i].cache = {pool + i * region, DType::kBFloat16, 2 * page,

@@ -21,8 +21,9 @@ struct ModelShape {
   int32_t head_dim = 128;
   int32_t intermediate = 12288;
   int32_t vocab_size = 151936;
-  bool biases = false;  // On the products that follow a norm.
-  bool fp8 = false;     // In blocks, for the layers' weights.
+  bool biases = false;        // On the products that follow a norm.
+  bool fp8 = false;           // In blocks, for the layers' weights.
+  bool row_invariant = true;  // As in Workload.
 
   int32_t max_rows = 8192;
   int32_t max_seqs = 256;
