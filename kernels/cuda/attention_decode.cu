@@ -18,33 +18,35 @@ namespace {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 // Finished outputs if `slot` is negative, or else a result of a split sequence.
-template <typename Memory>
-__device__ void StoreResult(const AttentionArgs& args, const DecodePiece& piece,
-                            int slot, const Memory& memory,
-                            const DecodeResult<Memory::kHalves>& result) {
-  const int in_head =
-      threadIdx.x / kWarpSize * 16 + threadIdx.x % kWarpSize / 4;
-  if (in_head >= Memory::kDim) return;
+template <int kDim>
+__device__ void StoreResult(const AttentionArgs& args, const QueryPlace* places,
+                            int queries, int slot, const DecodeResult& result) {
+  const int col = threadIdx.x / kWarpSize * 16 + threadIdx.x % kWarpSize / 4;
+  if (col >= kDim) return;
+  const int first = threadIdx.x % 4 * 2;
+  if (slot < 0) {
 #pragma unroll
-  for (int i = 0; i < 2 * Memory::kHalves; ++i) {
-    const int query = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-    if (query >= piece.rows * args.group) continue;
-    const QueryPlace place = memory.places[query];
-    const SoftmaxTotals& totals = result.totals[i / 2][i % 2];
-    const float* values = &result.values[i / 2][i % 2];
-    if (slot < 0) {
-      BFloat16* out = place.out + in_head;
-      const uint32_t pair = Normalize(values[0], values[2], totals);
-      out[0] = static_cast<BFloat16>(pair);
-      out[8] = static_cast<BFloat16>(pair >> 16);
-      continue;
+    for (int i = 0; i < 2; ++i) {
+      BFloat16* out = places[first + i].out + col;
+      const uint32_t pair =
+          Normalize(result.values[i], result.values[i + 2], result.totals[i]);
+      if (first + i < queries) {
+        out[0] = static_cast<BFloat16>(pair);
+        out[8] = static_cast<BFloat16>(pair >> 16);
+      }
     }
-    const unsigned index = slot * args.out.cols + place.in_slots + in_head;
-    args.slot_values[index] = values[0];
-    args.slot_values[index + 8] = values[2];
-    if (in_head == 0) {
-      reinterpret_cast<SoftmaxTotals*>(args.slot_totals)[index / Memory::kDim] =
-          totals;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    if (first + i >= queries) break;
+    const unsigned index =
+        slot * args.out.cols + places[first + i].in_slots + col;
+    args.slot_values[index] = result.values[i];
+    args.slot_values[index + 8] = result.values[i + 2];
+    if (col == 0) {
+      reinterpret_cast<SoftmaxTotals*>(args.slot_totals)[index / kDim] =
+          result.totals[i];
     }
   }
 }
@@ -53,16 +55,29 @@ template <typename Memory>
 __device__ void AttendToPiece(const DecodeArgs& args, const DecodePiece& piece,
                               int warp, Memory& memory,
                               RingPlace<Memory>& ring) {
-  DecodeResult<Memory::kHalves> result;
+  const bool leads = piece.first_key == 0;
+  DecodeResult results[Memory::kHalves];
   int slot = piece.first_slot;
   for (int key = piece.first_key; key < piece.end_key; key += kSegmentKeys) {
-    result.FoldIn(
-        SegmentAttention<Memory>(args, piece, key, warp, memory, ring).Run([&] {
-          if (key == piece.first_key) MeetAt<kMeetingThreads>(kQueriesReady);
-        }));
-    if (piece.first_key > 0 || key + kSegmentKeys >= piece.end_key) {
-      StoreResult(args.attention, piece, slot, memory, result);
-      result = {};
+    SegmentAttention<Memory>(args, piece, key, warp, memory, ring)
+        .Run(
+            [&] {
+              if (key == piece.first_key)
+                MeetAt<kMeetingThreads>(kQueriesReady);
+            },
+            results);
+    if (piece.paired) {
+      if (!leads) return SendToPartner(results, memory);
+      FoldInPartner(results, memory);
+    }
+    if (!leads || key + kSegmentKeys >= piece.end_key) {
+#pragma unroll
+      for (int half = 0; half < Memory::kHalves; ++half) {
+        StoreResult<Memory::kDim>(args.attention, &memory.places[half * 8],
+                                  piece.rows * args.attention.group - half * 8,
+                                  slot, results[half]);
+        results[half] = {};
+      }
       slot += piece.rows;
     }
     MeetAt<kAttenders>(kAmongAttenders);
@@ -91,7 +106,7 @@ __device__ void AttendToShare(const DecodeArgs& args, const DecodeShare& share,
 
 // The limit on registers leaves room for a product's block.
 template <typename Memory>
-__global__ void __maxnreg__(Memory::kHalves == 1 ? 112 : 128)
+__global__ void __maxnreg__(Memory::kHalves == 1 ? 128 : 136)
     DecodeKernel([[maybe_unused]] const __grid_constant__ DecodeArgs args) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) char decode_memory[];
@@ -102,7 +117,10 @@ __global__ void __maxnreg__(Memory::kHalves == 1 ? 112 : 128)
     InitBarrier(SharedAddress(&memory.filled[threadIdx.x]), 1);
     InitBarrier(SharedAddress(&memory.emptied[threadIdx.x]), kAttendingWarps);
   }
-  if (threadIdx.x == 0) memory.zeros = {};
+  if (threadIdx.x == kWarpSize) {
+    InitBarrier(SharedAddress(&memory.received), 1);
+    memory.zeros = {};
+  }
   if (threadIdx.x == kMeetingThreads) PrefetchTensorMap(args.runs);
   if (share.begin >= share.end) {
     // One block that waits is enough to keep the kernels in order.
@@ -110,6 +128,7 @@ __global__ void __maxnreg__(Memory::kHalves == 1 ? 112 : 128)
     return;
   }
   __syncthreads();
+  if (share.first_piece.paired) MeetPartner(memory);
   // Through a shuffle, so that the compiler knows it to be uniform.
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
   if (warp < kAttendingWarps) {
@@ -127,7 +146,7 @@ cudaError_t LaunchDecode(const Queue& queue, int blocks,
                          const DecodeArgs& args) {
   using Memory = DecodeMemory<kDim, kHalves>;
   return Launch<DecodeKernel<Memory>>(
-      queue, {blocks, kDecodeThreads, sizeof(Memory)}, args);
+      queue, {blocks, kDecodeThreads, sizeof(Memory), 1 + args.paired}, args);
 }
 
 // One copy takes a run of 16 vectors, as panels of 64 columns.
@@ -200,14 +219,16 @@ cudaError_t DecodeAttention::Run(const Backend& backend, const Batch& batch,
   Queue queue = backend.queue;
   const int rows =
       std::min(MaxRows(queue, cache, rope.q_heads, {}), batch.max_seq_rows);
-  const int64_t segments =
-      int64_t{batch.num_seqs} * CeilDiv(batch.max_seq_length, kSegmentKeys);
+  const int teams = BlocksAtOnce(queue) / cache.kv_heads;
+  // Only some blocks find room beside the kernel before, and a pair gains less
+  // than a late start loses.
+  const bool pairs = 4 * batch.num_seqs <= teams;
   const DecodeGeometry geometry = {
       .batch = backend.batches,
       .row_starts = batch.row_starts,
       .max_rows = rows,
-      .teams = static_cast<int32_t>(std::clamp<int64_t>(
-          segments, 1, BlocksAtOnce(queue) / cache.kv_heads)),
+      .teams = pairs ? teams / 2 * 2 : teams,
+      .pairs = pairs,
       .slots = static_cast<int32_t>(scratch_.bytes /
                                     SlotBytes(rope.q_heads, cache.head_dim))};
   if (planned_ != geometry) {
@@ -226,7 +247,8 @@ cudaError_t DecodeAttention::Run(const Backend& backend, const Batch& batch,
           scale, out, {}, scratch_, geometry.slots),
       .rope = Resolved(rope, cache),
       .plan = plan_,
-      .rotates = rope.projected != Projected::kNothing};
+      .rotates = rope.projected != Projected::kNothing,
+      .paired = pairs};
   const bool few = rows * args.attention.group <= 8;
   const auto launch = cache.head_dim == 64
                           ? (few ? LaunchDecode<64, 1> : LaunchDecode<64, 2>)

@@ -24,13 +24,16 @@ struct alignas(16) DecodePiece {
   int32_t seat;
   int32_t first_row;       // Of the sequence, in the batch.
   int32_t first_position;  // Of that row.
-  int32_t rows;
+  int16_t rows;
+  // Whether the sequence is two segments, which fall to a pair of teams. Then
+  // the second hands its result straight to the first.
+  bool paired;
   int32_t first_key;  // The start of a segment.
   int32_t end_key;
   int32_t first_stored;  // The first position that this step writes.
-  // Negative unless the sequence is split. Then row r leaves result i in slot
-  // first_slot + i * rows + r. The piece that starts at key 0 has one result,
-  // and the others one for each segment.
+  // Negative unless the sequence is split otherwise. Then row r leaves result i
+  // in slot first_slot + i * rows + r. The piece that starts at key 0 has one
+  // result, and the others one for each segment.
   int32_t first_slot;
 };
 
@@ -65,7 +68,8 @@ struct DecodeGeometry {
   const int32_t* row_starts = nullptr;
   int32_t max_rows = 0;  // Sequences with more are left out.
   int32_t teams = 0;
-  int32_t slots = 0;  // That the scratch memory holds.
+  bool pairs = false;  // Whether teams 2 i and 2 i + 1 share memory.
+  int32_t slots = 0;   // That the scratch memory holds.
 
   bool operator==(const DecodeGeometry&) const = default;
 };

@@ -13,6 +13,7 @@
 #include "kernels/cuda/attention_decode.h"
 #include "kernels/cuda/attention_tile.cuh"
 #include "kernels/cuda/kv_tile.cuh"
+#include "kernels/cuda/softmax.cuh"
 
 namespace baton::kernels::cuda {
 
@@ -31,14 +32,19 @@ struct DecodeArgs {
   RopeArgs rope;
   DecodePlan plan;
   bool rotates = false;
+  uint8_t paired = 0;  // 1 if DecodeGeometry::pairs.
 
   // Keys from here on come from the projections, and not from the cache.
   __device__ int FirstFresh(const DecodePiece& piece) const {
     return rotates ? piece.first_stored : INT_MAX;
   }
-  __device__ int team() const { return blockIdx.x / attention.cache.kv_heads; }
+  // A pair's blocks are a cluster, and so are next to each other.
+  __device__ int team() const {
+    return (blockIdx.x >> paired) / attention.cache.kv_heads << paired |
+           (blockIdx.x & paired);
+  }
   __device__ int kv_head() const {
-    return blockIdx.x % attention.cache.kv_heads;
+    return (blockIdx.x >> paired) % attention.cache.kv_heads;
   }
 };
 
@@ -62,6 +68,23 @@ struct alignas(16) QueryPlace {
   int in_slots;  // Of its values, from the slot of the sequence's first row.
 };
 
+// A thread's part of the result over some keys, for eight queries. Element i
+// belongs to query lane % 4 * 2 + i % 2, and to column i / 2 * 8 + lane / 4 of
+// the warp's 16.
+struct alignas(16) DecodeResult {
+  SoftmaxTotals totals[2];
+  float values[4] = {};
+
+  __device__ void FoldIn(const DecodeResult& next) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const Fold fold(totals[i], next.totals[i]);
+      values[i] = fold(values[i], next.values[i]);
+      values[i + 2] = fold(values[i + 2], next.values[i + 2]);
+    }
+  }
+};
+
 // For kHalves times eight queries. Runs, and the queries, are laid out by
 // TileOffset.
 template <int kHeadDim, int kHalfCount>
@@ -80,13 +103,19 @@ struct DecodeMemory {
 
   // A segment's tiles of keys pass through, and then those of its values.
   char tiles[kStages][kTileBytes];
-  // A fresh key is in row position % 8, and its value eight rows later.
-  char fresh[kRunBytes];
+  union {
+    // A fresh key is in row position % 8, and its value eight rows later.
+    char fresh[kRunBytes];
+    // From the other block of a pair, which has the fresh keys.
+    uint4 received_values[kHalves][kAttenders];
+  };
   char queries[kQueries * kDim * sizeof(BFloat16)];
   QueryScratch of_query[kQueries];
   float largest[kQueries];
   QueryPlace places[kQueries];
+  uint4 received_totals[kHalves][4];
   uint4 zeros;
+  uint64_t received;
   uint64_t filled[kStages];
   uint64_t emptied[kStages];
 };

@@ -3,12 +3,74 @@
 #ifndef BATON_KERNELS_CUDA_ATTENTION_DECODE_FOLD_CUH_
 #define BATON_KERNELS_CUDA_ATTENTION_DECODE_FOLD_CUH_
 
+#include <bit>
 #include <cstdint>
 
 #include "kernels/cuda/attention_decode_block.cuh"
+#include "kernels/cuda/cluster.cuh"
+#include "kernels/cuda/mbarrier.cuh"
 #include "kernels/cuda/softmax.cuh"
 
 namespace baton::kernels::cuda {
+
+// Writes to block 0's copy of `to`, and reports the bytes to its `barrier`.
+__device__ inline void SendToFirstBlock(uint32_t to, uint4 chunk,
+                                        uint32_t barrier) {
+  asm volatile(
+      "{ .reg .b32 to, barrier;\n"
+      "mapa.shared::cluster.u32 to, %0, 0;\n"
+      "mapa.shared::cluster.u32 barrier, %1, 0;\n"
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
+      "[to], {%2,%3,%4,%5}, [barrier]; }" ::"r"(to),
+      "r"(barrier), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w)
+      : "memory");
+}
+
+// A DecodeResult as it travels between a pair's blocks.
+struct ResultChunks {
+  uint4 totals;
+  uint4 values;
+};
+
+// By every thread of both blocks, once their barriers are initialised.
+template <typename Memory>
+__device__ void MeetPartner(Memory& memory) {
+  if (threadIdx.x == 0) {
+    ArriveExpecting(
+        SharedAddress(&memory.received),
+        sizeof(memory.received_values) + sizeof(memory.received_totals));
+  }
+  MeetCluster();
+}
+
+template <typename Memory>
+__device__ void SendToPartner(const DecodeResult (&results)[Memory::kHalves],
+                              Memory& memory) {
+  const uint32_t barrier = SharedAddress(&memory.received);
+#pragma unroll
+  for (int half = 0; half < Memory::kHalves; ++half) {
+    const auto chunks = std::bit_cast<ResultChunks>(results[half]);
+    SendToFirstBlock(SharedAddress(&memory.received_values[half][threadIdx.x]),
+                     chunks.values, barrier);
+    if (threadIdx.x < 4) {
+      SendToFirstBlock(
+          SharedAddress(&memory.received_totals[half][threadIdx.x]),
+          chunks.totals, barrier);
+    }
+  }
+}
+
+template <typename Memory>
+__device__ void FoldInPartner(DecodeResult (&results)[Memory::kHalves],
+                              Memory& memory) {
+  AwaitPhase(SharedAddress(&memory.received), 0);
+#pragma unroll
+  for (int half = 0; half < Memory::kHalves; ++half) {
+    results[half].FoldIn(std::bit_cast<DecodeResult>(
+        ResultChunks{memory.received_totals[half][threadIdx.x % 4],
+                     memory.received_values[half][threadIdx.x]}));
+  }
+}
 
 __device__ inline uint32_t LoadAndAcquire(const uint32_t* from) {
   uint32_t value;

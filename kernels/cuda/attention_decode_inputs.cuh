@@ -187,8 +187,8 @@ __device__ void PrepareQueries(const DecodeArgs& args, const DecodeShare& share,
   DecodePiece piece = share.first_piece;
   for (int index = share.begin; index < share.end; ++index) {
     if (index > share.begin) piece = args.plan.pieces[index];
-    const int count =
-        piece.rows * (args.attention.group + (args.rotates ? 2 : 0));
+    const bool has_fresh = args.FirstFresh(piece) < piece.end_key;
+    const int count = piece.rows * (args.attention.group + (has_fresh ? 2 : 0));
     const auto store_place = [&] {
       if (thread >= Memory::kQueries) return;
       memory.places[thread] = PlaceOf<Memory::kDim>(args, piece, thread);

@@ -14,7 +14,8 @@ constexpr int kThreads = kMaxDecodeBlocks;
 // Costs are in the time that a tile's keys take.
 constexpr int kTileKeys = KeysPerTile(128);
 constexpr int kSegmentCost = kSegmentKeys / kTileKeys;
-// A fold across blocks takes longer than a second segment does.
+// Except in a pair, a fold across blocks takes longer than a second segment
+// does.
 constexpr int kMaxWholeSegments = 2;
 
 // Has no rows if the sequence is left out.
@@ -30,16 +31,18 @@ __device__ DecodePiece WholeSequence(const Batch& batch,
   return {.seat = seat,
           .first_row = first_row,
           .first_position = position,
-          .rows = rows,
+          .rows = static_cast<int16_t>(rows),
           .end_key = position + rows,
           .first_stored = max(position, floors == nullptr ? 0 : floors[seat]),
           .first_slot = -1};
 }
 
-// However short, a sequence goes through all the stages of a segment.
-__device__ int CostOf(const DecodePiece& whole) {
-  return whole.rows == 0 ? 0
-                         : max(CeilDiv(whole.end_key, kTileKeys), kSegmentCost);
+// However short, a sequence goes through all the stages of a segment. With
+// `pairs` it has teams to spare, and costs whole pairs of segments.
+__device__ int CostOf(const DecodePiece& whole, bool pairs) {
+  const int tiles = CeilDiv(whole.end_key, kTileKeys);
+  if (pairs) return RoundUp(tiles, 2 * kSegmentCost);
+  return tiles == 0 ? 0 : max(tiles, kSegmentCost);
 }
 
 // The sum over the threads before this one, and over earlier calls.
@@ -67,6 +70,10 @@ class Shares {
       : total_(total),
         teams_(teams),
         spread_(max(total, teams * kSegmentCost)) {}
+
+  __device__ bool AreSegments() const {
+    return total_ <= teams_ * kSegmentCost;
+  }
 
   // The end of all the work is past every team.
   __device__ int TeamAt(int cost) const {
@@ -106,14 +113,20 @@ __device__ void ListPieces(const DecodePiece& whole, int number, int start,
     const unsigned first = atomicAdd(&tally.slots, wanted);
     if (first + wanted <= geometry.slots) split.first_slot = first;
   }
-  if (split.first_slot < 0) last_team = first_team;
-  const bool last_goes_on = shares.TeamAt(start + CostOf(whole)) == last_team;
+  // The first block of a pair receives where it would keep fresh keys.
+  const bool paired = geometry.pairs && segments == 2 &&
+                      whole.first_stored >= kSegmentKeys &&
+                      shares.AreSegments();
+  if (split.first_slot < 0 && !paired) last_team = first_team;
+  const bool last_goes_on =
+      shares.TeamAt(start + CostOf(whole, geometry.pairs)) == last_team;
   split.teams = last_team - first_team + 1;
   split.folding_teams = split.teams - (last_goes_on ? 1 : 0);
   split.first_team = first_team;
 
   DecodePiece piece = whole;
   piece.first_slot = split.first_slot;
+  piece.paired = paired;
   for (int team = first_team; team <= last_team; ++team) {
     const int end = shares.FirstSegmentOf(team + 1, start);
     piece.end_key = team == last_team ? whole.end_key : end * kSegmentKeys;
@@ -122,6 +135,7 @@ __device__ void ListPieces(const DecodePiece& whole, int number, int start,
     atomicMin(&tally.begins[team], number + team);
     atomicMax(&tally.ends[team], number + team + 1);
     piece.first_key = piece.end_key;
+    if (paired) continue;
     piece.first_slot = split.first_slot + (end - leading + 1) * whole.rows;
   }
 }
@@ -136,7 +150,7 @@ __global__ void PlanDecodeKernel(Batch batch, DecodeGeometry geometry,
 
   int total = 0;
   for (int seq = threadIdx.x; seq < batch.num_seqs; seq += kThreads) {
-    total += CostOf(WholeSequence(batch, geometry, seq));
+    total += CostOf(WholeSequence(batch, geometry, seq), geometry.pairs);
   }
   const Shares shares(ReduceBlock(total, Sum{}), geometry.teams);
 
@@ -146,7 +160,7 @@ __global__ void PlanDecodeKernel(Batch batch, DecodeGeometry geometry,
     const DecodePiece whole =
         WholeSequence(batch, geometry, first + threadIdx.x);
     const int number = SumBefore(whole.rows > 0 ? 1 : 0, sequences);
-    const int start = SumBefore(CostOf(whole), costs);
+    const int start = SumBefore(CostOf(whole, geometry.pairs), costs);
     if (whole.rows == 0) continue;
     ListPieces(whole, number, start, shares, geometry, plan, tally);
   }

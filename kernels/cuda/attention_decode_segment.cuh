@@ -14,35 +14,11 @@
 
 namespace baton::kernels::cuda {
 
-// A thread's part of the result over some keys. In each half, element i belongs
-// to query lane % 4 * 2 + i % 2, and to column i / 2 * 8 + lane / 4 of the
-// warp's 16.
-template <int kHalves>
-struct DecodeResult {
-  SoftmaxTotals totals[kHalves][2];
-  float values[kHalves][4] = {};
-
-  __device__ void FoldIn(const DecodeResult& segment) {
-#pragma unroll
-    for (int half = 0; half < kHalves; ++half) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const Fold fold(totals[half][i], segment.totals[half][i]);
-        values[half][i] = fold(values[half][i], segment.values[half][i]);
-        values[half][i + 2] =
-            fold(values[half][i + 2], segment.values[half][i + 2]);
-      }
-    }
-  }
-};
-
 // Keys are numbered from the start of the segment. The attenders must meet
 // between one segment and the next.
 template <typename Memory>
 class SegmentAttention {
  public:
-  using Result = DecodeResult<Memory::kHalves>;
-
   __device__ SegmentAttention(const DecodeArgs& args, const DecodePiece& piece,
                               int key, int warp, Memory& memory,
                               RingPlace<Memory>& ring)
@@ -56,45 +32,57 @@ class SegmentAttention {
         end_(min(piece.end_key - key, kSegmentKeys)),
         first_fresh_(min(args.FirstFresh(piece) - key, end_)) {}
 
+  // Folds the segment into `results`.
   template <typename AwaitQueries>
-  __device__ Result Run(const AwaitQueries& await_queries) {
-    Score(await_queries);
+  __device__ void Run(const AwaitQueries& await_queries,
+                      DecodeResult (&results)[Memory::kHalves]) {
     const unsigned tiles = CeilDiv<unsigned>(end_, kKeys);
+    const RingPlace<Memory> first_keys = ring_;
     ring_.Advance(tiles);
+    const RingPlace<Memory> own = ring_.After(lane() % kTiles);
+    uint32_t rows[kTiles * kRuns];
+#pragma unroll
+    for (int run = 0; run < kTiles * kRuns; ++run) {
+      rows[run] = ValuesOf(run);
+      // Or the compiler would put this off until the queries have come.
+      asm volatile("" : "+r"(rows[run]));
+    }
+    ring_.Advance(tiles);
+
+    Score(first_keys, await_queries);
     MeetAt<kAttenders>(kAmongAttenders);
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) Weigh(half * 8 + warp_);
 
-    if (lane() < tiles) {
-      const RingPlace<Memory> place = ring_.After(lane());
-      AwaitPhase(place.filled(), place.parity());
-    }
+    if (lane() < tiles) AwaitPhase(own.filled(), own.parity());
     __syncwarp();
-    uint32_t values[kTiles][kRuns][4];
+    uint32_t values[kTiles * kRuns][4];
 #pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) LoadValues(tile, values[tile]);
-    MeetAt<kAttenders>(kAmongAttenders);
-    if (const unsigned tile = LaneOnceLoaded(values); tile < tiles) {
-      Arrive(ring_.After(tile).emptied());
+    for (int run = 0; run < kTiles * kRuns; ++run) {
+      LoadMatricesTransposed(values[run], rows[run]);
     }
-    ring_.Advance(tiles);
+    MeetAt<kAttenders>(kAmongAttenders);
 
-    Result result;
+    DecodeResult segment[kHalves];
     float sums[kHalves] = {};
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       if (tile == kTiles / 2 && tiles <= tile) break;
 #pragma unroll
       for (int half = 0; half < kHalves; ++half) {
-        AddValues(half, tile, values[tile], result.values[half]);
+        AddValues(half, tile, &values[tile * kRuns], segment[half].values);
         AddWeights(half, tile, sums[half]);
+      }
+      // These sums need weights, which were loaded after all the values.
+      if (tile == 0) {
+        Release(own.emptied(), lane() % kTiles < tiles, segment[0].values);
       }
     }
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
-      FindTotals(half, sums[half], result.totals[half]);
+      FindTotals(half, sums[half], segment[half].totals);
+      results[half].FoldIn(segment[half]);
     }
-    return result;
   }
 
  private:
@@ -108,22 +96,42 @@ class SegmentAttention {
 
   __device__ static unsigned lane() { return threadIdx.x % kWarpSize; }
 
-  // Numbers the lanes in an order that depends on every fourth word, so that
-  // an arrival cannot overtake their loads: see ArriveOnceSummed.
+  // Four lanes, one of each lane % 4, arrive if they `want` to, once every
+  // fourth word has been loaded: see ArriveOnceSummed.
   template <typename Loaded>
-  __device__ static unsigned LaneOnceLoaded(const Loaded& loaded) {
+  __device__ static void Release(uint32_t barrier, bool want,
+                                 const Loaded& loaded) {
     uint32_t bits = 0;
 #pragma unroll
     for (int i = 0; i < sizeof(loaded) / sizeof(bits); i += 4) {
       bits |= reinterpret_cast<const uint32_t*>(&loaded)[i];
     }
-    return (__ballot_sync(kWholeWarp, bits != 0) ^ lane()) % kWarpSize;
+    const unsigned chosen = __ballot_sync(kWholeWarp, bits != 0) & 1;
+    if (want && lane() / 4 == chosen) Arrive(barrier);
+  }
+
+  // Where this lane's row of a run lies. Slots that no query sees may hold NaN,
+  // so zeros take their place.
+  __device__ uint32_t ValuesOf(unsigned run) const {
+    const int row = lane() / 16 * 8 + lane() % 8;
+    const int chunk = (2 * warp_ + lane() / 8 % 2) % (kDim / kChunk);
+    const int first = run * kRunKeys;
+    const uint32_t old = ring_.After(run / kRuns).tile() +
+                         run % kRuns * Memory::kRunBytes +
+                         TileOffset<kRunKeys>(row, chunk);
+    const uint32_t fresh =
+        SharedAddress(memory_.fresh) + TileOffset<kRunKeys>(row | 8, chunk);
+    const uint32_t seen = first < first_fresh_ - row ? old : fresh;
+    return first >= end_ - row || (first == 0 && row < first_)
+               ? SharedAddress(&memory_.zeros)
+               : seen;
   }
 
   // Old keys go to registers before the queries have come, which leaves the
   // ring free for all of the values.
   template <typename AwaitQueries>
-  __device__ void Score(const AwaitQueries& await_queries) {
+  __device__ void Score(const RingPlace<Memory>& first_keys,
+                        const AwaitQueries& await_queries) {
     const int first = warp_ * kWarpRuns * kRunKeys;
     const int tile = warp_ / kWarpsPerTile;
     const bool all_old = first + kWarpRuns * kRunKeys <= first_fresh_;
@@ -131,10 +139,8 @@ class SegmentAttention {
       await_queries();
       return;
     }
-    const RingPlace<Memory> place = ring_.After(tile);
-    const auto release = [&](const auto& loaded) {
-      if (LaneOnceLoaded(loaded) < kTiles) Arrive(place.emptied());
-    };
+    const RingPlace<Memory> place = first_keys.After(tile);
+    static_assert(4 * kWarpsPerTile == kAttendingWarps);
     uint32_t rows[kWarpRuns];
 #pragma unroll
     for (int run = 0; run < kWarpRuns; ++run) {
@@ -157,7 +163,7 @@ class SegmentAttention {
       }
     }
     if (all_old) {
-      release(keys);
+      Release(place.emptied(), true, keys);
       await_queries();
     }
 
@@ -183,7 +189,7 @@ class SegmentAttention {
         memory_.of_query[half * 8 + lane() % 4 * 2 + i % 2]
             .scores[first + i / 2 * 8 + lane() / 4] = scores[i / 4][i % 4];
       }
-      if (half == 0 && !all_old) release(scores);
+      if (half == 0 && !all_old) Release(place.emptied(), true, scores);
     }
   }
 
@@ -240,28 +246,7 @@ class SegmentAttention {
     if (lane() == kWarpSize - 1) memory_.largest[query] = largest;
   }
 
-  // Slots that no query sees may hold NaN, so zeros take their place.
-  __device__ void LoadValues(int tile, uint32_t (&values)[kRuns][4]) const {
-    const int row = lane() / 16 * 8 + lane() % 8;
-    const int chunk = (2 * warp_ + lane() / 8 % 2) % (kDim / kChunk);
-    const uint32_t fresh =
-        SharedAddress(memory_.fresh) + TileOffset<kRunKeys>(row | 8, chunk);
-    const uint32_t old =
-        ring_.After(tile).tile() + TileOffset<kRunKeys>(row, chunk);
-#pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      const int first = tile * kKeys + run * kRunKeys;
-      uint32_t from =
-          first < first_fresh_ - row ? old + run * Memory::kRunBytes : fresh;
-      if (first >= end_ - row || (first == 0 && row < first_)) {
-        from = SharedAddress(&memory_.zeros);
-      }
-      LoadMatricesTransposed(values[run], from);
-    }
-  }
-
-  __device__ void AddValues(int half, int tile,
-                            const uint32_t (&values)[kRuns][4],
+  __device__ void AddValues(int half, int tile, const uint32_t (*values)[4],
                             float (&sums)[4]) const {
     const QueryScratch* scratch = &memory_.of_query[half * 8];
 #pragma unroll

@@ -163,7 +163,7 @@ cudaError_t LaunchRopeAndStore(const Queue& queue, const Batch& batch,
   constexpr int kManyRows = 1024;
   return batch.num_rows < kManyRows
              ? LaunchHeads<Quantization::kNone>(queue, batch, args, cache)
-             : LaunchHeads<Quantization::kNone, 4>(queue, batch, args, cache);
+             : LaunchHeads<Quantization::kNone, 2>(queue, batch, args, cache);
 }
 
 }  // namespace baton::kernels::cuda

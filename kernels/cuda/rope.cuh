@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/elements.cuh"
-#include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/launch.cuh"
 #include "kernels/kv_cache.h"
 
 namespace baton::kernels::cuda {
@@ -87,7 +87,11 @@ class HeadRope {
       squares =
           fmaf(high.at[i], high.at[i], fmaf(low.at[i], low.at[i], squares));
     }
-    squares = ReduceLanes(squares, Sum{}, LanesOfHead(head_dim_));
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      if (distance >= LanesOfHead(head_dim_)) break;
+      squares += __shfl_xor_sync(kWholeWarp, squares, distance);
+    }
     if (norms_) {
       Scale(rsqrtf(__fadd_rn(squares / head_dim_, args_.norm_eps)));
     }
