@@ -50,5 +50,7 @@ def attention_flops(config: Any, tokens: int) -> int:
 
 
 def prefill_flops(config: Any, tokens: int) -> int:
+    """Only the row that samples needs the last feed-forward block."""
     layer = 2 * tokens * _layer_weights(config) + attention_flops(config, tokens)
-    return int(config.num_hidden_layers * layer)
+    spared = 6 * (tokens - 1) * config.hidden_size * config.intermediate_size
+    return int(config.num_hidden_layers * layer - spared)

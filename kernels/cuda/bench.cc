@@ -100,10 +100,13 @@ class Bench {
     Report("step " + Describe(seqs, chunk), seconds, cost);
   }
 
+  // Decoding rows are also rotated and stored, since one kernel does it all.
   void Attention(int seqs, Chunk chunk) {
     Begin(seqs, chunk, {});
     Report("attention " + Describe(seqs, chunk),
-           ForEachLayer([&](const auto& layer) { model_.Attend(layer); }),
+           ForEachLayer([&](const auto& layer) {
+             chunk.rows == 1 ? model_.Attend(layer) : model_.AttendAgain(layer);
+           }),
            AttentionCost(seqs, chunk));
   }
 

@@ -252,6 +252,12 @@ void SyntheticModel::Attend(const Layer& layer) {
       Used(attended_), {});
 }
 
+void SyntheticModel::AttendAgain(const Layer& layer) {
+  device_.Attention(batch_, Used(qkv_).Columns(0, attended_.cols), layer.cache,
+                    1 / std::sqrt(static_cast<float>(shape_.head_dim)),
+                    Used(attended_), {});
+}
+
 void SyntheticModel::Sample() { device_.Sample(batch_, sample_); }
 
 void SyntheticModel::Finish() {

@@ -68,6 +68,8 @@ class SyntheticModel {
   void Forward();
   void Sample();
   void Attend(const Layer& layer);
+  // Without norms, rotation or the cache write, which Forward has done.
+  void AttendAgain(const Layer& layer);
 
   // Waits for the device.
   void Finish();
