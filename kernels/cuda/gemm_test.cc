@@ -4,8 +4,8 @@
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <vector>
 
@@ -36,7 +36,6 @@ constexpr Case kCases[] = {
     {"FewerStepsThanPieces", 2100, 4104, 200, true},
     {"ManySteps", 2100, 2056, 2312},
     {"Gated", 2100, 4112, 584, false, true},
-    {"TwoKernels", 2100, 9232, 72, true, true},
     {"GatedWithLimit", 600, 9232, 584, true, true, {1.702f, 0.5f, 1}},
     {"Gelu", 77, 1552, 72, true, true, {.gelu = true}},
     {"Floats", 1500, 6001, 264, true, false, {}, DType::kFloat32},
@@ -115,8 +114,8 @@ TEST_P(WarpgroupGemmTest, EveryTilingGivesTheSameBits) {
     const auto actual = After(product.out, second, [&] {
       return LaunchWarpgroupGemm(queue_, product, tiling);
     });
-    EXPECT_EQ(std::ranges::mismatch(actual, expected).in1 - actual.begin(),
-              std::ssize(actual))
+    EXPECT_EQ(std::memcmp(actual.data(), expected.data(), actual.size_bytes()),
+              0)
         << "tiles of " << tiling.weight_rows << " x " << tiling.input_rows
         << " in clusters of " << tiling.weight_blocks << " x "
         << tiling.input_blocks;

@@ -17,6 +17,7 @@ using namespace warpgroup_gemm;
 template <typename Tile>
 cudaError_t LaunchTiles(const Queue& queue, int clusters, Plan plan) {
   const int patches = plan.weight_patches * plan.input_patches;
+  static_assert(kMaxStages * Tile::kStageBytes >= 228 << 10);
   plan.steps = CeilDiv(plan.product.x.cols, Tile::kPanels * kPanelCols);
   const bool sends_pieces =
       patches > clusters && plan.product.out.dtype != DType::kFloat32;
@@ -85,39 +86,31 @@ const Variant& VariantFor(const Tiling& tiling) {
   });
 }
 
-// What one kernel does: all the inputs, by a range of the weights.
-struct Share {
-  int weight_patches() const {
-    return CeilDiv(weight_rows, tiling.weight_rows * tiling.weight_blocks);
+// A product's patches, and the clusters that take them in rounds.
+struct Division {
+  Division(const Queue& queue, const Product& product, const Tiling& tiling)
+      : weight_patches(CeilDiv(product.weights.rows,
+                               tiling.weight_rows * tiling.weight_blocks)),
+        input_patches(
+            CeilDiv(product.x.rows, tiling.input_rows * tiling.input_blocks)),
+        patches(weight_patches * input_patches),
+        clusters(std::clamp(patches, 1,
+                            ClustersAtOnce(queue, tiling.weight_blocks *
+                                                      tiling.input_blocks))) {
+    const int left = patches % clusters;
+    if (VariantFor(tiling).halves && 2 * left <= clusters) halved = left;
   }
-  int input_patches() const {
-    return CeilDiv(input_rows, tiling.input_rows * tiling.input_blocks);
-  }
-  int patches() const { return weight_patches() * input_patches(); }
-  // Those of a last round that would leave half of the clusters idle.
-  int halved() const {
-    const int left = patches() % clusters;
-    return VariantFor(tiling).halves && patches() > clusters &&
-                   2 * left <= clusters
-               ? left
-               : 0;
-  }
+
   double rounds() const {
-    return CeilDiv(patches(), clusters) - (halved() > 0 ? 0.5 : 0);
+    return CeilDiv(patches, clusters) - (halved > 0 ? 0.5 : 0);
   }
 
-  Tiling tiling;
-  int clusters;  // That fit at once.
-  int input_rows;
-  int first_weight;
-  int weight_rows;
+  int weight_patches;
+  int input_patches;
+  int patches;
+  int clusters;
+  int halved = 0;  // The last round's patches, if their halves all fit.
 };
-
-Share Whole(const Queue& queue, const Product& product, const Tiling& tiling) {
-  return {tiling,
-          ClustersAtOnce(queue, tiling.weight_blocks * tiling.input_blocks),
-          product.x.rows, 0, product.weights.rows};
-}
 
 // Clock cycles for each panel of the product's columns.
 double Estimate(const Queue& queue, const Product& product,
@@ -133,13 +126,11 @@ double Estimate(const Queue& queue, const Product& product,
   constexpr double kLesserShare = 0.1;
 
   const auto [weights, inputs, weight_blocks, input_blocks] = tiling;
-  const Share share = Whole(queue, product, tiling);
-  const double rounds = share.rounds();
-  const double patches =
-      1.0 * share.patches() * product.weights.rows / share.weight_rows;
+  const Division division(queue, product, tiling);
+  const double rounds = division.rounds();
   const double costs[] = {rounds * weights * inputs / kSummedPerCycle,
                           rounds * (weights + inputs) * kLineBytes / kIntoBlock,
-                          kLineBytes / kFromL2 * patches *
+                          kLineBytes / kFromL2 * division.patches *
                               (weights * weight_blocks + inputs * input_blocks),
                           kLineBytes / kFromMemory * product.weights.rows};
   const double exposed = VariantFor(tiling).overlaps ? 1 : rounds;
@@ -175,35 +166,6 @@ std::optional<CUtensorMap> MapResults(const Product& product) {
        {product.x.rows, out.stride * int64_t{sizeof(BFloat16)}, kPieceRows}});
 }
 
-cudaError_t LaunchShare(const Queue& queue, const Product& product,
-                        const Share& share, Part part) {
-  // So many rows of inputs, by as many of weights, keep every block busy.
-  constexpr int kBandRows = 2048;
-  const Tiling& tiling = share.tiling;
-  const auto weights = MapOperand(product.weights, product.gated,
-                                  tiling.weight_rows / tiling.input_blocks);
-  const auto inputs = MapOperand(product.x, /*gated=*/false,
-                                 tiling.input_rows / tiling.weight_blocks);
-  const auto results = MapResults(product);
-  if (!weights || !inputs || !results) return cudaErrorInvalidValue;
-  const int bands = CeilDiv(product.x.rows, kBandRows);
-  const Plan plan = {.weights = *weights,
-                     .inputs = *inputs,
-                     .results = *results,
-                     .product = product,
-                     .weight_blocks = tiling.weight_blocks,
-                     .input_blocks = tiling.input_blocks,
-                     .first_weight = share.first_weight,
-                     .weight_patches = share.weight_patches(),
-                     .input_patches = share.input_patches(),
-                     .halved_from = share.patches() - share.halved(),
-                     .band = CeilDiv(share.input_patches(), bands),
-                     .one_band = bands == 1,
-                     .part = part};
-  return VariantFor(tiling).launch(
-      queue, std::min(share.clusters, share.patches()), plan);
-}
-
 }  // namespace
 
 std::vector<Tiling> AllTilings() {
@@ -234,8 +196,30 @@ std::vector<Tiling> LikelyTilings(const Queue& queue, const Product& product) {
 
 cudaError_t LaunchWarpgroupGemm(const Queue& queue, const Product& product,
                                 const Tiling& tiling) {
-  return LaunchShare(queue, product, Whole(queue, product, tiling),
-                     Part::kWhole);
+  // A band's inputs stay in L2, and a round of its patches is about square.
+  constexpr int kBandRows = 2048;
+  if (product.x.rows == 0) return cudaSuccess;
+  const auto weights = MapOperand(product.weights, product.gated,
+                                  tiling.weight_rows / tiling.input_blocks);
+  const auto inputs = MapOperand(product.x, /*gated=*/false,
+                                 tiling.input_rows / tiling.weight_blocks);
+  const auto results = MapResults(product);
+  if (!weights || !inputs || !results) return cudaErrorInvalidValue;
+  const Division division(queue, product, tiling);
+  const int bands = CeilDiv(product.x.rows, kBandRows);
+  return VariantFor(tiling).launch(
+      queue, division.clusters,
+      {.weights = *weights,
+       .inputs = *inputs,
+       .results = *results,
+       .product = product,
+       .weight_blocks = tiling.weight_blocks,
+       .input_blocks = tiling.input_blocks,
+       .weight_patches = division.weight_patches,
+       .input_patches = division.input_patches,
+       .halved_from = division.patches - division.halved,
+       .band = CeilDiv(division.input_patches, bands),
+       .one_band = bands == 1});
 }
 
 }  // namespace baton::kernels::cuda

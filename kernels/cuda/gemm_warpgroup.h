@@ -31,7 +31,7 @@ std::vector<Tiling> AllTilings();
 // The few that may be the fastest, by a rough estimate. The likeliest is first.
 std::vector<Tiling> LikelyTilings(const Queue& queue, const Product& product);
 
-// Queues one or two kernels. `tiling` is one of AllTilings.
+// Queues one kernel. `tiling` is one of AllTilings.
 cudaError_t LaunchWarpgroupGemm(const Queue& queue, const Product& product,
                                 const Tiling& tiling);
 

@@ -1,5 +1,5 @@
 // A product for sm_90a with GemmKernel's bits. A block stays for many tiles:
-// one thread keeps the copy engine filling a ring of stages, and warpgroups
+// two threads keep the copy engine filling a ring of stages, and warpgroups
 // multiply them while they send off the results of the tile before.
 //
 // Weights take the tensor cores' fixed side and inputs the side whose width can
@@ -40,7 +40,7 @@ __device__ void LoadTiles(const Plan& plan, Ring<Tile> ring) {
       kWeights ? walk.with_same_weights() : walk.with_same_inputs();
   const uint64_t policy = BoxPolicy(/*once=*/kWeights && plan.one_band);
   const bool gated = kWeights && plan.product.gated;
-  if (!kWeights && plan.part != Part::kSecond) AwaitEarlierKernels();
+  if (!kWeights) AwaitEarlierKernels();
 
   for (; !walk.done(); walk.Advance()) {
     const Origin tile = walk.origin();
@@ -141,7 +141,7 @@ __device__ void MultiplyTiles(const Plan& plan, Ring<Tile> ring, int group) {
 #pragma unroll 1
     while (results.pending()) results.SendPiece(ring.address(plan.stages));
   };
-  if (plan.part != Part::kSecond) AwaitEarlierKernels();
+  AwaitEarlierKernels();
 
   while (true) {
     const Origin tile = walk.origin();
@@ -177,6 +177,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
     WarpgroupGemmKernel(const __grid_constant__ Plan plan) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) char warpgroup_gemm_memory[];
+  ReleaseNextKernel();
   // The shuffle keeps the address in a register, and out of the loops.
   const Ring<Tile> ring = {
       __shfl_sync(kWholeWarp, SharedAddress(warpgroup_gemm_memory), 0),
@@ -190,13 +191,12 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   } else if (threadIdx.x == Tile::kMultipliers) {
     PrefetchTensorMap(plan.weights);
     PrefetchTensorMap(plan.inputs);
-    if (plan.product.out.dtype != DType::kFloat32)
+    if (plan.product.out.dtype != DType::kFloat32) {
       PrefetchTensorMap(plan.results);
+    }
   }
   __syncthreads();
   MeetCluster();
-  if (plan.part == Part::kFirst) AwaitEarlierKernels();
-  ReleaseNextKernel();
 
   // The shuffle shows the compiler that a warp does not diverge.
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
@@ -212,9 +212,6 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   } else {
     if constexpr (Tile::kTakesRegisters) TakeRegisters<Tile::kRegisters>();
     MultiplyTiles(plan, ring, warp / 4);
-    // A waiting lane would hold up its whole warp.
-    __syncwarp();
-    if (plan.part == Part::kSecond) AwaitEarlierKernels();
   }
 #endif
 }

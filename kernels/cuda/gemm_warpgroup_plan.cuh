@@ -56,10 +56,6 @@ struct Tile {
   static constexpr bool kOverlaps = kGroups < 3 || kInputs < 128;
 };
 
-// Two kernels may run side by side and divide a product's weights. The second
-// starts once the first has waited for earlier kernels, and ends after it.
-enum class Part : uint8_t { kWhole, kFirst, kSecond };
-
 // The blocks of a cluster take neighbouring tiles, which make a patch. Each
 // fetches a share of what it has in common with others, for all of them.
 struct Plan {
@@ -69,7 +65,6 @@ struct Plan {
   Product product;
   int weight_blocks;  // A patch's tiles along the weights: 1, 2 or 4.
   int input_blocks;
-  int first_weight;
   int weight_patches;
   int input_patches;
   // Patches from this one on go to two clusters, each with half of the inputs.
@@ -80,7 +75,6 @@ struct Plan {
   // With one band L2 need not keep the weights, and with more it has no room
   // for the results.
   bool one_band;
-  Part part;
 };
 
 // A tile's first rows. Gated weights count as if eight gate rows alternated
@@ -134,12 +128,10 @@ class Walk {
     const int along = place / height;
     const int weight = band % 2 == 0 ? along : plan_.weight_patches - 1 - along;
     const int input = first + place % height;
-    return {
-        plan_.first_weight +
-            (weight * plan_.weight_blocks + weight_rank()) * Tile::kWeightRows,
-        (input * plan_.input_blocks + input_rank()) * Tile::kInputRows +
-            (half() ? halves() % 2 * Tile::kInputRows / 2 : 0),
-        half()};
+    return {(weight * plan_.weight_blocks + weight_rank()) * Tile::kWeightRows,
+            (input * plan_.input_blocks + input_rank()) * Tile::kInputRows +
+                (half() ? halves() % 2 * Tile::kInputRows / 2 : 0),
+            half()};
   }
 
  private:

@@ -25,8 +25,8 @@ void Multiplier::Prepare(const Queue& queue, std::span<const Rows> matrices,
     if (choices_.contains(shape)) continue;
     const DType dtype = std::get<DType>(shape);
     // The warpgroup kernel adds a bias itself. That leaves the head, whose
-    // shape no layer repeats, as the one large product with float32 results.
-    if (queue.warpgroups && dtype == DType::kFloat32 && alike.size() > 1) {
+    // shape only the embeddings share, as the one large product in float32.
+    if (queue.warpgroups && dtype == DType::kFloat32 && alike.size() > 2) {
       continue;
     }
     choices_[shape] =
@@ -66,6 +66,9 @@ cudaError_t Multiplier::Run(const Queue& queue, const Matrix& weights,
 
 cudaError_t Multiplier::RunPlain(const Queue& queue, const Product& product,
                                  Rows gate_and_up) const {
+  if (product.bias != nullptr && SuitsWarpgroups(queue, product)) {
+    return RunOwn(queue, product);
+  }
   const Product ungated = {product.x, product.weights,
                            product.gated
                                ? gate_and_up.Columns(0, product.weights.rows)

@@ -61,8 +61,9 @@ class Tuner {
         library_(library),
         matrices_(matrices),
         failure_(failure) {
-    for (OwnedEvent& mark : marks_)
+    for (OwnedEvent& mark : marks_) {
       mark = CreateEvent(cudaEventDefault, failure);
+    }
   }
 
   // Builds a probe, and LaunchGemm's answer to it.
