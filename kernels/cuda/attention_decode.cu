@@ -92,13 +92,12 @@ __device__ void AttendToShare(const DecodeArgs& args, const DecodeShare& share,
   for (int index = share.begin;; piece = args.plan.pieces[++index]) {
     AttendToPiece(args, piece, warp, memory, ring);
     const bool last = index + 1 == share.end;
-    if (!last) ArriveAt<kMeetingThreads>(kQueriesUsed);
     if (piece.first_slot >= 0) {
       const DecodeSplit split = args.plan.splits[index];
-      MeetOtherTeams(args, split, /*folds=*/last);
-      if (last) FoldSplit(args, piece, split, warp, memory);
+      FoldSplit(args, piece, split, /*idle=*/last, warp, memory);
     }
     if (last) return;
+    ArriveAt<kMeetingThreads>(kQueriesUsed);
   }
 }
 
@@ -195,7 +194,7 @@ cudaError_t DecodeAttention::Prepare(const Queue& queue,
   plan_.pieces =
       reinterpret_cast<DecodePiece*>(plan_.shares + kMaxDecodeBlocks);
   plan_.splits = reinterpret_cast<DecodeSplit*>(plan_.pieces + pieces);
-  plan_.arrivals = reinterpret_cast<uint32_t*>(plan_.splits + pieces);
+  plan_.meetings = reinterpret_cast<uint32_t*>(plan_.splits + pieces);
   return cudaMemsetAsync(memory_.get(), 0, bytes, queue.stream);
 }
 

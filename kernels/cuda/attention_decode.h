@@ -37,7 +37,8 @@ struct alignas(16) DecodePiece {
   int32_t first_slot;
 };
 
-// A split sequence. Teams that have nothing to do after it share its fold.
+// A split sequence. If it has many results, the teams that have nothing to do
+// after it share its fold.
 struct alignas(16) DecodeSplit {
   int32_t first_slot;
   int32_t results;
@@ -59,7 +60,7 @@ struct DecodePlan {
   DecodePiece* pieces = nullptr;
   DecodeSplit* splits = nullptr;  // Beside each piece.
   // [first team of a split][KV head]. Zero between kernels.
-  uint32_t* arrivals = nullptr;
+  uint32_t* meetings = nullptr;
 };
 
 // Everything but the batch's contents that a plan depends on.

@@ -25,6 +25,9 @@ inline constexpr int kDecodeThreads = kMeetingThreads + kWarpSize;
 
 enum DecodeBarrier : int { kAmongAttenders = 1, kQueriesReady, kQueriesUsed };
 
+// How much of a split sequence's fold falls to a block.
+enum class FoldDuty : int { kNone, kShare, kAll };
+
 struct DecodeArgs {
   CUtensorMap runs;  // [page][panel][vector and slot][64 columns]
   // Without a plan. Unless `rotates`, rope.qkv holds finished queries.
@@ -99,7 +102,7 @@ struct DecodeMemory {
   // With eight queries a block takes under half of a multiprocessor's memory,
   // and so can start beside the product before it.
   static constexpr int kStages = (96 << 10) / kTileBytes;
-  static_assert(kKeys == 8 * kAttendingWarps && kTiles == 4);
+  static_assert(kTiles == 4);
 
   // A segment's tiles of keys pass through, and then those of its values.
   char tiles[kStages][kTileBytes];
@@ -118,6 +121,7 @@ struct DecodeMemory {
   uint64_t received;
   uint64_t filled[kStages];
   uint64_t emptied[kStages];
+  FoldDuty duty;
 };
 static_assert(2 * kMaxDecodeRows == kRunKeys);
 

@@ -1,5 +1,5 @@
-// Folds a split sequence within the kernel that attends to it. A block waits
-// only when it has no work left, and the card holds the whole grid at once.
+// Folds a split sequence within the kernel that attends to it: through a
+// cluster's memory, by the last block to finish, or shared among the blocks.
 #ifndef BATON_KERNELS_CUDA_ATTENTION_DECODE_FOLD_CUH_
 #define BATON_KERNELS_CUDA_ATTENTION_DECODE_FOLD_CUH_
 
@@ -81,30 +81,103 @@ __device__ inline uint32_t LoadAndAcquire(const uint32_t* from) {
   return value;
 }
 
-// Adds one, or returns to zero from `last`.
-__device__ inline void ReleaseAndCount(uint32_t* counter, uint32_t last) {
-  asm volatile("red.release.gpu.global.inc.u32 [%0], %1;" ::"l"(counter),
-               "r"(last)
+__device__ inline uint32_t AddInOrder(uint32_t* to, uint32_t value) {
+  uint32_t old;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;"
+               : "=r"(old)
+               : "l"(to), "r"(value)
                : "memory");
+  return old;
 }
 
-// Reports that the attenders, who have met since, stored their results. If the
-// block `folds`, also waits for those of the other teams. Each team counts
-// itself once, and a folding one again after its wait, which brings the counter
-// back to zero.
-__device__ inline void MeetOtherTeams(const DecodeArgs& args,
-                                      const DecodeSplit& split, bool folds) {
-  uint32_t* counter = args.plan.arrivals + args.kv_head() +
-                      split.first_team * args.attention.cache.kv_heads;
-  const uint32_t last = split.teams + split.folding_teams - 1;
-  if (threadIdx.x == 0) {
-    ReleaseAndCount(counter, last);
-    while (folds && LoadAndAcquire(counter) < split.teams) {
+// So few results are not worth sharing out.
+inline constexpr int kFewResults = 4;
+
+// Where a split sequence's blocks for one KV head meet. One word counts those
+// that have stored their results, that have given up waiting, and that have
+// left.
+class FoldMeeting {
+ public:
+  __device__ FoldMeeting(const DecodeArgs& args, const DecodeSplit& split)
+      : word_(args.plan.meetings + args.kv_head() +
+              split.first_team * args.attention.cache.kv_heads),
+        teams_(split.teams),
+        few_(split.results <= kFewResults) {}
+
+  // By one thread, after the block's stores. Only a block that is `idle` waits.
+  // If others use the card, the blocks that it waits for may need its place, so
+  // in the end it gives up, and the last to come then folds everything.
+  __device__ FoldDuty Arrive(bool idle) const {
+    uint32_t seen = AddInOrder(word_, kArrival) + kArrival;
+    if (IsComplete(seen) && (few_ || Count(seen, kGivingUp) > 0)) {
+      return FoldDuty::kAll;
     }
+    if (few_ || !idle) return FoldDuty::kNone;
+    constexpr int kPolls = 4096;  // About a millisecond.
+    for (int i = 0; i < kPolls && !IsComplete(seen); ++i) {
+      seen = LoadAndAcquire(word_);
+    }
+    if (!IsComplete(seen)) seen = AddInOrder(word_, kGivingUp);
+    return IsComplete(seen) ? FoldDuty::kShare : FoldDuty::kNone;
   }
-  if (!folds) return;
-  MeetAt<kAttenders>(kAmongAttenders);
-  if (threadIdx.x == 0) atomicInc(counter, last);
+
+  // By one thread, after Arrive.
+  __device__ void Leave() const {
+    if (Count(atomicAdd(word_, kLeaving), kLeaving) + 1 == teams_) *word_ = 0;
+  }
+
+ private:
+  static constexpr uint32_t kRange = 2 * kMaxDecodeBlocks;
+  static constexpr uint32_t kArrival = 1;
+  static constexpr uint32_t kGivingUp = kRange;
+  static constexpr uint32_t kLeaving = kRange * kRange;
+
+  __device__ static int Count(uint32_t word, uint32_t unit) {
+    return word / unit % kRange;
+  }
+  __device__ bool IsComplete(uint32_t word) const {
+    return Count(word, kArrival) == teams_;
+  }
+
+  uint32_t* const word_;
+  const int teams_;
+  const bool few_;
+};
+
+// A thread takes two columns of a query at a time.
+template <typename Memory>
+__device__ void FoldAll(const AttentionArgs& args, const DecodePiece& piece,
+                        const DecodeSplit& split, const Memory& memory) {
+  constexpr unsigned kDim = Memory::kDim;
+  const auto* slot_totals = reinterpret_cast<const float2*>(args.slot_totals);
+  for (unsigned i = 2 * threadIdx.x; i < piece.rows * args.group * kDim;
+       i += 2 * kAttenders) {
+    const QueryPlace place = memory.places[i / kDim];
+    SoftmaxTotals totals;
+    float2 values = {};
+#pragma unroll 1
+    for (int first = 0; first < split.results; first += kFewResults) {
+      SoftmaxTotals next_totals[kFewResults];
+      float2 next[kFewResults] = {};
+#pragma unroll
+      for (int j = 0; j < kFewResults; ++j) {
+        if (first + j >= split.results) continue;
+        const int slot = split.first_slot + (first + j) * piece.rows;
+        const unsigned index = slot * args.out.cols + place.in_slots + i % kDim;
+        next_totals[j] =
+            std::bit_cast<SoftmaxTotals>(__ldcg(slot_totals + index / kDim));
+        next[j] =
+            __ldcg(reinterpret_cast<const float2*>(args.slot_values + index));
+      }
+#pragma unroll
+      for (int j = 0; j < kFewResults; ++j) {
+        const Fold fold(totals, next_totals[j]);
+        values = {fold(values.x, next[j].x), fold(values.y, next[j].y)};
+      }
+    }
+    *reinterpret_cast<uint32_t*>(place.out + i % kDim) =
+        Normalize(values.x, values.y, totals);
+  }
 }
 
 // A warp folds 32 columns of one query, 32 results at a time.
@@ -199,7 +272,7 @@ class WarpFold {
 
 // This team's part. The ring has no more tiles to come, and lends its memory.
 template <typename Memory>
-__device__ void FoldSplit(const DecodeArgs& args, const DecodePiece& piece,
+__device__ void FoldShare(const DecodeArgs& args, const DecodePiece& piece,
                           const DecodeSplit& split, int warp, Memory& memory) {
   static_assert(kAttendingWarps * sizeof(WarpFold) <= sizeof(memory.tiles));
   constexpr unsigned kParts = Memory::kDim / kWarpSize;
@@ -216,6 +289,23 @@ __device__ void FoldSplit(const DecodeArgs& args, const DecodePiece& piece,
             args.attention, split.first_slot * cols + place.in_slots + col,
             piece.rows * cols, split.results));
   }
+}
+
+// By the attenders, who have met since they stored the piece's results. The
+// block is `idle` if that was its last piece.
+template <typename Memory>
+__device__ void FoldSplit(const DecodeArgs& args, const DecodePiece& piece,
+                          const DecodeSplit& split, bool idle, int warp,
+                          Memory& memory) {
+  const FoldMeeting meeting(args, split);
+  if (threadIdx.x == 0) memory.duty = meeting.Arrive(idle);
+  MeetAt<kAttenders>(kAmongAttenders);
+  if (memory.duty == FoldDuty::kAll) {
+    FoldAll(args.attention, piece, split, memory);
+  } else if (memory.duty == FoldDuty::kShare) {
+    FoldShare(args, piece, split, warp, memory);
+  }
+  if (threadIdx.x == kAttenders - 1) meeting.Leave();
 }
 
 }  // namespace baton::kernels::cuda
