@@ -30,6 +30,27 @@ struct RowPart {
     if (last < count) visit(first + last, logits[last]);
   }
 
+  // The same for the few that pass test(token, logit), which has no branch.
+  // Four tests then overlap.
+  template <typename Test, typename Visit>
+  __device__ void ForFew(Test test, Visit visit) const {
+#pragma unroll 1
+    for (int index = 4 * threadIdx.x; index + 4 <= count;
+         index += 4 * kSampleThreads) {
+      const float4 four = *reinterpret_cast<const float4*>(logits + index);
+      const int token = first + index;
+      int passed = test(token, four.x) | test(token + 1, four.y) << 1 |
+                   test(token + 2, four.z) << 2 | test(token + 3, four.w) << 3;
+      for (; passed != 0; passed &= passed - 1) {
+        const int i = __ffs(passed) - 1;
+        visit(token + i, logits[index + i]);
+      }
+    }
+    const int last = count / 4 * 4 + threadIdx.x;
+    if (last < count && test(first + last, logits[last]))
+      visit(first + last, logits[last]);
+  }
+
   // Copies this thread's share from the whole `row`.
   template <bool kToSharedMemory>
   __device__ void Fill(const float* row) const {
@@ -94,6 +115,18 @@ class Candidates {
       const float gap = GapOf(logit);
       if (gap <= max_gap_) visit(token, logit, gap);
     });
+  }
+
+  // The same for those that pass test(token, gap), as in RowPart.
+  template <typename Test, typename Visit>
+  __device__ void ForFew(Test test, Visit visit) const {
+    if (own_gap_ > max_gap_) return;
+    part_.ForFew(
+        [&](int token, float logit) -> bool {
+          const float gap = GapOf(logit);
+          return (gap <= max_gap_) & test(token, gap);
+        },
+        [&](int token, float logit) { visit(token, logit, GapOf(logit)); });
   }
 
   // `gap` is positive.

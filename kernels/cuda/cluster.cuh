@@ -28,6 +28,20 @@ __device__ inline void ArriveInBlock(uint32_t barrier, int rank) {
       : "memory");
 }
 
+// Starts storing 16 bytes in block `rank`'s copy of `to`, and reports them to
+// its copy of `barrier`.
+__device__ inline void SendToBlock(uint32_t to, uint4 bits, uint32_t barrier,
+                                   int rank) {
+  asm volatile(
+      "{ .reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2;\n"
+      "mapa.shared::cluster.u32 barrier, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
+      "[to], {%3,%4,%5,%6}, [barrier]; }" ::"r"(to),
+      "r"(barrier), "r"(rank), "r"(bits.x), "r"(bits.y), "r"(bits.z),
+      "r"(bits.w)
+      : "memory");
+}
+
 #endif
 
 }  // namespace baton::kernels::cuda

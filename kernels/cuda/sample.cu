@@ -93,15 +93,20 @@ __device__ void ListTop(SampleTeam& team, const RowPart& part, Choice own,
     const Choice top = team.Reduce(own, Better{});
     if (team.IsLeader()) {
       result.top_tokens[i] = top.token();
-      result.top_logprobs[i] =
-          top.token() == kNoToken ? -INFINITY : logprobs.Of(top.logit);
+      result.top_logprobs[i] = logprobs.Of(top.logit);
     }
     if (own.rank() != top.rank()) continue;
-    own = {};
+    float largest = -INFINITY;
+    int next = kNoToken;
     part.ForEach([&](int token, float logit) {
-      const Choice next = Choice::Of(logit, token, logit);
-      if (next.rank() < top.rank()) own = Better{}(own, next);
+      const bool after =
+          (logit < top.logit) | ((logit == top.logit) & (token > top.token()));
+      if (after & (logit > largest)) {
+        largest = logit;
+        next = token;
+      }
     });
+    own = Choice::Of(largest, next, largest);
   }
 }
 
@@ -182,13 +187,16 @@ __device__ Choice OwnWinner(const Candidates& candidates, Choice likeliest,
   constexpr float kRoundingMargin = 1e-3f;
   float to_beat = GumbelNoise(key, shortlist.TokenAt(likeliest.token()));
   Choice best = Choice::Of(to_beat, likeliest.token(), likeliest.logit);
-  candidates.ForEach([&](int token, float logit, float gap) {
-    const int id = shortlist.TokenAt(token);
-    const auto fraction = static_cast<uint32_t>(NoiseBits(key, id) >> 41);
+  const auto may_win = [&](int token, float gap) -> bool {
+    const auto fraction = static_cast<uint32_t>(NoiseBits(key, token) >> 41);
     const float at_most_u = __uint_as_float(fraction | 0x3f800000) - 1;
-    if (at_most_u > Exp(kRoundingMargin - to_beat - gap)) return;
+    // A shortlist's columns are not the noise's tokens, and they are few.
+    return (at_most_u <= Exp(kRoundingMargin - to_beat - gap)) |
+           (shortlist.tokens != nullptr);
+  };
+  candidates.ForFew(may_win, [&](int token, float logit, float gap) {
     if (min_p > 0 && expf(-gap) < min_p) return;
-    const float score = GumbelNoise(key, id) - gap;
+    const float score = GumbelNoise(key, shortlist.TokenAt(token)) - gap;
     to_beat = fmaxf(to_beat, score);
     best = Better{}(best, Choice::Of(score, token, logit));
   });
@@ -293,6 +301,7 @@ __global__ void __launch_bounds__(kSampleThreads, 2)
       args.results[row].token = token;
       if (args.stores) tokens[position] = max(token, 0);
     }
+    if (kResident) break;  // There is a team for each row.
   }
 }
 

@@ -5,7 +5,10 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/cluster.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/mbarrier.cuh"
+#include "kernels/cuda/ptx.cuh"
 
 namespace baton::kernels::cuda {
 
@@ -44,26 +47,33 @@ class SampleTeam {
   // A warp may start on one reduction while others still read the last.
   struct Shared {
     uint4 of_warp[2][kSampleCluster * kSampleWarps];
+    uint64_t barriers[2];
   };
 
-  // No member may be written to before it has started.
-  __device__ explicit SampleTeam(Shared& shared) : shared_(shared) { Meet(); }
+  __device__ explicit SampleTeam(Shared& shared) : shared_(shared) {
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x < 2)
+      InitBarrier(SharedAddress(&shared.barriers[threadIdx.x]), 1);
+    __syncthreads();
+    MeetCluster();
+#endif
+  }
 
   __device__ static int member() { return blockIdx.x % kMembers; }
   __device__ static bool IsLeader() {
     return member() == 0 && threadIdx.x == 0;
   }
 
-  // In a fixed order, for which T{} must be neutral. Also a barrier.
+  // In a fixed order, for which T{} must be neutral. Orders no other access to
+  // memory.
   template <typename T, typename Op>
   __device__ T Reduce(T value, Op op) {
     static_assert(sizeof(T) <= sizeof(uint4));
-    uint4* slots = shared_.of_warp[turn_ ^= 1];
     const int lane = threadIdx.x % kWarpSize;
-    const int warp = member() * kSampleWarps + threadIdx.x / kWarpSize;
     value = ReduceWarp(value, op);
-    if (lane < kMembers) *reinterpret_cast<T*>(At(lane, slots + warp)) = value;
-    Meet();
+    uint4 bits = {};
+    memcpy(&bits, &value, sizeof(T));
+    const uint4* slots = Exchange(bits);
     value = {};
 #pragma unroll
     for (int first = 0; first < kMembers * kSampleWarps; first += kWarpSize) {
@@ -74,6 +84,25 @@ class SampleTeam {
   }
 
  private:
+  // Gives every warp the `bits` of all the team's warps. In a cluster Meet
+  // would cost several times as much, for its fence.
+  __device__ const uint4* Exchange(uint4 bits) {
+    const unsigned turn = exchanges_++;
+    uint4* slots = shared_.of_warp[turn % 2];
+    const int lane = threadIdx.x % kWarpSize;
+    uint4* own = slots + member() * kSampleWarps + threadIdx.x / kWarpSize;
+#if __CUDA_ARCH__ >= 900
+    const uint32_t barrier = SharedAddress(&shared_.barriers[turn % 2]);
+    if (threadIdx.x == 0) ArriveExpecting(barrier, sizeof(shared_.of_warp[0]));
+    if (lane < kMembers) SendToBlock(SharedAddress(own), bits, barrier, lane);
+    AwaitPhase(barrier, turn / 2 % 2);
+#else
+    if (lane == 0) *own = bits;
+    __syncthreads();
+#endif
+    return slots;
+  }
+
   template <typename T, typename Op>
   __device__ static T ReduceWarp(T value, Op op) {
 #pragma unroll
@@ -92,7 +121,7 @@ class SampleTeam {
   }
 
   Shared& shared_;
-  int turn_ = 0;
+  unsigned exchanges_ = 0;
 };
 
 }  // namespace baton::kernels::cuda
