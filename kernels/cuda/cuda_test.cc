@@ -32,6 +32,8 @@ constexpr ModelShape TwoLayers(ModelShape shape) {
 
 constexpr Model kModels[] = {
     {"Qwen3_8B", TwoLayers({})},
+    {"Qwen3_06B",
+     TwoLayers({.hidden = 1024, .q_heads = 16, .intermediate = 3072})},
     {"Qwen2_05B", TwoLayers({.hidden = 896,
                              .q_heads = 14,
                              .kv_heads = 2,
@@ -109,7 +111,7 @@ TEST_P(CudaTest, ChunkSizeChangesNoBit) {
 
 TEST_P(CudaTest, BatchSizeChangesNoBit) {
   const std::vector<float> alone = Step({{0, 1}});
-  for (const int32_t seqs : {2, 8, 9, 17, 32, 33, 96, 100, 192, 255, 256}) {
+  for (const int32_t seqs : {2, 4, 8, 9, 17, 32, 33, 96, 100, 192, 255, 256}) {
     EXPECT_TRUE(SameBits(Step(std::vector(seqs, Chunk{0, 1}), seqs - 1), alone))
         << seqs << " sequences";
   }

@@ -10,101 +10,14 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/gemm_few_rows.h"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/mbarrier.cuh"
+#include "kernels/cuda/gemm_few_rows_ring.cuh"
 #include "kernels/cuda/rms_norm.cuh"
-#include "kernels/cuda/tensor_copy.cuh"
 
 namespace baton::kernels::cuda::few_rows {
 
-inline constexpr int kMaxRows = 4;
-inline constexpr int kMaxTileRows = 64;
-inline constexpr int kMaxStages = 16;
-// Deeper queues add no bandwidth, and delay other kernels' loads and stores.
-inline constexpr int kStagesInFlight = 4;
-inline constexpr int kMaxQuads = 4;  // Of all the rows that are normed.
-inline constexpr int kFeeders = kQuadCols / kChunk;
 inline constexpr int kMaxThreads = kFeeders + kWarpSize + 2 * kMaxTileRows;
 
-// A stage is a tile's groups of eight weight rows, and a group is four panels
-// of 64 columns. A gated tile alternates gate and up groups, which puts both
-// halves of an output in one thread.
-inline constexpr int kGroupRows = 8;
-inline constexpr int kPanelCols = 64;
-inline constexpr int kPanels = 4;
-inline constexpr int kStageCols = kPanels * kPanelCols;
-inline constexpr int kPanelBytes = kGroupRows * kPanelCols * sizeof(BFloat16);
-inline constexpr int kGroupBytes = kPanels * kPanelBytes;
-
-struct Signals {
-  uint64_t filled[kMaxStages];
-  uint64_t emptied[kMaxStages];
-  float4 squares[kMaxQuads];
-};
-
-// Shared memory holds the stages, the Signals and then the inputs. Block i
-// takes tile i, and every gridDim.x-th after it.
-struct Plan {
-  __host__ __device__ int multipliers() const { return CeilDiv(groups, 2); }
-  __host__ __device__ int stage_bytes() const { return groups * kGroupBytes; }
-  // Padded with zeros to whole stages. One more chunk spreads the rows over the
-  // banks.
-  __host__ __device__ int input_row_bytes() const {
-    return tile_stages * kStageCols * sizeof(BFloat16) + kChunkBytes;
-  }
-
-  int groups;  // In a tile.
-  int tiles;
-  int tile_stages;  // How many stages a tile's columns fill.
-  int ring_stages;
-};
-
-struct Args {
-  Product product;
-  NormArgs norm;
-  NormCounters* counters;
-  Plan plan;
-};
-
 #if __CUDA_ARCH__ >= 900
-
-// Has the compiler compute `values` here, while there is time, and not where
-// they are used.
-template <typename T>
-__device__ inline void Settle(T& value) {
-  if constexpr (sizeof(T) == sizeof(uint64_t)) {
-    asm volatile("" : "+l"(value));
-  } else if constexpr (std::is_same_v<T, float>) {
-    asm volatile("" : "+f"(value));
-  } else {
-    asm volatile("" : "+r"(value));
-  }
-}
-
-template <typename... T>
-__device__ inline void Settle(T&... values) {
-  (Settle(values), ...);
-}
-
-// One role's place in the ring.
-struct Ring {
-  __device__ uint32_t filled() const { return barriers + slot * kBarrierBytes; }
-  __device__ uint32_t emptied() const {
-    return filled() + offsetof(Signals, emptied);
-  }
-  __device__ void Advance() {
-    if (++slot < size) return;
-    slot = 0;
-    parity ^= 1;
-  }
-
-  uint32_t stages;
-  uint32_t barriers;
-  int size;
-  int slot = 0;
-  uint32_t parity = 0;
-};
 
 // Where the feeders hand the inputs to the multipliers.
 __device__ inline void AnnounceInputs(int threads) {
@@ -115,29 +28,6 @@ __device__ inline void AwaitInputs(int threads) {
   asm volatile("barrier.sync 1, %0;" ::"r"(threads) : "memory");
 }
 
-__device__ inline void LoadWeights(const CUtensorMap& weights, const Args& args,
-                                   Ring ring) {
-  const Plan& plan = args.plan;
-  const int groups = plan.groups / (args.product.gated ? 2 : 1);
-  const uint64_t policy = CachePolicy(/*once=*/true);
-  Ring oldest = ring;
-  int in_flight = 0;
-  for (int tile = blockIdx.x; tile < plan.tiles; tile += gridDim.x) {
-    for (int stage = 0; stage < plan.tile_stages; ++stage, ring.Advance()) {
-      if (++in_flight > min(kStagesInFlight, ring.size)) {
-        AwaitPhase(oldest.filled(), oldest.parity);
-        oldest.Advance();
-        --in_flight;
-      }
-      AwaitPhase(ring.emptied(), ring.parity ^ 1);
-      ArriveExpecting(ring.filled(), plan.stage_bytes());
-      LoadBox<5>(ring.stages + ring.slot * plan.stage_bytes(), weights,
-                 {0, 0, stage * kPanels, 0, tile * groups}, ring.filled(),
-                 policy);
-    }
-  }
-}
-
 __device__ inline void CopyInputs(const Args& args, uint32_t inputs) {
   const Rows& x = args.product.x;
   const int first = threadIdx.x * kChunk;
@@ -145,11 +35,7 @@ __device__ inline void CopyInputs(const Args& args, uint32_t inputs) {
   uint32_t to = inputs + first * sizeof(BFloat16);
   int cols = x.cols - first;
   int threads = blockDim.x - kWarpSize;
-  const int padding = args.plan.tile_stages * kStageCols - x.cols;
-  for (int row = 0; row < x.rows && first < padding; ++row) {
-    StoreShared(
-        to + row * args.plan.input_row_bytes() + x.cols * sizeof(BFloat16), {});
-  }
+  PadInputs(args, inputs);
   Settle(from, to, cols, threads);
   AwaitEarlierKernels();
   int row = 0;
@@ -200,12 +86,9 @@ __device__ void NormInputs(const Args& args, uint32_t inputs,
     if (residual[i] != nullptr) weights[i] = LoadChunk(norm.weight + col);
     to[i] =
         inputs + rows[i] * args.plan.input_row_bytes() + col * sizeof(BFloat16);
-    if (residual[i] == nullptr && rows[i] < x.rows &&
-        col < args.plan.tile_stages * kStageCols) {
-      StoreShared(to[i], {});
-    }
     Settle(rows[i], residual[i], delta[i], to[i]);
   }
+  PadInputs(args, inputs);
   Settle(per_col, threads);
   AwaitEarlierKernels();
 
@@ -423,28 +306,12 @@ __device__ inline void Multiply(const Args& args, Ring ring, uint32_t inputs,
 
 // Norms up to kQuads quads of inputs, or with 0 takes them as they are.
 template <int kQuads>
-__global__ void __launch_bounds__(kMaxThreads, kQuads > 1 ? 1 : 3)
+__global__ void __launch_bounds__(kMaxThreads, kQuads > 2 ? 1 : 3)
     FewRowsKernel([[maybe_unused]] const __grid_constant__ CUtensorMap weights,
                   [[maybe_unused]] const __grid_constant__ Args args) {
 #if __CUDA_ARCH__ >= 900
-  extern __shared__ __align__(1024) char few_rows_shared[];
-  ReleaseNextKernel();
-  const Plan& plan = args.plan;
-  auto& signals = *reinterpret_cast<Signals*>(
-      few_rows_shared + plan.ring_stages * plan.stage_bytes());
-  const Ring ring = {SharedAddress(few_rows_shared), SharedAddress(&signals),
-                     plan.ring_stages};
-  const uint32_t inputs = ring.barriers + sizeof(Signals);
-  if (threadIdx.x < kMaxStages) {
-    InitBarrier(SharedAddress(&signals.filled[threadIdx.x]), 1);
-    InitBarrier(SharedAddress(&signals.emptied[threadIdx.x]),
-                plan.multipliers());
-  }
-  if (threadIdx.x == kFeeders) PrefetchTensorMap(weights);
-  __syncthreads();
-
-  // The shuffle tells the compiler that a warp's lanes take the same branch.
-  const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
+  const auto [ring, signals, inputs] = EnterBlock(weights, args.plan);
+  const int warp = WarpOfThread();
   constexpr int kLoader = kFeeders / kWarpSize;
   if (warp > kLoader) {
     Multiply(args, ring, inputs, warp - kLoader - 1);

@@ -225,12 +225,16 @@ TEST_P(MatMulTest, GatedIsRowInvariant) {
   }
 }
 
-// A GPU has a kernel for few rows, which norms the fewest itself. Its blocks
+// A GPU has kernels for few rows, and norms the fewest in one. Their blocks
 // here get part of a tile, several tiles, and more than they can hold at once.
 TEST_P(MatMulTest, NormAndProductOfFewRowsMatchTheTwoOpsOfMany) {
   constexpr float kEps = 1e-6f;
-  for (const Shape& shape :
-       {Shape{16, 64}, {272, 1344}, {1072, 4096}, {48, 8256}, {20016, 576}}) {
+  for (const Shape& shape : {Shape{16, 64},
+                             {272, 1344},
+                             {1072, 4096},
+                             {48, 8256},
+                             {20016, 576},
+                             {1032, 3072}}) {
     Rig rig(GetParam());
     if (rig.on_cpu() && shape.outputs > 1000) continue;
     SCOPED_TRACE(Name(shape));
@@ -239,10 +243,12 @@ TEST_P(MatMulTest, NormAndProductOfFewRowsMatchTheTwoOpsOfMany) {
     const Tensor start = Normal(20, shape.inputs);
     const Tensor addend = Normal(20, shape.inputs);
     const float* weight = PutVector(rig, Floats(shape.inputs));
-    const float* bias = PutVector(rig, Floats(shape.outputs));
-    for (const std::string mode : {"plain", "float32, no delta", "gated"}) {
+    const float* biases = PutVector(rig, Floats(shape.outputs));
+    for (const std::string mode :
+         {"plain", "float32, no delta", "gated", "no bias"}) {
       const bool gated = mode == "gated";
       const bool floats = mode == "float32, no delta";
+      const float* bias = mode == "no bias" ? nullptr : biases;
       // The outputs and the new residual.
       const auto run = [&](int rows, bool at_once) {
         const Rig::Scope scope(rig);
