@@ -62,8 +62,8 @@ __device__ void AttendToPiece(const DecodeArgs& args, const DecodePiece& piece,
     SegmentAttention<Memory>(args, piece, key, warp, memory, ring)
         .Run(
             [&] {
-              if (key == piece.first_key)
-                MeetAt<kMeetingThreads>(kQueriesReady);
+              if (key > piece.first_key) return;
+              MeetAt<kMeetingThreads>(kQueriesReady);
             },
             results);
     if (piece.paired) {
@@ -216,8 +216,6 @@ cudaError_t DecodeAttention::Run(const Backend& backend, const Batch& batch,
   if (batch.num_seqs > max_seqs_ || !runs) return cudaErrorInvalidValue;
 
   Queue queue = backend.queue;
-  const int rows =
-      std::min(MaxRows(queue, cache, rope.q_heads, {}), batch.max_seq_rows);
   const int teams = BlocksAtOnce(queue) / cache.kv_heads;
   // Only some blocks find room beside the kernel before, and a pair gains less
   // than a late start loses.
@@ -225,7 +223,6 @@ cudaError_t DecodeAttention::Run(const Backend& backend, const Batch& batch,
   const DecodeGeometry geometry = {
       .batch = backend.batches,
       .row_starts = batch.row_starts,
-      .max_rows = rows,
       .teams = pairs ? teams / 2 * 2 : teams,
       .pairs = pairs,
       .slots = static_cast<int32_t>(scratch_.bytes /
@@ -248,7 +245,7 @@ cudaError_t DecodeAttention::Run(const Backend& backend, const Batch& batch,
       .plan = plan_,
       .rotates = rope.projected != Projected::kNothing,
       .paired = pairs};
-  const bool few = rows * args.attention.group <= 8;
+  const bool few = batch.max_seq_rows * args.attention.group <= 8;
   const auto launch = cache.head_dim == 64
                           ? (few ? LaunchDecode<64, 1> : LaunchDecode<64, 2>)
                           : (few ? LaunchDecode<128, 1> : LaunchDecode<128, 2>);

@@ -67,7 +67,6 @@ struct DecodePlan {
 struct DecodeGeometry {
   uint64_t batch = 0;  // Backend::batches.
   const int32_t* row_starts = nullptr;
-  int32_t max_rows = 0;  // Sequences with more are left out.
   int32_t teams = 0;
   bool pairs = false;  // Whether teams 2 i and 2 i + 1 share memory.
   int32_t slots = 0;   // That the scratch memory holds.
@@ -92,8 +91,8 @@ class DecodeAttention {
   cudaError_t Prepare(const Queue& queue, const Workload& workload,
                       Scratch scratch);
 
-  // Attention for the sequences of at most MaxRows. Fails with
-  // cudaErrorInvalidValue if the batch exceeds the workload.
+  // No sequence may have more than MaxRows. Fails with cudaErrorInvalidValue if
+  // the batch exceeds the workload.
   cudaError_t Run(const Backend& backend, const Batch& batch, Rows q,
                   const KvCache& cache, float scale, Rows out);
   // The same for RopeAndAttend, with keys among the projections.

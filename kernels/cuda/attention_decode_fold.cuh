@@ -13,19 +13,6 @@
 
 namespace baton::kernels::cuda {
 
-// Writes to block 0's copy of `to`, and reports the bytes to its `barrier`.
-__device__ inline void SendToFirstBlock(uint32_t to, uint4 chunk,
-                                        uint32_t barrier) {
-  asm volatile(
-      "{ .reg .b32 to, barrier;\n"
-      "mapa.shared::cluster.u32 to, %0, 0;\n"
-      "mapa.shared::cluster.u32 barrier, %1, 0;\n"
-      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
-      "[to], {%2,%3,%4,%5}, [barrier]; }" ::"r"(to),
-      "r"(barrier), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w)
-      : "memory");
-}
-
 // A DecodeResult as it travels between a pair's blocks.
 struct ResultChunks {
   uint4 totals;
@@ -50,12 +37,11 @@ __device__ void SendToPartner(const DecodeResult (&results)[Memory::kHalves],
 #pragma unroll
   for (int half = 0; half < Memory::kHalves; ++half) {
     const auto chunks = std::bit_cast<ResultChunks>(results[half]);
-    SendToFirstBlock(SharedAddress(&memory.received_values[half][threadIdx.x]),
-                     chunks.values, barrier);
+    SendToBlock(SharedAddress(&memory.received_values[half][threadIdx.x]),
+                chunks.values, barrier, /*rank=*/0);
     if (threadIdx.x < 4) {
-      SendToFirstBlock(
-          SharedAddress(&memory.received_totals[half][threadIdx.x]),
-          chunks.totals, barrier);
+      SendToBlock(SharedAddress(&memory.received_totals[half][threadIdx.x]),
+                  chunks.totals, barrier, /*rank=*/0);
     }
   }
 }

@@ -102,10 +102,11 @@ class HeadPreparer {
     }
     const int fresh_row = (vector < cache.kv_heads ? 0 : 8) + position % 8;
     const auto in_block = [&](unsigned col) {
-      return vector < 0 ? SharedAddress(memory.queries) +
-                              TileOffset<Memory::kQueries>(number, col / kChunk)
-                        : SharedAddress(memory.fresh) +
-                              TileOffset<kRunKeys>(fresh_row, col / kChunk);
+      return reinterpret_cast<BFloat16*>(
+          vector < 0
+              ? memory.queries +
+                    TileOffset<Memory::kQueries>(number, col / kChunk)
+              : memory.fresh + TileOffset<kRunKeys>(fresh_row, col / kChunk));
     };
     low_ = in_block(rope_.low_col);
     high_ = in_block(rope_.high_col);
@@ -121,8 +122,8 @@ class HeadPreparer {
 
   __device__ void StoreInBlock() const {
     if (spare_) return;
-    StoreShared(low_, Packed(rope_.low));
-    StoreShared(high_, Packed(rope_.high));
+    StoreChunk(low_, rope_.low);
+    StoreChunk(high_, rope_.high);
   }
 
   __device__ void StoreInCache() const {
@@ -148,12 +149,6 @@ class HeadPreparer {
                : Head{stored - piece.rows, key + args.attention.cache.kv_heads};
   }
 
-  __device__ static uint4 Packed(const Floats& values) {
-    uint4 chunk;
-    StoreChunk(reinterpret_cast<BFloat16*>(&chunk), values);
-    return chunk;
-  }
-
   __device__ static void PrefetchLine(const void* line) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
   }
@@ -163,8 +158,8 @@ class HeadPreparer {
   HeadRope rope_;
   const BFloat16* const source_;
   BFloat16* in_cache_ = nullptr;
-  uint32_t low_;
-  uint32_t high_;
+  BFloat16* low_;
+  BFloat16* high_;
 };
 
 template <int kDim>

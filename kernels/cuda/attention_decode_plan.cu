@@ -18,13 +18,12 @@ constexpr int kSegmentCost = kSegmentKeys / kTileKeys;
 // does.
 constexpr int kMaxWholeSegments = 2;
 
-// Has no rows if the sequence is left out.
-__device__ DecodePiece WholeSequence(const Batch& batch,
-                                     const DecodeGeometry& geometry, int seq) {
+// Has no rows if the sequence is padding.
+__device__ DecodePiece WholeSequence(const Batch& batch, int seq) {
   if (seq >= batch.num_seqs) return {};
   const int first_row = batch.row_starts[seq];
   const int rows = batch.row_starts[seq + 1] - first_row;
-  if (rows == 0 || rows > geometry.max_rows) return {};
+  if (rows == 0) return {};
   const int seat = batch.seats[seq];
   const int position = batch.row_positions[first_row];
   const int32_t* floors = batch.table.floors;
@@ -98,7 +97,7 @@ struct Tally {
   unsigned slots;
 };
 
-// `number` counts the sequences that are not left out. Along the work, each
+// `number` counts the sequences that have rows. Along the work, each
 // piece has a later sequence or a later team, so the two add up to its place.
 __device__ void ListPieces(const DecodePiece& whole, int number, int start,
                            const Shares& shares, const DecodeGeometry& geometry,
@@ -150,15 +149,14 @@ __global__ void PlanDecodeKernel(Batch batch, DecodeGeometry geometry,
 
   int total = 0;
   for (int seq = threadIdx.x; seq < batch.num_seqs; seq += kThreads) {
-    total += CostOf(WholeSequence(batch, geometry, seq), geometry.pairs);
+    total += CostOf(WholeSequence(batch, seq), geometry.pairs);
   }
   const Shares shares(ReduceBlock(total, Sum{}), geometry.teams);
 
   int sequences = 0;
   int costs = 0;
   for (int first = 0; first < batch.num_seqs; first += kThreads) {
-    const DecodePiece whole =
-        WholeSequence(batch, geometry, first + threadIdx.x);
+    const DecodePiece whole = WholeSequence(batch, first + threadIdx.x);
     const int number = SumBefore(whole.rows > 0 ? 1 : 0, sequences);
     const int start = SumBefore(CostOf(whole, geometry.pairs), costs);
     if (whole.rows == 0) continue;

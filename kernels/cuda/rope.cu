@@ -77,9 +77,9 @@ class HeadGroups {
 };
 
 template <Quantization kFormat, int kHeads>
-__global__ void RopeAndStoreKernel(Batch batch,
-                                   const __grid_constant__ RopeArgs args,
-                                   KvCache cache) {
+__global__ void __launch_bounds__(kThreads, 6)
+    RopeAndStoreKernel(Batch batch, const __grid_constant__ RopeArgs args,
+                       KvCache cache) {
   static_assert(kHeads == 1 || kFormat == Quantization::kNone);
   ReleaseNextKernel();
   const unsigned lanes = LanesOfHead(cache.head_dim);
