@@ -25,44 +25,33 @@ struct LayerPlace {
   int32_t rope_offset = 0;       // Added to a row's position, to rotate it.
 };
 
-class AttentionBlock {
+class Block {
  public:
-  virtual ~AttentionBlock() = default;
+  virtual ~Block() = default;
 
+  // `out` may be `x`.
+  virtual void Run(kernels::Ops& ops, const kernels::Batch& batch,
+                   kernels::Rows x, kernels::Rows out) const = 0;
+  // The same of a norm's result. `out` may be its scratch.
+  virtual void NormAndRun(kernels::Ops& ops, const kernels::Batch& batch,
+                          const kernels::NormArgs& norm,
+                          kernels::Rows out) const {
+    ops.AddRmsNorm(norm.delta, norm.residual, norm.weight, norm.eps,
+                   norm.scratch);
+    Run(ops, batch, norm.scratch, out);
+  }
+};
+
+class AttentionBlock : public Block {
+ public:
   // Comes before the first op.
   virtual void AttachCache(CacheBinder& binder) = 0;
   // Writes the cache for the rows `x`, as Run would, and does no more.
   virtual void Store(kernels::Ops& ops, const kernels::Batch& batch,
                      kernels::Rows x) const = 0;
-  // `out` may be `x`.
-  virtual void Run(kernels::Ops& ops, const kernels::Batch& batch,
-                   kernels::Rows x, kernels::Rows out) const = 0;
-  // The same of a norm's result. `out` may be its scratch.
-  virtual void NormAndRun(kernels::Ops& ops, const kernels::Batch& batch,
-                          const kernels::NormArgs& norm,
-                          kernels::Rows out) const {
-    ops.AddRmsNorm(norm.delta, norm.residual, norm.weight, norm.eps,
-                   norm.scratch);
-    Run(ops, batch, norm.scratch, out);
-  }
 };
 
-class FeedForwardBlock {
- public:
-  virtual ~FeedForwardBlock() = default;
-
-  // `out` may be `x`.
-  virtual void Run(kernels::Ops& ops, const kernels::Batch& batch,
-                   kernels::Rows x, kernels::Rows out) const = 0;
-  // The same of a norm's result. `out` may be its scratch.
-  virtual void NormAndRun(kernels::Ops& ops, const kernels::Batch& batch,
-                          const kernels::NormArgs& norm,
-                          kernels::Rows out) const {
-    ops.AddRmsNorm(norm.delta, norm.residual, norm.weight, norm.eps,
-                   norm.scratch);
-    Run(ops, batch, norm.scratch, out);
-  }
-};
+class FeedForwardBlock : public Block {};
 
 // For a family that does more with those blocks' outputs than add them to the
 // residual stream.

@@ -1,6 +1,7 @@
 """`baton cache flush` and `log-level`, and Admin.DrainWorker."""
 
 import json
+import re
 import signal
 from itertools import permutations
 
@@ -28,6 +29,20 @@ def test_a_flush_empties_the_caches_and_changes_no_token(fleet, operator):
     again = ask(fleet, prompt)
     assert (again, again.cached_tokens) == (answer, 0)
     assert "'nobody'" in operator.error(5, "cache", "flush", "--worker", "nobody")
+
+
+def test_the_device_times_steps_only_at_the_debug_level(fleet, operator):
+    def timed_steps(level):
+        operator.text("log-level", level, "--process", "decode-0")
+        start = len(fleet.log())
+        ask(fleet, "the", max_tokens=8)
+        pattern = r"decode-0 debug: the device was idle for (\S+) us, then ran a step for (\S+) us"
+        return re.findall(pattern, fleet.log()[start:])
+
+    steps = timed_steps("debug")
+    assert len(steps) >= 6  # Prefill made one token, and the first step has none before it.
+    assert all(float(idle) >= 0 and float(busy) > 0 for idle, busy in steps)
+    assert timed_steps("info") == []
 
 
 def test_log_levels_change_at_run_time(fleet, operator):
