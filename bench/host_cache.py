@@ -7,7 +7,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from harness import Cluster, wait_until
 from harness.answers import Answer, ask, pages, random_prompt
@@ -16,9 +15,8 @@ PROMPTS, WARM_UP = 9, 2
 STREAM_TOKENS = 256
 
 
-def _count(cluster: Cluster, field: str) -> Any:
-    """Of the worker that has counted least."""
-    return min(worker["host_cache"][field] for worker in cluster.workers())
+def _least_saved(cluster: Cluster) -> int:
+    return int(min(worker["host_cache"]["pages_saved"] for worker in cluster.workers()))
 
 
 def _timed(cluster: Cluster, prompt: list[int], cached: int) -> tuple[Answer, float]:
@@ -55,21 +53,24 @@ def _gaps_beside(cluster: Cluster, prompts: list[list[int]], seed: int) -> str:
     return f"{1000 * statistics.mean(gaps):.1f} / {1000 * max(gaps):.1f} ms"
 
 
-def _measure(cluster: Cluster, tokens: int) -> list[str]:
+def _measure(cluster: Cluster, tokens: int, prefill_restores: bool) -> list[str]:
     # The last token is always computed, so there is one more.
     prompts = [random_prompt(tokens + 1, seed) for seed in range(PROMPTS)]
     computed: list[tuple[Answer, float]] = []
     for prompt in prompts:
         computed.append(_timed(cluster, prompt, 0))
-        wait_until(lambda: _count(cluster, "pages_saved") >= len(computed) * pages(tokens), "saves")
+        wait_until(lambda: _least_saved(cluster) >= len(computed) * pages(tokens), "saves")
     restored, found = [], []
     for prompt in prompts:
         restored.append(_timed(cluster, prompt, tokens))
         found.append(_timed(cluster, prompt, tokens))
     if [answer for answer, _ in restored] != [answer for answer, _ in computed]:
         sys.exit("WRONG: restored prompts give other logprobs than computed ones")
-    if (count := _count(cluster, "pages_restored")) != PROMPTS * pages(tokens):
-        sys.exit(f"WRONG: {count} pages were restored, not {PROMPTS * pages(tokens)}")
+    count = PROMPTS * pages(tokens)
+    for worker in cluster.workers():
+        expected = count if worker["role"] == "decode" or prefill_restores else 0
+        if (given := worker["host_cache"]["pages_restored"]) != expected:
+            sys.exit(f"WRONG: {worker['id']} restored {given} pages, not {expected}")
     worker = cluster.worker("decode")
     speed = count * worker["page_bytes"] / worker["host_cache"]["restore_seconds"]
 
@@ -94,7 +95,7 @@ def run(folder: Path, device: str, tokens: int, mib: int) -> None:
         flags = ("--device", device, "--prefill", prefills, "--local-prefill-tokens", local_tokens)
         sizes = ("--kv-pages", pool, "--host-cache-mib", mib)
         with Cluster(*flags, *sizes, model=folder, patience=300, quiet=True) as cluster:
-            columns.append(_measure(cluster, tokens))
+            columns.append(_measure(cluster, tokens, prefill_restores=local_tokens == 0))
     names = [
         f"First token, {tokens:,} tokens computed",
         "Restored from host memory",

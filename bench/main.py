@@ -132,7 +132,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
-        sys.exit("bench/run needs an NVIDIA GPU with about 60 GB of memory, and found none")
+        sys.exit("bench/run needs an NVIDIA GPU with about 80 GB of memory, and found none")
     if arguments.transfer:
         subprocess.run([BIN.parent / "testbin" / "transfer_bench"], check=True)
         return

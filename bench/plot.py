@@ -22,9 +22,15 @@ def draw(sweeps: dict[str, list[Decoding]], bandwidth: float, card: str, path: P
         axes.plot(*zip(*points, strict=True), marker="ox"[number], markersize=4, label=name)
         for run, point in zip(sweep, points, strict=True):
             if number == 0 and run.batch not in (2, 4):
-                axes.annotate(str(run.batch), point, xytext=(7, -7), textcoords="offset points")
+                axes.annotate(
+                    str(run.batch),
+                    point,
+                    xytext=(8, -2 if run.batch == 1 else -9),
+                    textcoords="offset points",
+                )
+    axes.margins(x=0.1)
     axes.set(
-        title=f"Decode by batch size: Qwen3-8B's shape, {keys:,} keys each, {card}",
+        title=f"Decode by batch size\nQwen3-8B's shape, {keys:,} keys each, {card}",
         xlabel="Milliseconds between a request's tokens",
         ylabel="Tokens a second, all requests",
         xlim=(0, None),
